@@ -1,0 +1,86 @@
+"""The entry point. Each command imports what it needs, so that the quick ones stay quick."""
+
+import io
+import os
+import platform
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+
+from descheduler.cli.flags import Parser, split_command
+from descheduler.errors import DeschedulerError, InputError
+from descheduler.report.terminal import plain
+from descheduler.version import VERSION
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    flags = None
+    try:
+        command, rest = split_command(sys.argv[1:] if arguments is None else arguments)
+        flags = Parser(command).read(rest)
+        return _dispatch(command, flags)
+    except DeschedulerError as error:
+        _complain(str(error), flags)
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        _complain(str(error), flags)
+    except MemoryError:
+        _complain("out of memory", flags)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _dispatch(command: str, flags: Namespace) -> int:
+    if command == "version":
+        print(f"descheduler {VERSION} (Python {platform.python_version()})")
+        return 0
+    if command == "validate":
+        return _validate(flags)
+    from descheduler.cli.commands import run_command
+
+    return run_command(command, flags)
+
+
+def _validate(flags: Namespace) -> int:
+    import msgspec
+
+    from descheduler.decoding.documents import dump
+    from descheduler.policy.loader import read_policy
+
+    if not (path := flags.file or flags.policy_config_file):
+        raise InputError("validate needs a file")
+    policy, document = read_policy(path, strict=flags.strict)
+    for warning in policy.warnings:
+        print(plain(f"warning: {warning}"), file=sys.stderr)
+    if flags.output == "text":
+        enabled = ", ".join(dict.fromkeys(step.name for step in policy.steps)) or "no strategy"
+        print(plain(f"{path} is valid, and enables {enabled}"))
+    else:
+        encoded = msgspec.json.encode(document, enc_hook=str)
+        print(
+            msgspec.json.format(encoded).decode()
+            if flags.output == "json"
+            else dump(msgspec.json.decode(encoded)).rstrip()
+        )
+    return 0
+
+
+def _complain(message: str, flags: Namespace | None) -> None:
+    if flags and flags.logging_format == "json":
+        import logging
+
+        import structlog
+
+        from descheduler.logs import configure_logs
+
+        configure_logs(logging.ERROR, as_json=True)
+        structlog.get_logger().error("Run failed", err=message)
+        return
+    with suppress(OSError):
+        print("error: " + "\n  ".join(map(plain, message.split("\n  "))), file=sys.stderr)

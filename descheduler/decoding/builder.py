@@ -1,0 +1,250 @@
+"""Collects decoded objects of every kind into a Snapshot."""
+
+from contextlib import suppress
+from operator import attrgetter
+from sys import intern
+
+import msgspec
+
+from descheduler.decoding import wire
+from descheduler.decoding.demand import amounts, demand_of
+from descheduler.decoding.pods import PodBuilder
+from descheduler.model.node import LEGACY_KEYS, STEERING_KEY, Node, NodeTerm
+from descheduler.model.selectors import LabelSelector, Requirement, selector_of
+from descheduler.model.snapshot import (
+    METRICS_API,
+    PROMETHEUS_RESOURCE,
+    Budget,
+    Claim,
+    Controller,
+    Snapshot,
+    StorageClass,
+    Usage,
+    Volume,
+)
+
+_DECODERS = {kind: msgspec.json.Decoder(struct) for kind, struct in wire.KINDS.items()}
+MALFORMED = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
+_SMALLEST_SCORED_IMAGE = 2**20  # the score starts at 23Mi in all
+_MOST_WARNINGS = 20
+
+
+class _Identity(wire.Wire):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Binding(wire.Wire):
+    node_name: str = ""
+
+
+class _Outline(wire.Wire):
+    """What can still be read of an object that does not decode."""
+
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+    spec: _Binding = msgspec.field(default_factory=_Binding)
+
+
+def decode(kind: str, raw: bytes | memoryview | msgspec.Raw) -> wire.Object:
+    return _DECODERS[kind].decode(raw)
+
+
+def outline(raw: bytes | memoryview | msgspec.Raw) -> tuple[str, str, str]:
+    """Namespace, name and node of a malformed object, as far as they can be read."""
+    with suppress(*MALFORMED):
+        found = msgspec.json.decode(raw, type=_Outline)
+        return found.metadata.namespace, found.metadata.name, found.spec.node_name
+    return "", "?", ""
+
+
+class SnapshotBuilder:
+    def __init__(self) -> None:
+        self.snapshot = Snapshot()
+        self.pods = PodBuilder()
+
+    def finish(self) -> Snapshot:
+        # A fixed order makes the plan independent of the order of the input. Two stable sorts need no key tuples.
+        self.snapshot.pods.sort(key=attrgetter("name"))
+        self.snapshot.pods.sort(key=attrgetter("namespace"))
+        for slot, pod in enumerate(self.snapshot.pods):
+            pod.slot = slot
+        return self.snapshot
+
+    def add(self, kind: str, raw: wire.Object) -> None:
+        """Raises one of MALFORMED, having added nothing."""
+        snapshot, storage, meta = self.snapshot, self.snapshot.storage, raw.metadata
+        namespace = meta.namespace or "default"
+        match raw:
+            case wire.Pod():
+                snapshot.pods.append(self.pods.pod(raw))
+            case wire.Node():
+                node = snapshot.nodes[intern(meta.name)] = node_of(raw)
+                self._add_images(node.name, raw)
+            case wire.Budget():
+                snapshot.budgets[namespace, meta.name] = budget_of(raw)
+            case wire.Controller():
+                self._add_controller(kind, meta, raw.spec, raw.status or wire.ControllerStatus())
+            case wire.PlainSelected() if kind == "Service":
+                if raw.spec.selector:
+                    snapshot.services.setdefault(namespace, []).append(selector_of(raw.spec.selector))
+            case wire.PlainSelected():
+                spec = wire.ControllerSpec(raw.spec.replicas, LabelSelector(raw.spec.selector), raw.spec.template)
+                self._add_controller(kind, meta, spec, wire.ControllerStatus())
+            case wire.PriorityClass():
+                snapshot.priorities[meta.name] = raw.value
+            case wire.Claim():
+                storage.claims[intern(namespace), meta.name] = _claim_of(raw)
+            case wire.Volume():
+                storage.volumes[meta.name] = self.pods.share(_volume_of(raw))
+            case wire.StorageClass():
+                storage.classes[meta.name] = _class_of(raw)
+            case wire.CsiNode():
+                for driver in raw.spec.drivers or ():
+                    if driver.allocatable and driver.allocatable.count is not None:
+                        storage.attach_limits.setdefault(driver.name, {})[meta.name] = driver.allocatable.count
+            case wire.Attachment():
+                storage.attachments.append((raw.spec.node_name, raw.spec.source.persistent_volume_name or ""))
+            case wire.NodeMetrics():
+                snapshot.usage.setdefault(METRICS_API, Usage()).nodes[meta.name] = {**amounts(raw.usage)}
+            case wire.PodMetrics():
+                used = [amounts(container.usage) for container in raw.containers or ()]
+                cpu, memory = (sum(each.get(name, 0) for each in used) for name in ("cpu", "memory"))
+                snapshot.usage.setdefault(METRICS_API, Usage()).pods[f"{namespace}/{meta.name}"] = (cpu, memory)
+            case wire.PrometheusResult():
+                percent = {
+                    node: {PROMETHEUS_RESOURCE: round(v * 100, 9)} for node, v in raw.values.items() if 0 <= v <= 1
+                }
+                snapshot.usage[raw.query] = Usage(percent)
+            case _:
+                snapshot.namespaces[meta.name] = {"kubernetes.io/metadata.name": meta.name, **(meta.labels or {})}
+
+    def doubt(self, kind: str, raw: bytes | memoryview | msgspec.Raw, error: Exception) -> None:
+        """Sets aside a live object that cannot be read, along with the decisions that it touches."""
+        namespace, name, node = outline(raw)
+        cost = "it is left out"
+        if kind == "Pod" and node:
+            self.snapshot.doubted_nodes.add(node)
+            cost = f"nothing is moved onto {node}"
+        elif kind == "PodDisruptionBudget":
+            self.snapshot.doubted_namespaces.add(namespace)
+            cost = f"nothing is evicted in {namespace}"
+        if len(self.snapshot.warnings) < _MOST_WARNINGS:
+            self.snapshot.warnings.append(
+                f"cannot read {kind} {namespace}{'/' * bool(namespace)}{name} ({error}); {cost}"
+            )
+
+    def _add_images(self, node: str, raw: wire.Node) -> None:
+        for image in (raw.status and raw.status.images) or ():
+            if image.size_bytes >= _SMALLEST_SCORED_IMAGE:
+                for name in image.names or ():
+                    size, holders = self.snapshot.images.get(name, (0, []))
+                    holders.append(node)
+                    self.snapshot.images[name] = (max(size, image.size_bytes), holders)
+
+    def _add_controller(
+        self, kind: str, meta: wire.Meta, spec: wire.ControllerSpec, status: wire.ControllerStatus
+    ) -> None:
+        kind, namespace = intern(kind), intern(meta.namespace or "default")
+        parent = next((owner for owner in meta.owner_references or () if owner.controller), None)
+        # Old revisions of a Deployment outnumber the live ones, and make no pods.
+        template = spec.template.spec if spec.template and spec.replicas != 0 else wire.PodSpec()
+        on_delete = spec.update_strategy is not None and spec.update_strategy.type == "OnDelete"
+        self.snapshot.controllers[namespace, kind, meta.name] = Controller(
+            kind,
+            namespace,
+            meta.name,
+            self.pods.share(parent),
+            spec.replicas,
+            None if kind == "Job" or spec.replicas == 0 else self.pods.selector(spec.selector),
+            self.pods.share(demand_of(template)),
+            self.pods.rules(template),
+            template.node_name,
+            rolling=status.current_revision not in ("", status.update_revision) and not on_delete,
+            ordered=kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
+            waits=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
+            failures_left=_failures_left(spec, status) if kind == "Job" else None,
+        )
+
+
+def node_of(raw: wire.Node) -> Node:
+    meta, spec, status = raw.metadata, raw.spec or wire.NodeSpec(), raw.status or wire.NodeStatus()
+    marks, taints = meta.annotations or wire.Annotations(), spec.taints or ()
+    steering = [taint for taint in taints if taint.key == STEERING_KEY and taint.effect == "PreferNoSchedule"]
+    return Node(
+        intern(meta.name),
+        {intern(key): intern(value) for key, value in (meta.labels or {}).items()},
+        {intern(name): value for name, value in amounts(status.allocatable or status.capacity).items()},
+        tuple(taint for taint in taints if taint not in steering),
+        ready=all(c.status == "True" for c in status.conditions or () if c.type == "Ready"),
+        cordoned=spec.unschedulable,
+        pinned="true" in (marks.scale_down_disabled, marks.do_not_disrupt),
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
+        steered_until=steering[0].expiry if steering else None,
+    )
+
+
+def budget_of(raw: wire.Budget) -> Budget:
+    status = raw.status or wire.BudgetStatus()
+    return Budget(
+        intern(raw.metadata.namespace or "default"),
+        raw.metadata.name,
+        raw.spec.selector.compiled() if raw.spec.selector else None,
+        status.disruptions_allowed,
+        status.current_healthy,
+        status.desired_healthy,
+        stale=status.observed_generation < raw.metadata.generation,
+        always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    )
+
+
+def _failures_left(spec: wire.ControllerSpec, status: wire.ControllerStatus) -> int | None:
+    for rule in (spec.pod_failure_policy and spec.pod_failure_policy.rules) or ():
+        on_eviction = any(c.type == "DisruptionTarget" and c.status == "True" for c in rule.on_pod_conditions or ())
+        # The first matching rule decides, and one on exit codes may match the killed container.
+        if rule.action.startswith("Fail") and (on_eviction or not rule.on_pod_conditions):
+            return 0
+        if on_eviction:
+            if rule.action == "Ignore":
+                return None
+            break
+    limits = [limit for limit in (spec.backoff_limit, spec.backoff_limit_per_index) if limit is not None]
+    return min(limits, default=6) - status.failed
+
+
+def _claim_of(raw: wire.Claim) -> Claim:
+    completed = raw.metadata.annotations is not None and raw.metadata.annotations.bind_completed is not None
+    return Claim(
+        raw.spec.storage_class_name and intern(raw.spec.storage_class_name),
+        raw.spec.volume_name,
+        bound=completed and bool(raw.spec.volume_name),
+        single_pod="ReadWriteOncePod" in (raw.spec.access_modes or ()),
+        single_node=raw.spec.access_modes == ["ReadWriteOnce"],
+        deleting=raw.metadata.deletion_timestamp is not None,
+    )
+
+
+def _volume_of(raw: wire.Volume) -> Volume:
+    spec, labels = raw.spec, raw.metadata.labels or {}
+    required = spec.node_affinity and spec.node_affinity.required
+    places = tuple(
+        (key, tuple(labels[label].split("__")))
+        for key, legacy in LEGACY_KEYS.items()
+        for label in (key, legacy)
+        if labels.get(label)
+    )
+    migrated = (
+        (spec.aws_elastic_block_store, "ebs.csi.aws.com"),
+        (spec.gce_persistent_disk, "pd.csi.storage.gke.io"),
+        (spec.azure_disk, "disk.csi.azure.com"),
+    )
+    driver = spec.csi.driver if spec.csi else next((name for source, name in migrated if source), "")
+    return Volume((required.node_selector_terms or ()) if required else None, places, driver)
+
+
+def _class_of(raw: wire.StorageClass) -> StorageClass:
+    allowed = tuple(
+        NodeTerm(tuple(Requirement(each.key, "In", each.values) for each in topology.match_label_expressions or ()))
+        for topology in raw.allowed_topologies or ()
+    )
+    default = raw.metadata.annotations is not None and raw.metadata.annotations.default_class == "true"
+    return StorageClass(raw.provisioner, raw.volume_binding_mode == "WaitForFirstConsumer", default, allowed or None)

@@ -1,0 +1,96 @@
+"""Splits a stream of JSON documents into the elements of their `items`, holding only a chunk at a time."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+MAX_DEPTH = 200
+MAX_OBJECT_BYTES = 32 << 20  # etcd refuses objects above 1.5 MiB
+_ITEMS = re.compile(rb'"items"\s*:\s*\Z')
+_SPACE = b" \t\r\n"
+_OPEN_LIST = ord("[")
+
+
+class Envelope(bytes):
+    """A whole document, with its `items` emptied. It follows its items."""
+
+
+class _Scanner:
+    """Finds the brackets of the outer three levels. NumPy does this at memory speed; a Python loop would not."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.in_string = False
+        self.escaped = False
+
+    def brackets(self, chunk: bytes) -> list[tuple[int, int]]:
+        """Position and level: 1 for a document's own, 2 for `items`, 3 for an item's; negative when closing."""
+        if self.escaped:
+            chunk = b"_" + chunk[1:]
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self.escaped = chunk.endswith(b"\\")
+        data = np.frombuffer(chunk, np.uint8)
+        folded = data | 0x20  # maps [ and ] onto { and }
+        marks = np.flatnonzero((folded == 0x7B) | (folded == 0x7D) | (data == 0x22))
+        quote = data[marks] == 0x22
+        quoted = np.logical_xor.accumulate(quote) ^ self.in_string
+        self.in_string = bool(quoted[-1]) if len(marks) else self.in_string
+        marks = marks[~(quoted | quote)]
+        if not len(marks):
+            return []
+        opens = folded[marks] == 0x7B
+        depths = np.cumsum(np.where(opens, 1, -1)) + self.depth
+        if depths.max() > MAX_DEPTH:
+            raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+        if depths.min() < 0:
+            raise ValueError("a closing bracket has no opening one")
+        self.depth = int(depths[-1])
+        levels = np.where(opens, depths, -depths - 1)
+        outer = np.abs(levels) <= 3
+        return list(zip(marks[outer].tolist(), levels[outer].tolist(), strict=True))
+
+
+def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields each item, then its document's Envelope. Raises ValueError if the stream is malformed or cut off."""
+    scanner, envelope, pending = _Scanner(), bytearray(), b""
+    item_level = 0  # not 0 while inside a list of items
+    count = 0
+    for chunk in filter(None, chunks):
+        offset, start, pending = len(pending), 0, pending + chunk
+        for position, level in scanner.brackets(chunk):
+            position += offset
+            if not item_level:
+                if abs(level) == 3:
+                    continue
+                envelope += pending[start:position]
+                start = position
+                if level == 1 and envelope.strip(_SPACE):
+                    raise ValueError(f"unexpected text {bytes(envelope.strip()[:30])!r}")
+                if pending[position] == _OPEN_LIST and (level == 1 or _ITEMS.search(envelope[-200:])):
+                    envelope += b"["
+                    item_level, start, count = level + 1, position + 1, 0
+                elif level == -1:
+                    yield Envelope(envelope + b"}")
+                    envelope, start = bytearray(), position + 1
+            elif level == -item_level:
+                yield pending[start : position + 1]
+                start, count = position + 1, count + 1
+            elif level in (item_level, 1 - item_level):
+                expected = b"," if count and level > 0 else b""
+                if pending[start:position].strip(_SPACE) != expected or pending[position] not in b"{]":
+                    raise ValueError(f"the list is malformed after item {count}")
+                start = position
+                if level == -1:  # the document was a bare list
+                    yield Envelope(b'{"kind":"List"}')
+                    envelope, start = bytearray(), position + 1
+                if level < 0:
+                    item_level = 0
+        pending = pending[start:]
+        if len(pending) + len(envelope) > MAX_OBJECT_BYTES:
+            raise ValueError(f"one object is larger than {MAX_OBJECT_BYTES >> 20} MiB")
+    if scanner.depth or scanner.in_string:
+        raise ValueError(f"cut off after item {count}")
+    if pending.strip(_SPACE):
+        raise ValueError(f"unexpected text {pending.strip()[:30]!r} at the end")

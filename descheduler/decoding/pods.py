@@ -1,0 +1,203 @@
+"""Builds slim pods. Equal parts are built once and shared, which is where the speed and the memory come from."""
+
+from array import array
+from collections.abc import Hashable, Iterator
+from hashlib import blake2b
+from sys import intern
+from typing import Any, TypeVar
+
+import msgspec
+
+from descheduler.decoding import wire
+from descheduler.decoding.demand import demand_of, granted, qos_of
+from descheduler.model.pod import ContainerState, NodeRules, Pod, PodTerm, Shape, Spread, Status
+from descheduler.model.selectors import Labels, LabelSelector, Selector, selector_of
+
+T = TypeVar("T", bound=Hashable)
+_encode = msgspec.msgpack.Encoder().encode
+_NO_LABELS: Labels = {}
+_NO_STATUS = wire.PodStatus()
+_PLAIN_VOLUME = wire.PodVolume()
+
+
+class PodBuilder:
+    def __init__(self) -> None:
+        self._shared: dict[Any, Any] = {}
+        self._labels: dict[bytes, Labels] = {}
+        self._shapes: dict[bytes, Shape] = {}
+        self._statuses: dict[Hashable, Status] = {}
+
+    def share(self, value: T) -> T:
+        found: T = self._shared.setdefault(value, value)
+        return found
+
+    def labels(self, labels: dict[str, str] | None) -> Labels:
+        if not labels:
+            return _NO_LABELS
+        key = _digest(labels)
+        if key not in self._labels:
+            self._labels[key] = {intern(name): intern(value) for name, value in labels.items()}
+        return self._labels[key]
+
+    def pod(self, raw: wire.Pod) -> Pod:
+        """Uses up `raw`: what differs between replicas is taken out of its spec."""
+        meta, spec, status = raw.metadata, raw.spec, raw.status or _NO_STATUS
+        namespace, node, labels = intern(meta.namespace or "default"), intern(spec.node_name), self.labels(meta.labels)
+        spec.node_name = ""
+        claims = _take_claims(spec) if spec.volumes else ()
+        key = _digest((spec, namespace, _keyed_labels(spec, labels)))
+        shape = self._shapes.get(key)
+        if shape is None:
+            shape = self._shapes[key] = self._shape(spec, namespace, labels)
+        moments = [meta.creation_timestamp, status.start_time]
+        moments += [condition.last_transition_time for condition in status.conditions or ()]
+        return Pod(
+            namespace,
+            meta.name,
+            meta.uid,
+            node,
+            labels,
+            self.labels(msgspec.to_builtins(meta.annotations)),
+            self.share(meta.owner_references or ()),
+            shape,
+            self._status(spec, status),
+            claims,
+            meta.deletion_timestamp is not None,
+            array("d", [moment.timestamp() if moment else 0 for moment in moments]).tobytes(),
+        )
+
+    def rules(self, spec: wire.PodSpec) -> NodeRules:
+        affinity = (spec.affinity and spec.affinity.node_affinity) or wire.NodeAffinity()
+        required = (affinity.required.node_selector_terms or ()) if affinity.required else None
+        selector = self.share(selector_of(spec.node_selector or {}))
+        return self.share(NodeRules(selector, required, affinity.preferred or (), self.share(spec.tolerations or ())))
+
+    def selector(self, raw: LabelSelector | None) -> Selector | None:
+        return self.share(raw.compiled()) if raw else None
+
+    def _status(self, spec: wire.PodSpec, raw: wire.PodStatus) -> Status:
+        conditions = tuple([(c.type, c.status, c.reason or "") for c in raw.conditions or ()])
+        rest = (conditions, tuple(_container_states(raw)), raw.nominated_node_name, granted(spec, raw))
+        key = (raw.phase, raw.reason, rest)
+        status = self._statuses.get(key)
+        if status is None:
+            ready = any(kind == "Ready" and state == "True" for kind, state, _ in conditions)
+            status = self._statuses[key] = Status(raw.phase, raw.reason, ready, self.share(conditions), *rest[1:])
+        return status
+
+    def _shape(self, spec: wire.PodSpec, namespace: str, labels: Labels) -> Shape:
+        affinity, volumes = spec.affinity or wire.Affinity(), spec.volumes or ()
+        return Shape(
+            demand=self.share(demand_of(spec)),
+            rules=self.rules(spec),
+            affinity=self._terms(affinity.pod_affinity, namespace, labels),
+            anti_affinity=self._terms(affinity.pod_anti_affinity, namespace, labels),
+            spread=tuple(self.share(spread_of(raw, labels)) for raw in spec.topology_spread_constraints or ()),
+            host_ports=self.share(tuple(_host_ports(spec))),
+            images=self.share(tuple(container.image for container in spec.containers or ())),
+            init_images=self.share(tuple(container.image for container in spec.init_containers or ())),
+            priority=spec.priority,
+            preempts=spec.preemption_policy != "Never",
+            qos=qos_of(spec),
+            scheduler=intern(spec.scheduler_name or "default-scheduler"),
+            gated=bool(spec.scheduling_gates),
+            local_storage=any(v.empty_dir or v.host_path for v in volumes),
+            device_claims=bool(spec.resource_claims),
+            inline_disks=any(
+                v.gce_persistent_disk or v.aws_elastic_block_store or v.azure_disk or v.iscsi or v.rbd for v in volumes
+            ),
+            ephemeral_volumes=tuple(
+                (v.name, v.ephemeral.volume_claim_template.spec.storage_class_name) for v in volumes if v.ephemeral
+            ),
+        )
+
+    def _terms(self, raw: wire.PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
+        terms = []
+        for weight, term in _weighted(raw):
+            selector = _with_keys(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys)
+            spaces = tuple(sorted(term.namespaces or (() if term.namespace_selector else [namespace])))
+            made = PodTerm(intern(term.topology_key), selector, spaces, self.selector(term.namespace_selector), weight)
+            terms.append(self.share(made))
+        return tuple(terms)
+
+
+def spread_of(raw: wire.Spread, labels: Labels) -> Spread:
+    return Spread(
+        intern(raw.topology_key),
+        max(raw.max_skew, 1),
+        raw.when_unsatisfiable != "ScheduleAnyway",
+        _with_keys(raw.label_selector, labels, raw.match_label_keys),
+        raw.min_domains or 1,
+        raw.node_affinity_policy != "Ignore",
+        raw.node_taints_policy == "Honor",
+    )
+
+
+def _digest(value: object) -> bytes:
+    return blake2b(_encode(value), digest_size=16).digest()
+
+
+def _take_claims(spec: wire.PodSpec) -> tuple[str, ...]:
+    """Claim names and generated volume names differ between replicas, so they stay out of the shape."""
+    claims, kept = [], []
+    for volume in spec.volumes or ():
+        if volume.persistent_volume_claim:
+            claims.append(volume.persistent_volume_claim.claim_name)
+            continue
+        if not volume.ephemeral:
+            volume.name = ""
+        if volume != _PLAIN_VOLUME:
+            kept.append(volume)
+    spec.volumes = kept
+    return tuple(claims)
+
+
+def _weighted(raw: wire.PodAffinity | None) -> list[tuple[int, wire.PodTerm]]:
+    if not raw:
+        return []
+    preferred = [(term.weight, term.pod_affinity_term) for term in raw.preferred or () if term.weight]
+    return [(0, term) for term in raw.required or ()] + preferred
+
+
+def _keyed_labels(spec: wire.PodSpec, labels: Labels) -> list[str | None]:
+    """The pod's own label values that its selectors take in."""
+    keys = [key for spread in spec.topology_spread_constraints or () for key in spread.match_label_keys or ()]
+    if spec.affinity:
+        for _, term in _weighted(spec.affinity.pod_affinity) + _weighted(spec.affinity.pod_anti_affinity):
+            keys += (term.match_label_keys or []) + (term.mismatch_label_keys or [])
+    return [labels.get(key) for key in keys]
+
+
+def _with_keys(
+    raw: LabelSelector | None, labels: Labels, same: list[str] | None, different: list[str] | None = None
+) -> Selector | None:
+    # Newer API servers have merged these keys already; doing it again changes nothing.
+    if raw is None:
+        return None
+    selector = raw.compiled()
+    for keys, operator in ((same, "In"), (different, "NotIn")):
+        if keys:
+            selector &= selector_of({key: labels[key] for key in keys if key in labels}, operator)
+    return selector
+
+
+def _host_ports(spec: wire.PodSpec) -> Iterator[tuple[str, int, str]]:
+    sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
+    for container in (*sidecars, *(spec.containers or ())):
+        for port in container.ports or ():
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                yield port.protocol or "TCP", number, "" if port.host_ip == "0.0.0.0" else port.host_ip
+
+
+def _container_states(status: wire.PodStatus) -> Iterator[ContainerState]:
+    for group, containers in (
+        ("app", status.container_statuses),
+        ("init", status.init_container_statuses),
+        ("ephemeral", status.ephemeral_container_statuses),
+    ):
+        for container in containers or ():
+            state = container.state
+            waiting, ended = (state.waiting, state.terminated) if state else (None, None)
+            if waiting or ended or container.restart_count:
+                reasons = (waiting.reason if waiting else "", ended.reason if ended else "")
+                yield ContainerState(group, container.restart_count, *reasons, ended.exit_code if ended else None)

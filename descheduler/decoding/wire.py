@@ -1,0 +1,422 @@
+"""The fields of each Kubernetes kind that planning needs. Decoding skips all others without building them.
+
+A saved snapshot is these structs written out again, so whatever is absent here (environment, commands, most
+annotations) cannot leak into one.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from descheduler.model import pod
+from descheduler.model.node import NodeTerm, PreferredNodeTerm, Taint, Toleration
+from descheduler.model.pod import Owner
+from descheduler.model.selectors import LabelSelector
+
+Quantities = dict[str, str | int | float]
+
+
+class Wire(Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class Present(Wire):
+    """Only its presence matters."""
+
+
+class Annotations(Wire):
+    evict: str | None = field(name=pod.EVICT, default=None)
+    prefer_no_eviction: str | None = field(name=pod.PREFER_NO_EVICTION, default=None)
+    request_evict_only: str | None = field(name=pod.REQUEST_EVICT_ONLY, default=None)
+    eviction_in_progress: str | None = field(name=pod.EVICTION_IN_PROGRESS, default=None)
+    do_not_disrupt: str | None = field(name=pod.DO_NOT_DISRUPT, default=None)
+    safe_to_evict: str | None = field(name=pod.SAFE_TO_EVICT, default=None)
+    mirror: str | None = field(name=pod.MIRROR, default=None)
+    source: str | None = field(name=pod.SOURCE, default=None)
+    scale_down_disabled: str | None = field(name="cluster-autoscaler.kubernetes.io/scale-down-disabled", default=None)
+    bind_completed: str | None = field(name="pv.kubernetes.io/bind-completed", default=None)
+    default_class: str | None = field(name="storageclass.kubernetes.io/is-default-class", default=None)
+
+
+class Meta(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] | None = None
+    annotations: Annotations | None = None
+    owner_references: tuple[Owner, ...] | None = None
+
+
+class Object(Wire):
+    kind: str = ""
+    metadata: Meta = field(default_factory=Meta)
+
+
+class Resources(Wire):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Port(Wire):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = field(name="hostIP", default="")
+
+
+class Container(Wire):
+    name: str = ""
+    image: str = ""
+    resources: Resources | None = None
+    ports: list[Port] | None = None
+    restart_policy: str | None = None
+
+
+class NodeSelector(Wire):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Wire):
+    required: NodeSelector | None = field(name=REQUIRED, default=None)
+    preferred: tuple[PreferredNodeTerm, ...] | None = field(name=PREFERRED, default=None)
+
+
+class PodTerm(Wire):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] | None = None
+    mismatch_label_keys: list[str] | None = None
+
+
+class WeightedPodTerm(Wire):
+    weight: int = 0
+    pod_affinity_term: PodTerm = field(default_factory=PodTerm)
+
+
+class PodAffinity(Wire):
+    required: list[PodTerm] | None = field(name=REQUIRED, default=None)
+    preferred: list[WeightedPodTerm] | None = field(name=PREFERRED, default=None)
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Spread(Wire):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
+    match_label_keys: list[str] | None = None
+
+
+class ClaimSpec(Wire):
+    storage_class_name: str | None = None
+    volume_name: str = ""
+    access_modes: list[str] | None = None
+
+
+class ClaimTemplate(Wire):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class Ephemeral(Wire):
+    volume_claim_template: ClaimTemplate = field(default_factory=ClaimTemplate)
+
+
+class ClaimSource(Wire):
+    claim_name: str = ""
+
+
+class PodVolume(Wire):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Ephemeral | None = None
+    empty_dir: Present | None = None
+    host_path: Present | None = None
+    gce_persistent_disk: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    iscsi: Present | None = None
+    rbd: Present | None = None
+
+
+class PodSpec(Wire):
+    node_name: str = ""
+    containers: list[Container] | None = None
+    init_containers: list[Container] | None = None
+    resources: Resources | None = None
+    overhead: Quantities | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    topology_spread_constraints: list[Spread] | None = None
+    volumes: list[PodVolume] | None = None
+    priority: int | None = None
+    preemption_policy: str | None = None
+    scheduler_name: str = ""
+    scheduling_gates: list[Present] | None = None
+    resource_claims: list[Present] | None = None
+    host_network: bool = False
+    restart_policy: str = ""
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+    last_transition_time: datetime | None = None
+
+
+class StateDetail(Wire):
+    reason: str = ""
+    exit_code: int = 0
+
+
+class State(Wire):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    restart_count: int = 0
+    state: State | None = None
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Wire):
+    phase: str = ""
+    reason: str = ""
+    start_time: datetime | None = None
+    nominated_node_name: str = ""
+    conditions: list[Condition] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+    ephemeral_container_statuses: list[ContainerStatus] | None = None
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus | None = None
+
+
+class NodeSpec(Wire):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] | None = None
+
+
+class Image(Wire):
+    names: list[str] | None = None
+    size_bytes: int = 0
+
+
+class NodeStatus(Wire):
+    allocatable: Quantities | None = None
+    capacity: Quantities | None = None
+    conditions: list[Condition] | None = None
+    images: list[Image] | None = None
+
+
+class Node(Object):
+    spec: NodeSpec | None = None
+    status: NodeStatus | None = None
+
+
+class BudgetSpec(Wire):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str | None = None
+
+
+class BudgetStatus(Wire):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+
+
+class Budget(Object):
+    spec: BudgetSpec = field(default_factory=BudgetSpec)
+    status: BudgetStatus | None = None
+
+
+class Template(Wire):
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+class Typed(Wire):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Wire):
+    action: str = ""
+    on_pod_conditions: list[Typed] | None = None
+
+
+class FailurePolicy(Wire):
+    rules: list[FailureRule] | None = None
+
+
+class ControllerSpec(Wire):
+    replicas: int | None = None
+    selector: LabelSelector | None = None
+    template: Template | None = None
+    update_strategy: Typed | None = None
+    pod_management_policy: str = ""
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy | None = None
+    pod_replacement_policy: str | None = None
+
+
+class ControllerStatus(Wire):
+    current_revision: str = ""
+    update_revision: str = ""
+    failed: int = 0
+
+
+class Controller(Object):
+    spec: ControllerSpec = field(default_factory=ControllerSpec)
+    status: ControllerStatus | None = None
+
+
+class PlainSelectorSpec(Wire):
+    selector: dict[str, str] | None = None
+    replicas: int | None = None
+    template: Template | None = None
+
+
+class PlainSelected(Object):
+    """A Service or a ReplicationController: their selector is a plain map."""
+
+    spec: PlainSelectorSpec = field(default_factory=PlainSelectorSpec)
+
+
+class PriorityClass(Object):
+    value: int = 0
+
+
+class Claim(Object):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class VolumeAffinity(Wire):
+    required: NodeSelector | None = None
+
+
+class Csi(Wire):
+    driver: str = ""
+
+
+class VolumeSpec(Wire):
+    node_affinity: VolumeAffinity | None = None
+    csi: Csi | None = None
+    gce_persistent_disk: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+
+
+class Volume(Object):
+    spec: VolumeSpec = field(default_factory=VolumeSpec)
+
+
+class TopologyRequirement(Wire):
+    key: str = ""
+    values: tuple[str, ...] | None = None
+
+
+class Topology(Wire):
+    match_label_expressions: list[TopologyRequirement] | None = None
+
+
+class StorageClass(Object):
+    provisioner: str = ""
+    volume_binding_mode: str | None = None
+    allowed_topologies: list[Topology] | None = None
+
+
+class Count(Wire):
+    count: int | None = None
+
+
+class Driver(Wire):
+    name: str = ""
+    allocatable: Count | None = None
+
+
+class CsiNodeSpec(Wire):
+    drivers: list[Driver] | None = None
+
+
+class CsiNode(Object):
+    spec: CsiNodeSpec = field(default_factory=CsiNodeSpec)
+
+
+class AttachmentSource(Wire):
+    persistent_volume_name: str | None = None
+
+
+class AttachmentSpec(Wire):
+    node_name: str = ""
+    source: AttachmentSource = field(default_factory=AttachmentSource)
+
+
+class Attachment(Object):
+    spec: AttachmentSpec = field(default_factory=AttachmentSpec)
+
+
+class NodeMetrics(Object):
+    usage: Quantities | None = None
+
+
+class ContainerMetrics(Wire):
+    usage: Quantities | None = None
+
+
+class PodMetrics(Object):
+    containers: list[ContainerMetrics] | None = None
+
+
+class PrometheusResult(Object):
+    """Not a Kubernetes kind: the answer to one query, by node, as a snapshot stores it."""
+
+    query: str = ""
+    values: dict[str, float] = field(default_factory=dict)
+
+
+KINDS: dict[str, type[Object]] = {
+    "Node": Node,
+    "Pod": Pod,
+    "Namespace": Object,
+    "PodDisruptionBudget": Budget,
+    "ReplicaSet": Controller,
+    "StatefulSet": Controller,
+    "Job": Controller,
+    "ReplicationController": PlainSelected,
+    "Service": PlainSelected,
+    "PriorityClass": PriorityClass,
+    "PersistentVolumeClaim": Claim,
+    "PersistentVolume": Volume,
+    "StorageClass": StorageClass,
+    "CSINode": CsiNode,
+    "VolumeAttachment": Attachment,
+    "NodeMetrics": NodeMetrics,
+    "PodMetrics": PodMetrics,
+    "PrometheusResult": PrometheusResult,
+}

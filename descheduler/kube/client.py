@@ -1,0 +1,202 @@
+"""HTTP to the API server: a timeout on every call, a rate limit, bounded retries, and no redirects.
+
+It uses the `kubernetes` package's connection pool directly. The generated API classes take seconds to import, and
+their models about 2 ms and 53 KB a pod.
+"""
+
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from kubernetes.client import ApiClient
+from kubernetes.config import ConfigException
+
+from descheduler.errors import ClusterError
+from descheduler.kube.credentials import load_credentials
+from descheduler.version import VERSION
+
+CONNECT_TIMEOUT = 5.0
+READ_TIMEOUT = 15.0
+ATTEMPTS = 4
+LONGEST_RETRY_AFTER = 30.0  # a server that asks for more is given up on, not asked early
+_CHUNK = 1 << 18
+NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
+
+
+class Unanswered(ClusterError):
+    """The request may or may not have taken effect."""
+
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
+class Reply(NamedTuple):
+    status: int
+    body: dict[str, Any]  # empty when it is not a JSON object
+    retry_after: float | None
+
+    @property
+    def message(self) -> str:
+        return str(self.body.get("message") or f"HTTP {self.status}")[:500]
+
+
+class _Bucket:
+    def __init__(self, rate: float, burst: int) -> None:
+        self._interval, self._slack = 1 / rate, (burst - 1) / rate
+        self._next, self._lock = 0.0, threading.Lock()
+
+    def take(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            due = max(self._next, now - self._slack)
+            self._next = due + self._interval
+        time.sleep(max(due - now, 0))
+
+
+class Client:
+    """As in the Go descheduler, a `qps` of 0 is 5 a second for each API group, and a negative one is no limit."""
+
+    def __init__(self, kubeconfig: str | None, qps: float = 0, burst: int = 0) -> None:
+        self._kubeconfig, self._qps, self._burst = kubeconfig, qps, burst
+        self._buckets: dict[str, _Bucket] = {}
+        self._secrets: set[str] = set()
+        self._connect()
+
+    def _connect(self) -> None:
+        configuration, self.name, self._impersonation = load_credentials(self._kubeconfig)
+        configuration.keep_alive = True
+        self.host, self._configuration = configuration.host, configuration
+        self._pool = ApiClient(configuration).rest_client.pool_manager
+        if not configuration.verify_ssl:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def throttle(self, path: str) -> None:
+        if self._qps >= 0:
+            group = path.split("/")[2] if not self._qps and path.startswith("/apis/") else ""
+            self._buckets.setdefault(group, _Bucket(self._qps or 5, self._burst or 10)).take()
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        throttled: bool = True,
+        timeout: float = READ_TIMEOUT,
+    ) -> Reply:
+        """One attempt, whatever the status."""
+        if throttled:
+            self.throttle(path)
+        return self._reply(self.open(method, path, body, timeout=timeout), path)
+
+    def get(self, path: str) -> dict[str, Any]:
+        reply = self._reply(self.read(path), path)
+        if not reply.body:
+            raise ClusterError(f"GET {path}: the answer is not JSON")
+        return reply.body
+
+    def read(
+        self, path: str, query: Mapping[str, object] | None = None, *, timeout: float = READ_TIMEOUT, accept: str = ""
+    ) -> urllib3.BaseHTTPResponse:
+        """A GET that was answered 200, with its body unread. Passing failures are tried again."""
+        for attempt in range(1, ATTEMPTS + 1):
+            self.throttle(path)
+            try:
+                response = self.open(
+                    "GET", f"{path}?{urlencode(query)}" if query else path, timeout=timeout, accept=accept
+                )
+                if response.status == 200:
+                    return response
+                reply = self._reply(response, path)
+            except Unanswered as error:
+                if attempt == ATTEMPTS or (error.timed_out and attempt > 1):
+                    raise
+                time.sleep(2**attempt / 4)
+                continue
+            pause = 2**attempt / 4 if reply.retry_after is None else reply.retry_after
+            if attempt == ATTEMPTS or reply.status not in (429, 500, 502, 503, 504) or pause > LONGEST_RETRY_AFTER:
+                break
+            time.sleep(pause)
+        raise ClusterError(f"GET {path}: {reply.message}", reply.status)
+
+    def chunks(self, response: urllib3.BaseHTTPResponse, path: str, deadline: float) -> Iterator[bytes]:
+        try:
+            for chunk in iter(lambda: response.read(_CHUNK), b""):
+                if time.monotonic() > deadline:
+                    raise Unanswered(f"GET {path}: the answer is too slow", timed_out=True)
+                yield chunk
+        except NETWORK_ERRORS as error:
+            raise self._unanswered(path, error) from None
+        finally:
+            response.close()
+
+    def open(
+        self, method: str, path: str, body: object = None, *, timeout: float = READ_TIMEOUT, accept: str = ""
+    ) -> urllib3.BaseHTTPResponse:
+        response = self._request(method, path, body, timeout, accept)
+        if response.status == 401:  # nothing was done, and the token may have been rotated
+            response.close()
+            self._connect()
+            response = self._request(method, path, body, timeout, accept)
+        return response
+
+    def _request(self, method: str, path: str, body: object, timeout: float, accept: str) -> urllib3.BaseHTTPResponse:
+        headers = urllib3.HTTPHeaderDict(self._impersonation)
+        headers["Accept"], headers["User-Agent"] = accept or "application/json", f"descheduler/{VERSION}"
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            bearer = self._configuration.auth_settings().get("BearerToken")
+        except (ConfigException, OSError) as error:
+            raise ClusterError(f"the credentials cannot be renewed: {error}", 401) from None
+        if bearer and (token := (bearer["value"] or "").strip()):
+            headers["Authorization"] = token
+            self._secrets = {token.split()[-1]} | set(list(self._secrets)[:3])
+        try:
+            return self._pool.request(
+                method,
+                self.host + path,
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
+                retries=False,
+                redirect=False,  # the token must not reach a host that a redirect names
+                preload_content=False,
+            )
+        except NETWORK_ERRORS as error:
+            raise self._unanswered(path, error) from None
+        except ValueError:  # its text would quote the header
+            raise ClusterError("the credentials hold characters that cannot be sent", 401) from None
+
+    def _reply(self, response: urllib3.BaseHTTPResponse, path: str) -> Reply:
+        data = b"".join(self.chunks(response, path, time.monotonic() + READ_TIMEOUT))
+        if response.status >= 300:  # a proxy's error page may echo the request
+            data = self._redact(data.decode(errors="replace")).encode()
+        body, retry_after = {}, None
+        with suppress(msgspec.MsgspecError, ValueError, RecursionError):
+            body = msgspec.json.decode(data, type=dict[str, Any])
+        if (header := response.headers.get("Retry-After", "")).isdecimal():
+            retry_after = float(header)
+        return Reply(response.status, body, retry_after)
+
+    def _unanswered(self, path: str, error: BaseException) -> ClusterError:
+        cause = next((arg for arg in error.args if isinstance(arg, ssl.SSLError)), None)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ClusterError(f"the certificate of {self.host} is not trusted: {cause.verify_message}", 495)
+        refused = isinstance(error, urllib3.exceptions.NewConnectionError)
+        timed_out = isinstance(error, urllib3.exceptions.TimeoutError | TimeoutError) and not refused
+        why = "timed out" if timed_out else self._redact(str(error.__cause__ or error))[:200]
+        return Unanswered(f"no answer from {self.host} to {path.partition('?')[0]}: {why}", timed_out=timed_out)
+
+    def _redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]") if len(secret) > 7 else text
+        return text

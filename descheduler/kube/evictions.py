@@ -1,0 +1,96 @@
+"""The Eviction API. An answer is told apart by its body: a 429 has three unrelated senders, and a 404 two."""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from descheduler.errors import ClusterError
+from descheduler.kube.client import Client, Reply, Unanswered
+from descheduler.kube.resources import RESOURCES
+from descheduler.model.pod import Pod
+
+REQUESTER = "sigs.k8s.io/descheduler"  # webhooks and dashboards match on the Go descheduler's name
+_SERVER_TIMEOUT = "10s"  # below the client's, so that the server has given up before the pod is looked up
+
+
+class Result(StrEnum):
+    ACCEPTED = "Accepted"
+    IN_BACKGROUND = "InBackground"
+    GONE = "PodGone"
+    REPLACED = "PodReplaced"
+    BUDGET_SPENT = "BudgetSpent"
+    BUDGET_STALE = "BudgetStale"
+    BUDGET_BROKEN = "BudgetBroken"
+    SEVERAL_BUDGETS = "SeveralBudgets"
+    NAMESPACE_TERMINATING = "NamespaceTerminating"
+    DENIED = "WebhookDenied"
+    THROTTLED = "Throttled"
+    WEBHOOK_DOWN = "WebhookUnreachable"
+    FORBIDDEN = "Forbidden"
+    REJECTED = "Rejected"
+    UNCERTAIN = "Uncertain"
+
+
+class Answer(NamedTuple):
+    result: Result
+    message: str = ""
+    retry_after: float | None = None
+
+
+def classify(reply: Reply) -> Answer:
+    message = reply.message
+    details: dict[str, Any] = found if isinstance(found := reply.body.get("details"), dict) else {}
+    causes = {cause.get("reason") for cause in details.get("causes") or () if isinstance(cause, dict)}
+    pause = reply.retry_after if reply.retry_after is not None else details.get("retryAfterSeconds")
+    pause = float(pause) if isinstance(pause, int | float) else None
+    if 200 <= reply.status < 300:
+        return Answer(Result.ACCEPTED)
+    if reply.status == 429 and "Eviction triggered evacuation" in message:
+        return Answer(Result.IN_BACKGROUND, message)
+    if message.startswith("admission webhook") or "ValidatingAdmissionPolicy" in message:
+        return Answer(Result.DENIED, message)
+    match reply.status:
+        case 429 if "DisruptionBudget" in causes or "disruption budget" in message:
+            return Answer(Result.BUDGET_SPENT if pause is None else Result.BUDGET_STALE, message, pause)
+        case 429:
+            return Answer(Result.THROTTLED, "the API server is throttling requests", 1 if pause is None else pause)
+        case 404 if details.get("kind") in ("pods", "namespaces"):
+            return Answer(Result.GONE, message)
+        case 409:
+            return Answer(Result.REPLACED, message)
+        case 403 if "NamespaceTerminating" in causes:
+            return Answer(Result.NAMESPACE_TERMINATING, message)
+        case 403 if details.get("kind") == "poddisruptionbudget":
+            return Answer(Result.BUDGET_BROKEN, message)
+        case 401 | 403:
+            return Answer(Result.FORBIDDEN, f"missing permission to create pods/eviction: {message}")
+        case 500 if "more than one PodDisruptionBudget" in message:
+            return Answer(Result.SEVERAL_BUDGETS, message)
+        case 500 if "failed calling webhook" in message:
+            return Answer(Result.WEBHOOK_DOWN, message)
+    return Answer(Result.UNCERTAIN if reply.status >= 500 else Result.REJECTED, message)
+
+
+def evict(client: Client, pod: Pod, grace_seconds: int | None, trigger: str) -> Answer:
+    """Sends one request. The caller has waited for the rate limit, and then checked that it may still evict."""
+    options: dict[str, object] = {"preconditions": {"uid": pod.uid}}  # a StatefulSet reuses names
+    if grace_seconds is not None:
+        options["gracePeriodSeconds"] = grace_seconds
+    annotations = {"requested-by": REQUESTER, "reason": f"triggered by {trigger}: "}
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace, "annotations": annotations},
+        "deleteOptions": options,
+    }
+    path = RESOURCES["Pod"].path(pod.namespace, pod.name)
+    try:
+        answer = classify(client.send("POST", f"{path}/eviction?timeout={_SERVER_TIMEOUT}", body, throttled=False))
+    except Unanswered as error:
+        answer = Answer(Result.UNCERTAIN, str(error))
+    if answer.result != Result.UNCERTAIN:
+        return answer
+    try:  # it may have happened, so it is looked up and never sent again
+        meta = client.get(path).get("metadata", {})
+    except ClusterError as error:
+        return Answer(Result.ACCEPTED) if error.status == 404 else answer
+    return Answer(Result.ACCEPTED) if meta.get("uid") != pod.uid or meta.get("deletionTimestamp") else answer

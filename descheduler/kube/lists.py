@@ -1,0 +1,74 @@
+"""Lists a kind as a stream of objects. A list that is cut off or has expired is an error, never a shorter list."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from descheduler.decoding import wire
+from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, decode
+from descheduler.decoding.jsonlist import Envelope, split
+from descheduler.errors import ClusterError
+from descheduler.kube.client import READ_TIMEOUT, Client
+from descheduler.kube.resources import RESOURCES
+
+PAGE = 1000
+LIST_SECONDS = 600.0
+_FIRST_BYTE_FROM_CACHE = 60.0  # before 1.33 the server encodes the whole list first
+
+
+class BrokenList(ClusterError):
+    """Worth starting again, without what was read so far."""
+
+
+class _ListMeta(wire.Wire):
+    resource_version: str = ""
+    more: str = msgspec.field(name="continue", default="")
+
+
+class _List(wire.Wire):
+    kind: str
+    metadata: _ListMeta
+    items: list[int] | None
+
+
+def list_objects(
+    client: Client,
+    kind: str,
+    builder: SnapshotBuilder,
+    take: Callable[[str, wire.Object], object],
+    *,
+    cached: bool = False,
+) -> str:
+    """Hands each object to `take`, and returns the list's resourceVersion.
+
+    `cached` asks for one response from the API server's watch cache, which spares etcd but may lag a little.
+    """
+    path, deadline = RESOURCES[kind].path(), time.monotonic() + LIST_SECONDS
+    query: dict[str, object] = {"resourceVersion": 0} if cached else {"limit": PAGE}
+    while True:
+        try:
+            response = client.read(path, query, timeout=_FIRST_BYTE_FROM_CACHE if cached else READ_TIMEOUT)
+        except ClusterError as error:
+            if error.status == 410:
+                raise BrokenList(f"the list of {RESOURCES[kind]} expired between pages") from None
+            raise
+        page = None
+        try:
+            for raw in split(client.chunks(response, path, deadline)):
+                if isinstance(raw, Envelope):
+                    page = msgspec.json.decode(raw, type=_List)
+                    continue
+                try:
+                    take(kind, decode(kind, raw))
+                except MALFORMED as error:
+                    builder.doubt(kind, raw, error)
+            if page is None or page.kind != f"{kind}List":
+                raise ValueError("the answer is not such a list")
+        except (ClusterError, *MALFORMED) as error:
+            raise BrokenList(f"the list of {RESOURCES[kind]} did not arrive whole: {error}") from None
+        if not page.metadata.more:
+            return page.metadata.resource_version
+        if page.metadata.more == query.get("continue"):
+            raise BrokenList(f"the list of {RESOURCES[kind]} repeats a page")
+        query = {"limit": PAGE, "continue": page.metadata.more}

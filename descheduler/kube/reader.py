@@ -1,0 +1,92 @@
+"""Reads a Snapshot from the API server: only the kinds that the policy needs, and all of each or nothing."""
+
+import time
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from descheduler.decoding import wire
+from descheduler.decoding.builder import SnapshotBuilder
+from descheduler.errors import ClusterError
+from descheduler.kube.client import Client
+from descheduler.kube.lists import BrokenList, list_objects
+from descheduler.kube.prometheus import query_prometheus
+from descheduler.kube.resources import RESOURCES
+from descheduler.model.snapshot import METRICS_API
+from descheduler.planning.planner import kinds_needed
+from descheduler.planning.settings import Policy
+
+B = TypeVar("B", bound=SnapshotBuilder)
+ESSENTIAL = ("Node", "Pod", "PodDisruptionBudget", "PriorityClass")
+LARGE_CLUSTER = 100  # nodes; above it, pods and ReplicaSets come from the API server's cache
+_ATTEMPTS = 3
+
+
+class Reading(NamedTuple, Generic[B]):
+    builder: B
+    versions: dict[str, str]  # where a watch of each kind carries on
+
+
+def read_cluster(
+    client: Client,
+    policy: Policy | None,
+    new_builder: Callable[[], B],
+    progress: Callable[[str], None] = lambda _: None,
+    *,
+    everything: bool = False,
+) -> Reading[B]:
+    for attempt in range(1, _ATTEMPTS + 1):
+        builder = new_builder()
+        try:
+            versions = _read_objects(client, None if everything else policy, builder, progress)
+            break
+        except BrokenList:
+            if attempt == _ATTEMPTS:
+                raise
+    for source in policy.usage_sources if policy else [METRICS_API]:
+        try:
+            _read_usage(client, policy, source, builder)
+        except ClusterError as error:
+            builder.snapshot.usage.pop(source, None)
+            if policy:
+                builder.snapshot.warnings.append(f"measured load cannot be read: {error}")
+    builder.snapshot.taken_at = round(time.time(), 3)
+    builder.finish()
+    return Reading(builder, versions)
+
+
+def _read_objects(
+    client: Client, policy: Policy | None, builder: SnapshotBuilder, progress: Callable[[str], None]
+) -> dict[str, str]:
+    snapshot, versions, missing = builder.snapshot, {}, []
+
+    def read(kind: str) -> None:
+        progress(f"reading {RESOURCES[kind].plural}")
+        cached = kind in ("Pod", "ReplicaSet") and len(snapshot.nodes) > LARGE_CLUSTER
+        try:
+            versions[kind] = list_objects(client, kind, builder, builder.add, cached=cached)
+            snapshot.kinds.add(kind)
+        except ClusterError as error:
+            if error.status != 403:
+                raise
+            if kind in ESSENTIAL and not (kind == "PriorityClass" and policy is None):
+                missing.append(f"list {RESOURCES[kind]}")
+            else:
+                snapshot.warnings.append(f"missing permission: list {RESOURCES[kind]}")
+
+    read("Node")
+    read("Pod")
+    for kind in kinds_needed(policy, snapshot):
+        read(kind)
+    if missing:
+        raise ClusterError(f"nothing is evicted, for lack of permission to {', '.join(missing)}", 403)
+    return versions
+
+
+def _read_usage(client: Client, policy: Policy | None, source: str, builder: SnapshotBuilder) -> None:
+    if source == METRICS_API:
+        for kind in ("NodeMetrics", "PodMetrics"):
+            list_objects(client, kind, builder, builder.add)
+    elif policy and policy.prometheus:
+        values = query_prometheus(client, policy.prometheus, source)
+        result = wire.PrometheusResult(metadata=wire.Meta("query"), query=source, values=values)
+        builder.add("PrometheusResult", result)

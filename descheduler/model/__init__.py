@@ -1,0 +1,1 @@
+"""The slim view of a cluster that planning works on."""

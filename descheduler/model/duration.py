@@ -1,0 +1,37 @@
+"""Durations in Go's syntax, which policies and flags use."""
+
+import re
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_PART = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})"
+_LONGEST = 2**63 / 1e9
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s` or `1h30m`."""
+    digits = text.removeprefix("+")
+    if digits == "0":
+        return 0.0
+    if not re.fullmatch(f"(?:{_PART})+", digits):
+        raise ValueError(f"{text[:40]!r} is not a duration, such as 90s, 5m or 1h30m (the largest unit is h)")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, digits))
+    if seconds > _LONGEST:
+        raise ValueError(f"duration {text[:40]!r} is too long")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms" if seconds > 0 else "0s"
+    minutes, whole = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{value}{unit}" for value, unit in ((hours, "h"), (minutes, "m"), (whole, "s")) if value)
+
+
+class Duration(str):
+    """Text such as `90s`, checked when it is made."""
+
+    seconds: float
+
+    def __init__(self, text: str) -> None:
+        self.seconds = parse_duration(text)

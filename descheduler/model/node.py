@@ -1,0 +1,90 @@
+"""Nodes, their taints, and the rules by which a pod picks nodes."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from descheduler.model.selectors import Labels, Requirement, compares
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+LEGACY_KEYS = {ZONE: "failure-domain.beta.kubernetes.io/zone", REGION: "failure-domain.beta.kubernetes.io/region"}
+POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "doks.digitalocean.com/node-pool",
+    "kops.k8s.io/instancegroup",
+)
+STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"  # the taint's value is its expiry, in Unix seconds
+
+
+class Taint(Struct, frozen=True, gc=False, omit_defaults=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+
+    @property
+    def expiry(self) -> int:
+        """Of a steering taint. One that cannot be read counts as expired."""
+        return int(self.value) if self.value.isdecimal() and len(self.value) < 19 else 0
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+STEERING = Taint(STEERING_KEY, "", "PreferNoSchedule")
+
+
+class Toleration(Struct, frozen=True, gc=False, omit_defaults=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def covers(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return compares(self.operator, taint.value, self.value)
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
+    return any(toleration.covers(taint) for toleration in tolerations)
+
+
+class NodeTerm(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    """Requirements on labels and on the node's name. An empty term matches no node."""
+
+    match_expressions: tuple[Requirement, ...] | None = ()
+    match_fields: tuple[Requirement, ...] | None = ()
+
+
+class PreferredNodeTerm(Struct, frozen=True, gc=False):
+    weight: int = 0
+    preference: NodeTerm = NodeTerm()
+
+
+class Node(Struct, frozen=True, gc=False):
+    name: str
+    labels: Labels
+    allocatable: Mapping[str, int]
+    taints: tuple[Taint, ...] = ()  # without the steering taint
+    ready: bool = True
+    cordoned: bool = False
+    pinned: bool = False  # marked so that autoscalers leave it alone
+    created: float = 0
+    steered_until: int | None = None
+
+    def place(self, key: str) -> str:
+        """The zone or region, under its current or its legacy label."""
+        return self.labels.get(key) or self.labels.get(LEGACY_KEYS[key], "")
+
+    def pool(self, label: str = "") -> str:
+        return next((self.labels[key] for key in ((label,) if label else POOL_LABELS) if key in self.labels), "")

@@ -1,0 +1,212 @@
+"""Pods. What replicas have in common lives in one shared Shape, so a pod costs a few hundred bytes."""
+
+import struct
+
+from msgspec import Struct
+
+from descheduler.model.node import NodeTerm, PreferredNodeTerm, Toleration
+from descheduler.model.selectors import Labels, Selector
+
+Amounts = tuple[tuple[str, int], ...]  # resource name and amount, sorted by name
+
+EVICT = "descheduler.alpha.kubernetes.io/evict"
+PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+REQUEST_EVICT_ONLY = "descheduler.alpha.kubernetes.io/request-evict-only"
+EVICTION_IN_PROGRESS = "descheduler.alpha.kubernetes.io/eviction-in-progress"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+MIRROR = "kubernetes.io/config.mirror"
+SOURCE = "kubernetes.io/config.source"
+
+
+class Owner(Struct, frozen=True, gc=False, omit_defaults=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class PodTerm(Struct, frozen=True, gc=False, cache_hash=True):
+    """A pod affinity or anti-affinity term, with its namespaces and label keys resolved."""
+
+    key: str
+    selector: Selector | None  # None matches no pod
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+    weight: int = 0  # 0: required
+
+
+class Spread(Struct, frozen=True, gc=False, cache_hash=True):
+    """A topology spread constraint."""
+
+    key: str
+    max_skew: int
+    hard: bool
+    selector: Selector | None
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class NodeRules(Struct, frozen=True, gc=False, cache_hash=True):
+    """Everything about a pod that depends on nodes alone; many workloads share one."""
+
+    selector: Selector = Selector()
+    required: tuple[NodeTerm, ...] | None = None
+    preferred: tuple[PreferredNodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Demand(Struct, frozen=True, gc=False, cache_hash=True):
+    """Effective requests, and the CPU and memory that NodeResourcesFit scores with."""
+
+    requests: Amounts = ()
+    scored: tuple[int, int] = (0, 0)  # once bound; a container without a request counts as 100m and 200Mi
+    scored_incoming: tuple[int, int] = (0, 0)  # while being scheduled, which ignores pod-level requests
+
+    def of(self, resource: str) -> int:
+        for name, value in self.requests:
+            if name == resource:
+                return value
+        return int(resource == "pods")
+
+
+class Shape(Struct, frozen=True, gc=False, cache_hash=True):
+    """The part of a pod's spec that decides where it can run."""
+
+    demand: Demand = Demand()
+    rules: NodeRules = NodeRules()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    host_ports: tuple[tuple[str, int, str], ...] = ()  # protocol, port, address ("" for all)
+    images: tuple[str, ...] = ()
+    init_images: tuple[str, ...] = ()
+    priority: int | None = None
+    preempts: bool = True
+    qos: int = 0  # BestEffort, Burstable, Guaranteed
+    scheduler: str = "default-scheduler"
+    gated: bool = False
+    local_storage: bool = False
+    device_claims: bool = False
+    inline_disks: bool = False
+    ephemeral_volumes: tuple[tuple[str, str | None], ...] = ()  # volume name, storage class
+
+
+class ContainerState(Struct, frozen=True, gc=False):
+    """Kept only for a container that has restarted or is not running."""
+
+    group: str  # app, init or ephemeral
+    restarts: int = 0
+    waiting: str = ""
+    terminated: str = ""
+    exit_code: int | None = None
+
+
+class Status(Struct, frozen=True, gc=False):
+    phase: str = ""
+    reason: str = ""
+    ready: bool = False
+    conditions: tuple[tuple[str, str, str], ...] = ()  # type, status, reason
+    containers: tuple[ContainerState, ...] = ()
+    nominated: str = ""
+    held: Demand | None = None  # what the node has granted, where a resize makes that differ from the spec
+
+    def of_containers(self, *, init: bool = False, ephemeral: bool = False) -> list[ContainerState]:
+        wanted = {"app": True, "init": init, "ephemeral": ephemeral}
+        return [container for container in self.containers if wanted[container.group]]
+
+    def reasons(self, *, init: bool = False, ephemeral: bool = False) -> set[str]:
+        """The pod's own, and why its containers are waiting or have ended."""
+        containers = self.of_containers(init=init, ephemeral=ephemeral)
+        return {self.reason, *(c.waiting for c in containers), *(c.terminated for c in containers)} - {""}
+
+
+class Pod(Struct, gc=False, eq=False):
+    """Compared by identity. `node` is where the snapshot saw it; ask the Cluster where a plan has put it."""
+
+    namespace: str
+    name: str
+    uid: str
+    node: str
+    labels: Labels
+    annotations: Labels  # only those that planning reads
+    owners: tuple[Owner, ...]
+    shape: Shape
+    status: Status
+    claims: tuple[str, ...] = ()
+    terminating: bool = False
+    times: bytes = bytes(16)  # packed: created, started, then each condition's last transition; 0 when unset
+    slot: int = -1  # its position in Snapshot.pods
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def owner(self) -> Owner | None:
+        """The controller, or else the first owner."""
+        for owner in self.owners:
+            if owner.controller:
+                return owner
+        return self.owners[0] if self.owners else None
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        return not self.terminating and self.status.phase not in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return self.status.ready and self.active
+
+    @property
+    def priority(self) -> int:
+        return self.shape.priority or 0
+
+    @property
+    def demand(self) -> Demand:
+        return self.status.held or self.shape.demand
+
+    @property
+    def static(self) -> bool:
+        return MIRROR in self.annotations or self.annotations.get(SOURCE, "api") != "api"
+
+    @property
+    def fixed(self) -> bool:
+        """It belongs to its node, and goes when that does."""
+        return self.owned_by("DaemonSet") or self.static
+
+    @property
+    def unschedulable(self) -> bool:
+        return not self.node and ("PodScheduled", "False", "Unschedulable") in self.status.conditions
+
+    @property
+    def created(self) -> float:
+        return self._time(0)
+
+    @property
+    def started(self) -> float | None:
+        return self._time(1) or None
+
+    def changed_at(self, condition: str) -> float | None:
+        for index, (kind, _, _) in enumerate(self.status.conditions):
+            if kind == condition:
+                return self._time(2 + index) or None
+        return None
+
+    def owned_by(self, *kinds: str) -> bool:
+        return any(owner.kind in kinds for owner in self.owners)
+
+    def _time(self, index: int) -> float:
+        value: float = struct.unpack_from("d", self.times, 8 * index)[0]
+        return value
+
+
+def eviction_order(pod: Pod) -> tuple[bool, int, int, bool, str, str]:
+    """Sort key: least important first. Priority, then QoS class, then pods that would rather stay."""
+    unwilling = PREFER_NO_EVICTION in pod.annotations
+    return pod.shape.priority is not None, pod.priority, pod.shape.qos, unwilling, pod.namespace, pod.name

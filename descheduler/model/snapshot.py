@@ -1,0 +1,107 @@
+"""A Snapshot, and the objects in it besides nodes and pods: budgets, controllers, storage, measured load."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from descheduler.model.node import Node, NodeTerm
+from descheduler.model.pod import Demand, NodeRules, Owner, Pod
+from descheduler.model.selectors import Labels, Selector
+
+METRICS_API = "KubernetesMetrics"
+PROMETHEUS_RESOURCE = "MetricResource"
+
+
+class Budget(Struct, frozen=True, gc=False):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Selector | None  # None selects no pod; an empty one selects all
+    allowed: int = 0
+    healthy: int = 0
+    desired: int = 0
+    stale: bool = False
+    always_allow_unready: bool = False
+
+
+class Controller(Struct, frozen=True, gc=False):
+    """A ReplicaSet, ReplicationController, StatefulSet or Job, and what its template asks for."""
+
+    kind: str
+    namespace: str
+    name: str
+    parent: Owner | None = None
+    replicas: int | None = None
+    selector: Selector | None = None
+    demand: Demand = Demand()
+    rules: NodeRules = NodeRules()
+    node_name: str = ""
+    rolling: bool = False
+    ordered: bool = False  # a StatefulSet that recreates a pod only while all lower ordinals are Ready
+    waits: bool = False  # a Job that replaces a pod only once it has ended
+    failures_left: int | None = None  # evictions that a Job survives; None when they do not count
+
+
+class Claim(Struct, frozen=True, gc=False):
+    storage_class: str | None = None
+    volume: str = ""
+    bound: bool = False
+    single_pod: bool = False
+    single_node: bool = False
+    deleting: bool = False
+
+
+class Volume(Struct, frozen=True, gc=False):
+    required: tuple[NodeTerm, ...] | None = None
+    places: tuple[tuple[str, tuple[str, ...]], ...] = ()  # zone or region key, and the values it allows
+    driver: str = ""
+
+
+class StorageClass(Struct, frozen=True, gc=False):
+    provisioner: str = ""
+    waits_for_pod: bool = False
+    default: bool = False
+    allowed: tuple[NodeTerm, ...] | None = None
+
+
+class Usage(Struct, gc=False):
+    """Measured load from one source. Prometheus reports nodes alone, in percent."""
+
+    nodes: dict[str, dict[str, float]] = field(default_factory=dict)
+    pods: dict[str, tuple[float, float]] = field(default_factory=dict)  # namespace/name: CPU, memory
+
+
+class Storage(Struct):
+    claims: dict[tuple[str, str], Claim] = field(default_factory=dict)
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    classes: dict[str, StorageClass] = field(default_factory=dict)
+    attach_limits: dict[str, dict[str, int]] = field(default_factory=dict)  # driver, node
+    attachments: list[tuple[str, str]] = field(default_factory=list)  # node, volume
+
+
+class Snapshot(Struct):
+    """A cluster at one moment."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    pods: list[Pod] = field(default_factory=list)
+    namespaces: dict[str, Labels] = field(default_factory=dict)
+    budgets: dict[tuple[str, str], Budget] = field(default_factory=dict)
+    controllers: dict[tuple[str, str, str], Controller] = field(default_factory=dict)  # namespace, kind, name
+    services: dict[str, list[Selector]] = field(default_factory=dict)
+    priorities: dict[str, int] = field(default_factory=dict)
+    storage: Storage = field(default_factory=Storage)
+    images: dict[str, tuple[int, list[str]]] = field(default_factory=dict)  # size, and the nodes that hold it
+    usage: dict[str, Usage] = field(default_factory=dict)  # by METRICS_API or Prometheus query
+    kinds: set[str] = field(default_factory=set)  # those that were read; nothing is known of the rest
+    doubted_nodes: set[str] = field(default_factory=set)  # they run a pod that could not be read
+    doubted_namespaces: set[str] = field(default_factory=set)  # they hold a budget that could not be read
+    warnings: list[str] = field(default_factory=list)
+    taken_at: float | None = None
+
+    def controller_of(self, pod: Pod) -> Controller | None:
+        owner = pod.owner
+        return self.controllers.get((pod.namespace, owner.kind, owner.name)) if owner else None
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        return self.namespaces.get(name) or {"kubernetes.io/metadata.name": name}

@@ -1,0 +1,61 @@
+"""What the command line asks of a run."""
+
+from dataclasses import dataclass, field
+
+from descheduler.model.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Serving:
+    address: str
+    port: int
+    metrics: bool = True
+    cert_file: str | None = None
+    key_file: str | None = None
+    sni: list[str] = field(default_factory=list)
+    min_version: str | None = None
+    ciphers: list[str] = field(default_factory=list)
+    curves: list[str] = field(default_factory=list)
+    share_port: bool = False
+
+
+@dataclass(frozen=True)
+class Tracing:
+    endpoint: str
+    ca_file: str | None
+    service: str
+    namespace: str
+    sample_rate: float
+
+
+@dataclass(frozen=True)
+class Election:
+    namespace: str
+    name: str
+    lease_duration: float
+    renew_deadline: float
+    retry_period: float
+
+
+@dataclass(frozen=True)
+class Options:
+    policy_file: str | None = None
+    scheduler_file: str | None = None
+    snapshot_file: str | None = None
+    kubeconfig: str | None = None
+    qps: float = 0
+    burst: int = 0
+    dry_run: bool = False
+    output: str = "table"
+    ask: bool = False
+    interval: float = 0
+    schedule: Schedule | None = None
+    state: tuple[str, str] | None = None
+    background_evictions: bool = False
+    election: Election | None = None
+    serving: Serving | None = None
+    tracing: Tracing | None = None
+
+    @property
+    def periodic(self) -> bool:
+        return bool(self.interval or self.schedule)

@@ -1,0 +1,29 @@
+"""PodDisruptionBudgets, by the API server's own rules."""
+
+from descheduler.model.pod import Pod
+from descheduler.model.selectors import SelectorIndex
+from descheduler.model.snapshot import Budget
+from descheduler.simulation.cluster import Cluster
+
+
+def budgets_for(cluster: Cluster, pod: Pod) -> list[Budget]:
+    budgets = cluster.snapshot.budgets
+
+    def build() -> SelectorIndex[str]:
+        index: SelectorIndex[str] = SelectorIndex()
+        for budget in budgets.values():
+            if budget.selector is not None:
+                index.add(budget.namespace, budget.selector, budget.name)
+        return index
+
+    names = cluster.cached("budgets", build).matching(pod.namespace, pod.labels)
+    return [budgets[pod.namespace, name] for name in sorted(names) if (pod.namespace, name) in budgets]
+
+
+def consults_budgets(pod: Pod) -> bool:
+    return pod.active and pod.status.phase != "Pending"
+
+
+def charges(budget: Budget, pod: Pod) -> bool:
+    """An unready pod goes for free under AlwaysAllow, or while the budget is met without it."""
+    return pod.ready or not (budget.always_allow_unready or budget.healthy >= budget.desired > 0)

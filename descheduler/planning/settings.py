@@ -1,0 +1,123 @@
+"""A loaded policy, as planning sees it."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from descheduler.model.duration import Duration
+from descheduler.model.schedule import Schedule, time_zone
+from descheduler.model.selectors import SelectorText
+from descheduler.planning.evictor import DefaultEvictor
+from descheduler.planning.strategy import Arguments, Count, Strategy
+
+
+class Share(str):
+    """A count such as `2`, or a percentage such as `25%`."""
+
+    def __init__(self, text: str) -> None:
+        if not re.fullmatch(r"[0-9]{1,9}|(100|[0-9]{1,2})%", text):
+            raise ValueError(f"{text[:40]!r} is neither a count nor a percentage up to 100%")
+
+    def of(self, whole: int) -> int:
+        return whole * int(self[:-1]) // 100 if self.endswith("%") else int(self)
+
+
+class Placement(Arguments, frozen=True, kw_only=True):
+    check: Literal["Enforce", "Disabled"] = "Enforce"
+    allow_pending: bool = False
+    allow_unknown: bool = False
+    steer: bool = False
+    scoring_strategy: Literal["LeastAllocated", "MostAllocated"] | None = None
+
+
+class Window(Arguments, frozen=True, kw_only=True):
+    schedule: Schedule
+    duration: Duration
+    time_zone: str = ""
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if not self.duration.seconds:
+            yield "duration", "must be longer than zero"
+        try:
+            time_zone(self.time_zone)
+        except ValueError as error:
+            yield "timeZone", str(error)
+
+    def opens(self, now: float) -> float:
+        """The start of the window that is open now, or else of the next."""
+        return self.schedule.next_after(max(now - self.duration.seconds, 0), time_zone(self.time_zone))
+
+
+class Pacing(Arguments, frozen=True, kw_only=True):
+    max_unavailable_per_workload: Share = Share("25%")
+    wave_timeout: Duration = Duration("2m")
+    cycle_timeout: Duration = Duration("10m")
+    max_not_ready_nodes: Share = Share("30%")
+    windows: tuple[Window, ...] = ()
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        for key, timeout in (("waveTimeout", self.wave_timeout), ("cycleTimeout", self.cycle_timeout)):
+            if not timeout.seconds:
+                yield key, "must be longer than zero"
+
+    def closed(self, now: float) -> str | None:
+        """Outside every window, says when the next one opens."""
+        opens = min((window.opens(now) for window in self.windows), default=now)
+        if opens <= now:
+            return None
+        when = f"at {datetime.fromtimestamp(opens, UTC):%Y-%m-%dT%H:%M:%SZ}" if opens < float("inf") else "never"
+        return f"outside pacing.windows; the next window opens {when}"
+
+
+class SecretReference(Arguments, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+
+
+class AuthToken(Arguments, frozen=True, kw_only=True):
+    secret_reference: SecretReference
+
+
+class Prometheus(Arguments, frozen=True, kw_only=True):
+    url: str
+    auth_token: AuthToken | None = None
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.url):
+            yield "url", "must be an http:// or https:// address"
+
+
+class Settings(Arguments, frozen=True, kw_only=True):
+    """The top-level keys that hold for all profiles."""
+
+    node_selector: SelectorText | None = None
+    max_no_of_pods_to_evict_per_node: Count | None = None
+    max_no_of_pods_to_evict_per_namespace: Count | None = None
+    max_no_of_pods_to_evict_total: Count | None = None
+    grace_period_seconds: int | None = None
+    eviction_failure_event_notification: bool = False
+    placement: Placement = Placement()
+    pacing: Pacing = Pacing()
+
+
+class Step(Struct, frozen=True, eq=False):
+    """One strategy, as one profile enables it."""
+
+    profile: str
+    name: str
+    strategy: Strategy
+    evictor: DefaultEvictor
+
+
+class Policy(Struct, frozen=True):
+    settings: Settings
+    steps: tuple[Step, ...]  # in the order in which they run
+    prometheus: Prometheus | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def usage_sources(self) -> list[str]:
+        return sorted({source for step in self.steps if (source := step.strategy.usage_source())})

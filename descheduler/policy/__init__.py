@@ -1,0 +1,1 @@
+"""Reads and validates policy files and scheduler configurations."""

@@ -1,0 +1,1 @@
+"""Plans, explanations and capacity, as a table, JSON or HTML."""

@@ -1,0 +1,1 @@
+"""The running process: cycles, their schedule, logs, metrics and health."""

@@ -1,0 +1,41 @@
+"""Signals, and the pulse that /healthz takes."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Interrupted(BaseException):
+    """SIGTERM or SIGINT came at a point where there is nothing to clean up."""
+
+
+class Lifecycle:
+    def __init__(self) -> None:
+        self.signalled = False
+        self._acting = False
+        self._due = float("inf")
+
+    def catch_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """In here a signal only sets a flag, so that taints are removed and the report is written."""
+        self._acting = True
+        try:
+            yield
+        finally:
+            self._acting = False
+
+    def expect_pulse_within(self, seconds: float) -> None:
+        self._due = time.monotonic() + seconds
+
+    def healthy(self) -> bool:
+        return time.monotonic() < self._due
+
+    def _on_signal(self, *_: object) -> None:
+        first, self.signalled = not self.signalled, True
+        if first and not self._acting:
+            raise Interrupted

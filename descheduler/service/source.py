@@ -1,0 +1,70 @@
+"""Where a snapshot comes from: a file, or the cluster. The `kubernetes` package is imported only for the latter."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from descheduler.decoding.builder import SnapshotBuilder
+from descheduler.decoding.saved import read_snapshot
+from descheduler.errors import ClusterError
+from descheduler.execution.memory import DAMAGED_KEY, Memory
+from descheduler.model.snapshot import Snapshot
+from descheduler.options import Options
+from descheduler.planning.ledger import Ledger
+from descheduler.planning.settings import Policy
+
+if TYPE_CHECKING:
+    from descheduler.kube.client import Client
+    from descheduler.kube.reader import Reading
+
+
+class Source:
+    def __init__(self, options: Options, progress: Callable[[str], None]) -> None:
+        self._options, self._progress = options, progress
+
+    @cached_property
+    def client(self) -> "Client":
+        from descheduler.kube.client import Client
+
+        return Client(self._options.kubeconfig, self._options.qps, self._options.burst)
+
+    @property
+    def name(self) -> str:
+        return (
+            f"snapshot {self._options.snapshot_file}"
+            if self._options.snapshot_file
+            else f"{self.client.name} ({self.client.host})"
+        )
+
+    def read_live(self, policy: Policy | None) -> "Reading[SnapshotBuilder]":
+        from descheduler.kube.reader import read_cluster
+
+        return read_cluster(self.client, policy, SnapshotBuilder, self._progress)
+
+    def read(self, policy: Policy | None) -> Snapshot:
+        if not self._options.snapshot_file:
+            return self.read_live(policy).builder.snapshot
+        self._progress("reading the snapshot")
+        return read_snapshot(self._options.snapshot_file)
+
+    def ledger(self, memory: Memory, snapshot: Snapshot) -> Ledger:
+        if self._options.state and not self._options.snapshot_file:
+            from descheduler.kube.updates import read_config_map
+
+            try:
+                memory.absorb(read_config_map(self.client, *self._options.state), time.time())
+            except ClusterError as error:
+                snapshot.warnings.append(
+                    f"the state ConfigMap cannot be read, so earlier back-offs are not known: {error}"
+                )
+            except ValueError as error:
+                snapshot.warnings.append(
+                    f"the state ConfigMap is damaged ({error}); a live run sets it aside under {DAMAGED_KEY}"
+                )
+        return Ledger(memory.backoff())
+
+
+def time_of(snapshot: Snapshot) -> float:
+    """A saved snapshot is planned as of when it was taken, so that it gives the plan that the cluster gave."""
+    return snapshot.taken_at or time.time()

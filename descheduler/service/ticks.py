@@ -1,0 +1,39 @@
+"""APScheduler as the clock. Its job only raises a flag: cycles run in the main thread, so they cannot overlap."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.base import BaseTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
+from descheduler.model.schedule import Schedule
+from descheduler.options import Options
+
+
+class _CronTrigger(BaseTrigger):  # type: ignore[misc]
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
+        moment = self._schedule.next_after((previous_fire_time or now).timestamp())
+        return datetime.fromtimestamp(moment, UTC) if moment < float("inf") else None
+
+
+@contextmanager
+def ticks(options: Options, on_tick: Callable[[], None]) -> Iterator[None]:
+    scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
+    if options.schedule:
+        scheduler.add_job(on_tick, _CronTrigger(options.schedule))
+    else:
+        scheduler.add_job(
+            on_tick,
+            IntervalTrigger(seconds=max(options.interval, 0.001), timezone=UTC),
+            next_run_time=datetime.now(UTC),
+        )
+    scheduler.start()
+    try:
+        yield
+    finally:
+        scheduler.shutdown(wait=False)

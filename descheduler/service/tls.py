@@ -1,0 +1,93 @@
+"""The serving certificate and the --tls-* flags. Nothing is written to disk."""
+
+import re
+import ssl
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatch
+from ipaddress import ip_address
+from pathlib import Path
+
+import structlog
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from descheduler.errors import InputError
+from descheduler.memfile import memory_file
+from descheduler.options import Serving
+
+log = structlog.get_logger()
+_CURVES = {"23": "prime256v1", "24": "secp384r1", "25": "secp521r1", "29": "X25519"}
+_CURVES |= {"CurveP256": _CURVES["23"], "CurveP384": _CURVES["24"], "CurveP521": _CURVES["25"], "X25519": "X25519"}
+
+
+def server_context(serving: Serving) -> ssl.SSLContext:
+    try:
+        if len(serving.curves) > 1:
+            log.warning("Only one curve can be set here, so the first of --tls-curve-preferences that is known counts")
+        default = _context(serving, serving.cert_file or memory_file(_self_signed()), serving.key_file)
+        if named := [entry for option in serving.sni for entry in _sni(serving, option)]:
+            default.sni_callback = _chooser(named)
+    except (OSError, ValueError) as error:
+        raise InputError(f"the --tls-* settings cannot be used: {error}") from None
+    return default
+
+
+def _context(serving: Serving, cert: str, key: str | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = (
+        ssl.TLSVersion.TLSv1_3 if serving.min_version == "VersionTLS13" else ssl.TLSVersion.TLSv1_2
+    )
+    context.load_cert_chain(cert, key, password="")
+    for suite in (
+        suites := [_openssl_name(name) for name in serving.ciphers if "_WITH_" in name or not name.startswith("TLS_")]
+    ):
+        try:
+            context.set_ciphers(suite)
+        except ssl.SSLError:
+            raise ValueError(f"the cipher suite {suite} is not known") from None
+    if suites:  # as in Go, the TLS 1.3 suites are not a choice
+        context.set_ciphers(":".join(suites))
+    if serving.curves:
+        context.set_ecdh_curve(next((_CURVES[name] for name in serving.curves if name in _CURVES), serving.curves[0]))
+    return context
+
+
+def _openssl_name(suite: str) -> str:
+    name = suite.removeprefix("TLS_").removeprefix("RSA_WITH_").replace("WITH_", "").replace("_CBC", "")
+    return re.sub("AES_", "AES", name).replace("POLY1305_SHA256", "POLY1305").replace("_", "-")
+
+
+def _sni(serving: Serving, option: str) -> list[tuple[str, ssl.SSLContext]]:
+    """`cert,key`, or `cert,key:name,name`. Without names, those in the certificate count."""
+    files, _, written = option.partition(":")
+    cert, _, key = files.partition(",")
+    context, names = _context(serving, cert, key), list(filter(None, written.split(",")))
+    if not names:
+        extensions = x509.load_pem_x509_certificate(Path(cert).read_bytes()).extensions
+        alternatives = (e.value for e in extensions if isinstance(e.value, x509.SubjectAlternativeName))
+        names = [name for each in alternatives for name in each.get_values_for_type(x509.DNSName)]
+    return [(name, context) for name in names]
+
+
+def _chooser(named: list[tuple[str, ssl.SSLContext]]) -> Callable[..., None]:
+    def choose(connection: ssl.SSLSocket, asked: str | None, default: ssl.SSLContext) -> None:
+        connection.context = next((context for name, context in named if asked and fnmatch(asked, name)), default)
+
+    return choose
+
+
+def _self_signed() -> bytes:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "descheduler")])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+    builder = builder.not_valid_before(now - timedelta(hours=1)).not_valid_after(now + timedelta(days=365))
+    hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))])
+    certificate, pem = (
+        builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256()),
+        serialization.Encoding.PEM,
+    )
+    return certificate.public_bytes(pem) + key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

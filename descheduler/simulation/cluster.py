@@ -1,0 +1,189 @@
+"""The simulated cluster: where each pod is, and what each node has left."""
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from descheduler.model.pod import Demand, Pod, Shape
+from descheduler.model.selectors import Selector
+from descheduler.model.snapshot import Snapshot
+from descheduler.simulation.journal import Journal
+from descheduler.simulation.nodes import NodeTable, Values
+from descheduler.simulation.pods import PodIndex, Workload, workload_of
+
+T = TypeVar("T")
+CPU, MEMORY, PODS, SCORED_CPU, SCORED_MEMORY = range(5)  # rows of the resource matrices; other resources follow
+
+
+class Cluster:
+    """An evicted pod keeps its room while it terminates, so each slot has two places: `where` and `ghost`.
+
+    Both hold node indexes, or `nowhere`. The matrices have a row for each resource and a column for each node.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.pods = snapshot.pods
+        self.nodes = NodeTable(snapshot.nodes)
+        self.index = PodIndex(snapshot)
+        self.journal = Journal()
+        self.nowhere = len(self.nodes)
+        extended = sorted({name for node in self.nodes for name in node.allocatable} - {"cpu", "memory", "pods"})
+        names = ["cpu", "memory", "pods", "cpu", "memory", *extended]
+        self.rows = {name: names.index(name) for name in names}
+        self.allocatable: Values = np.array([[n.allocatable.get(name, 0) for n in self.nodes] for name in names], float)
+        self.vector = lru_cache(4096)(self._vector)
+        self.steered = self.nodes.where(lambda node: node.steered_until is not None)
+        self.waiting = {pod.slot: pod for pod in self.pods if not pod.node and pod.active}
+        self.nominated = {slot: pod for slot, pod in self.waiting.items() if pod.status.nominated}
+        self.observed: dict[Workload, Any] = {}  # what is derived from a workload's pods, until one of them changes
+        self._booked: dict[int, Demand] = {}
+        self._cache: dict[Hashable, Any] = {}
+        self._on_node: list[list[Pod]] = [[] for _ in range(self.nowhere + 1)]
+
+        count, position = len(self.pods), self.nodes.index.get
+        places = np.fromiter((position(pod.node, self.nowhere) for pod in self.pods), np.intp, count)
+        for pod in self.pods:
+            self._on_node[position(pod.node, self.nowhere)].append(pod)
+        places[np.fromiter((pod.finished for pod in self.pods), bool, count)] = self.nowhere
+        leaving = np.fromiter((pod.terminating for pod in self.pods), bool, count)
+        self.where = np.where(leaving, self.nowhere, places)
+        self.ghost = np.where(leaving, places, self.nowhere)
+        self.ghosts = int((self.ghost != self.nowhere).sum())
+
+        kinds: dict[Demand, int] = {}
+        kind = np.fromiter((kinds.setdefault(pod.demand, len(kinds)) for pod in self.pods), np.intp, count)
+        table = np.array([self._vector(demand) for demand in kinds]).reshape(len(kinds), len(names)).T
+        self.requested: Values  # by the pods that stay
+        self.held: Values  # by those and the terminating ones
+        self.requested, self.held = (
+            np.array([np.bincount(at, row[kind], self.nowhere + 1)[:-1] for row in table], float)
+            for at in (self.where, places)
+        )
+        self.requested_at_start, self.held_at_start = self.requested.copy(), self.held.copy()
+
+    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+        """For what is derived from nodes and specs, and so outlives any move."""
+        if key not in self._cache:
+            self._cache[key] = build()
+        found: T = self._cache[key]
+        return found
+
+    def pods_on(self, node: int) -> list[Pod]:
+        """The pods that the snapshot saw bound there, in any phase, whatever the plan has done with them."""
+        return self._on_node[node]
+
+    def home(self, pod: Pod) -> int:
+        return self.nodes.index.get(pod.node, self.nowhere)
+
+    def requested_of(self, resource: str, at_start: bool = False) -> Values:
+        """On each node, by the pods that stay. A resource that no node offers reads as zero."""
+        requested = self.requested_at_start if at_start else self.requested
+        return requested[self.rows[resource]] if resource in self.rows else np.zeros(self.nowhere)
+
+    def allocatable_of(self, resource: str) -> Values:
+        return self.allocatable[self.rows[resource]] if resource in self.rows else np.zeros(self.nowhere)
+
+    def workload(self, pod: Pod) -> Workload:
+        return workload_of(self.snapshot, pod)
+
+    def siblings(self, pod: Pod) -> list[Pod]:
+        """Every pod of its workload, itself included."""
+        return self.index.workloads.get(self.workload(pod), [])
+
+    def replacement(self, pod: Pod) -> Shape:
+        """The live spec, which admission has completed, corrected by the template that the next pod comes from."""
+        controller, shape = self.snapshot.controller_of(pod), pod.shape
+        if controller is None or not pod.node:
+            return shape
+        if controller.demand != shape.demand:
+            # An in-place resize is lost with the pod, but a webhook's is applied again: the larger is safe for both.
+            own, template = shape.demand, controller.demand
+            grown = {name: value for name, value in template.requests if value > own.of(name)}
+            if grown:
+                scored = (grown.get("cpu", own.scored[0]), grown.get("memory", own.scored[1]))
+                shape = replace(
+                    shape, demand=Demand(tuple(sorted((dict(own.requests) | grown).items())), scored, scored)
+                )
+        live, wanted = shape.rules, controller.rules
+        if (wanted.required or wanted.selector.requirements) and wanted is not live:
+            by_key = {r.key: r for r in (*live.selector.requirements, *wanted.selector.requirements)}
+            selector, required = Selector(tuple(sorted(by_key.values()))), wanted.required or live.required
+            if (selector, required) != (live.selector, live.required):
+                shape = replace(shape, rules=replace(live, selector=selector, required=required))
+        return shape
+
+    def evict(self, pod: Pod) -> None:
+        """The pod starts to terminate: it stops counting for spread, but keeps its room."""
+        node = int(self.where[pod.slot])
+        self._put(pod, self.nowhere, node)
+
+    def bind(self, pod: Pod, node: int) -> None:
+        """Books the pod's replacement, or the pod itself if it is Pending."""
+        self.journal.set(self._booked, pod.slot, self.replacement(pod).demand)
+        self._put(pod, node, int(self.ghost[pod.slot]))
+
+    def vanish(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._put(pod, self.nowhere, self.nowhere)
+
+    def observe(self, pod: Pod, fresh: Pod) -> None:
+        """Follows a live pod whose labels and shape are unchanged. Not for use inside a trial."""
+        self.forget(pod)
+        if fresh.node != pod.node:
+            self._on_node[self.home(fresh)].append(pod)
+        pod.node, pod.status, pod.terminating = fresh.node, fresh.status, fresh.terminating
+        pod.annotations, pod.times = fresh.annotations, fresh.times
+        self._settle(pod)
+
+    def admit(self, pod: Pod) -> None:
+        pod.slot = len(self.pods)
+        self.pods.append(pod)
+        if pod.slot == len(self.where):
+            spare = np.full(len(self.where) // 8 + 16, self.nowhere)
+            self.where, self.ghost = np.concatenate((self.where, spare)), np.concatenate((self.ghost, spare))
+        self.index.add(pod)
+        self.observed.pop(self.workload(pod), None)
+        self._on_node[self.home(pod)].append(pod)
+        self._settle(pod)
+
+    def forget(self, pod: Pod) -> None:
+        self.vanish([pod])
+        self.waiting.pop(pod.slot, None)
+        self.nominated.pop(pod.slot, None)
+        self.observed.pop(self.workload(pod), None)
+
+    def _settle(self, pod: Pod) -> None:
+        node = self.nowhere if pod.finished else self.home(pod)
+        self._put(pod, *((self.nowhere, node) if pod.terminating else (node, self.nowhere)))
+        if not pod.node and pod.active:
+            self.waiting[pod.slot] = pod
+            if pod.status.nominated:
+                self.nominated[pod.slot] = pod
+
+    def _put(self, pod: Pod, where: int, ghost: int) -> None:
+        before = int(self.where[pod.slot]), int(self.ghost[pod.slot])
+        self._swap(pod, before, (where, ghost))
+        self.journal.record(lambda: self._swap(pod, (where, ghost), before))
+
+    def _swap(self, pod: Pod, old: tuple[int, int], new: tuple[int, int]) -> None:
+        for sign, (where, ghost) in ((-1, old), (1, new)):
+            if where != self.nowhere:
+                change = sign * self.vector(self._booked.get(pod.slot, pod.demand))
+                self.requested[:, where] += change
+                self.held[:, where] += change
+            if ghost != self.nowhere:
+                self.held[:, ghost] += sign * self.vector(pod.demand)
+                self.ghosts += sign
+        self.where[pod.slot], self.ghost[pod.slot] = new
+
+    def _vector(self, demand: Demand) -> Values:
+        vector = np.zeros(len(self.allocatable))
+        for name, value in demand.requests:
+            if name in self.rows:
+                vector[self.rows[name]] = value
+        vector[PODS], vector[SCORED_CPU], vector[SCORED_MEMORY] = 1, *demand.scored
+        return vector

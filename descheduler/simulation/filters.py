@@ -1,0 +1,157 @@
+"""kube-scheduler's filter plugins. Each yields a reason, and the nodes that pass on that count."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+
+import numpy as np
+
+from descheduler.simulation import volumes
+from descheduler.simulation.attempt import Attempt, spread_members, spread_nodes, within
+from descheduler.simulation.cluster import PODS
+from descheduler.simulation.nodes import Mask
+
+Checks = Iterator[tuple[str, Mask]]
+
+
+def node_unschedulable(attempt: Attempt) -> Checks:
+    yield "cordoned", attempt.nodes.schedulable(attempt.shape.rules.tolerations)
+
+
+def node_name(attempt: Attempt) -> Checks:
+    controller = attempt.cluster.snapshot.controller_of(attempt.pod)
+    if controller and controller.node_name:
+        yield "not the node that the template names", attempt.nodes.named([controller.node_name])
+
+
+def taint_toleration(attempt: Attempt) -> Checks:
+    yield "untolerated taint", attempt.nodes.tolerated(attempt.shape.rules.tolerations)
+
+
+def node_affinity(attempt: Attempt) -> Checks:
+    yield "node affinity or selector not matched", attempt.nodes.admitting(attempt.shape.rules)
+    if attempt.profile.added:
+        yield "the scheduler's added affinity not matched", attempt.nodes.admitting(attempt.profile.added)
+
+
+def node_ports(attempt: Attempt) -> Checks:
+    for protocol, port, address in attempt.shape.host_ports:
+        users = attempt.cluster.index.port_users.get((protocol, port), {})
+        rivals = [slot for other, slots in users.items() if not address or other in ("", address) for slot in slots]
+        taken = np.bincount(attempt.present(rivals), minlength=len(attempt.nodes) + 1)[:-1]
+        yield f"host port {port} taken", taken == 0
+
+
+def node_resources_fit(attempt: Attempt) -> Checks:
+    cluster, ignored = attempt.cluster, attempt.profile.ignored_resources
+    yield "too many pods", attempt.used(PODS) < cluster.allocatable[PODS]
+    for name, value in attempt.shape.demand.requests:
+        if "/" in name and (name in ignored or name.partition("/")[0] in ignored):
+            continue
+        row = cluster.rows.get(name)
+        fits = attempt.nodes.none if row is None else attempt.used(row) + value <= cluster.allocatable[row]
+        yield f"insufficient {name}", fits
+
+
+def pod_topology_spread(attempt: Attempt) -> Checks:
+    if not (attempt.shape.spread or attempt.profile.default_spread):
+        return
+    cluster, pod = attempt.cluster, attempt.pod
+    hard = [spread for spread in attempt.spread if spread.hard]
+    for spread in hard:
+        domains = attempt.nodes.domains(spread.key)
+        counted = spread_nodes(cluster, spread, attempt.shape.rules, [each.key for each in hard])
+        counts = domains.tally(within(attempt.staying(spread_members(cluster, pod.namespace, spread)), counted))
+        eligible = np.zeros(len(counts), bool)
+        eligible[domains.ids[counted]] = True
+        least = counts[eligible].min() if np.count_nonzero(eligible) >= spread.min_domains else 0
+        itself = spread.selector is not None and spread.selector.matches(pod.labels)
+        passes = counts + itself - least <= spread.max_skew
+        passes[-1] = False
+        yield f"topology spread over {spread.key} not met", passes[domains.ids]
+
+
+def inter_pod_affinity(attempt: Attempt) -> Checks:
+    index, nodes = attempt.cluster.index, attempt.nodes
+    if wanted := [term for term in attempt.shape.affinity if not term.weight]:
+        # Only a pod that matches every term counts.
+        places = attempt.present(reduce(np.intersect1d, map(index.matched_by, wanted)))
+        tallies = [(domains, domains.tally(places)) for domains in (nodes.domains(term.key) for term in wanted)]
+        first = not any(counts.any() for _, counts in tallies) and all(index.matches(t, attempt.pod) for t in wanted)
+        for domains, counts in tallies:
+            yield "pod affinity not met", domains.present if first else (counts > 0)[domains.ids]
+    for term in attempt.shape.anti_affinity:
+        if not term.weight:
+            domains = nodes.domains(term.key)
+            yield (
+                "pod anti-affinity not met",
+                (domains.tally(attempt.present(index.matched_by(term))) == 0)[domains.ids],
+            )
+    for term, attracts, holders in attempt.terms_about:
+        if not attracts and not term.weight:
+            domains = nodes.domains(term.key)
+            yield "another pod's anti-affinity", (domains.tally(attempt.present(holders)) == 0)[domains.ids]
+
+
+FILTERS: dict[str, Callable[[Attempt], Checks]] = {
+    "NodeUnschedulable": node_unschedulable,
+    "NodeName": node_name,
+    "TaintToleration": taint_toleration,
+    "NodeAffinity": node_affinity,
+    "NodePorts": node_ports,
+    "NodeResourcesFit": node_resources_fit,
+    "VolumeRestrictions": volumes.restrictions,
+    "NodeVolumeLimits": volumes.attach_limits,
+    "VolumeBinding": volumes.binding,
+    "VolumeZone": volumes.zone,
+    "PodTopologySpread": pod_topology_spread,
+    "InterPodAffinity": inter_pod_affinity,
+}
+# Those whose answer changes when a terminating pod goes, and those whose answer no pod affects.
+SEE_TERMINATING = frozenset(
+    {"NodePorts", "NodeResourcesFit", "VolumeRestrictions", "NodeVolumeLimits", "InterPodAffinity"}
+)
+IGNORE_PODS = frozenset(FILTERS) - SEE_TERMINATING - {"PodTopologySpread"}
+ALL = frozenset(FILTERS)
+
+
+def checks(attempt: Attempt, plugins: frozenset[str] = ALL) -> Checks:
+    plugins -= attempt.profile.disabled_filters
+    for name, plugin in FILTERS.items():
+        if name in plugins:
+            yield from plugin(attempt)
+    cluster, pod = attempt.cluster, attempt.pod
+    rivals = [
+        (other, cluster.nodes.index[other.status.nominated])
+        for other in cluster.nominated.values()
+        if other is not pod and other.priority >= pod.priority and other.status.nominated in cluster.nodes.index
+        if cluster.where[other.slot] == cluster.nowhere
+    ]
+    if rivals:
+        # A node must pass both with and without the pods nominated for it.
+        with cluster.journal.trial():
+            for other, node in rivals:
+                cluster.bind(other, node)
+            passing = feasible(attempt, plugins)
+        yield "reserved for a nominated pod", passing | ~cluster.nodes.named(o.status.nominated for o, _ in rivals)
+
+
+def feasible(attempt: Attempt, plugins: frozenset[str] = ALL) -> Mask:
+    mask = attempt.nodes.all.copy()
+    for _, passes in checks(attempt, plugins):
+        mask &= passes
+    return mask
+
+
+def rejections(attempt: Attempt, among: Mask, plugins: frozenset[str] = ALL) -> dict[str, Mask]:
+    """The nodes that fail, each under the first reason, as the scheduler's own message groups them."""
+    grouped: dict[str, Mask] = {}
+    for reason, passes in checks(attempt, plugins):
+        if (failing := among & ~passes).any():
+            grouped[reason] = grouped.get(reason, failing) | failing
+            among = among & passes
+    return grouped
+
+
+def summary(grouped: dict[str, Mask]) -> str:
+    counts = {reason: np.count_nonzero(mask) for reason, mask in grouped.items()}
+    return ", ".join(f"{reason} ({count} node{'s' * (int(count) != 1)})" for reason, count in counts.items())

@@ -1,0 +1,108 @@
+"""Where a replacement will land. Filters are proof; scores are a forecast."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from descheduler.simulation import filters, scores
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.nodes import Indexes, Mask, Values
+
+LEAST_CHANCE = 0.9  # of an acceptable landing, when the scheduler scores only a sample of the nodes
+_STEADY_FILTERS = filters.ALL - filters.SEE_TERMINATING
+_STEADY_SCORES = scores.ALL - scores.SEE_TERMINATING - {"TaintToleration"}
+_OTHER_SCORES = scores.ALL - _STEADY_SCORES
+
+
+class Landing(NamedTuple):
+    good: bool
+    nodes: Indexes  # the acceptable winners if good, else those that spoil it; best first
+    chance: float
+    rivals: Mask | None = None  # if not good: the unacceptable nodes that can beat an acceptable one
+
+
+class Forecast:
+    """Nobody knows when a terminating pod will go, so a landing must be good both with them all and with none.
+
+    That also means that no move counts on room that another frees.
+    """
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._steady = filters.feasible(attempt, _STEADY_FILTERS)
+        self.feasible = self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
+        self.needs_own_room = False
+        if attempt.own and not self.feasible.any():  # it stays Pending until the old pod has gone
+            attempt, self.needs_own_room = attempt.variant(own=False, others=True), True
+            self.feasible = self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
+        self.attempt = attempt
+        self._steady_totals: dict[bytes, Values] = {}
+
+    @cached_property
+    def _later(self) -> tuple[Attempt, Mask]:
+        attempt = self.attempt.variant(own=self.attempt.own, others=False)
+        return attempt, self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
+
+    @property
+    def certain(self) -> Mask:
+        """The nodes that pass the filters whenever the pod is scheduled."""
+        return self.feasible & self._later[1] if self.attempt.cluster.ghosts else self.feasible
+
+    def landing(self, acceptable: Mask, steered: Mask | None = None) -> Landing:
+        """Needs at least one acceptable node in `certain`."""
+        now = self._pick(self.attempt, self.feasible, acceptable, steered)
+        if not now.good or not self.attempt.cluster.ghosts:
+            return now
+        later = self._pick(*self._later, acceptable, steered)
+        if not later.good:
+            return later
+        extra = self.feasible.copy()
+        extra[now.nodes] = False
+        return Landing(
+            True, np.concatenate((now.nodes, later.nodes[extra[later.nodes]])), min(now.chance, later.chance)
+        )
+
+    def _pick(self, attempt: Attempt, feasible: Mask, acceptable: Mask, steered: Mask | None) -> Landing:
+        order = attempt.nodes.scan_order
+        positions = np.flatnonzero(feasible[order])
+        among = order[positions]
+        attempt.steered = attempt.cluster.steered if steered is None else steered
+        key = feasible.tobytes()
+        if key not in self._steady_totals:
+            self._steady_totals[key] = sum(
+                scores.weighted(attempt, among, _STEADY_SCORES).values(), np.zeros(len(among))
+            )
+        totals = sum(scores.weighted(attempt, among, _OTHER_SCORES).values(), self._steady_totals[key])
+
+        # The lowest bit lets an unacceptable node win a tie, since ties are broken at random.
+        ranks = totals.astype(np.intp) * 2 + ~acceptable[among]
+        sample = attempt.profile.sample_size(len(order))
+        winners = _window_maxima(ranks, sample) if len(among) > sample else ranks.max(keepdims=True)
+        lost = (winners & 1).astype(bool)
+        if len(winners) == 1 or not lost.any():
+            chance = float(not lost[0])
+        else:  # a search that starts on an infeasible node runs on to the next feasible one
+            chance = 1 - np.diff(positions, prepend=positions[-1] - len(order))[lost].sum() / len(order)
+        good = chance >= LEAST_CHANCE
+        won = np.zeros(winners.max() + 1, bool)
+        won[winners[lost != good]] = True
+        chosen = np.flatnonzero(won[ranks])
+        nodes = among[chosen]
+        nodes = nodes[np.lexsort((nodes, -ranks[chosen]))] if len(nodes) > 1 else nodes
+        if good:
+            return Landing(True, nodes, chance)
+        ours = np.where(ranks & 1, 0, ranks)
+        bar = (_window_maxima(ours, sample)[lost] if len(among) > sample else ours.max(keepdims=True)).min()
+        rivals = attempt.nodes.none.copy()
+        rivals[among[ranks > bar]] = True
+        return Landing(False, nodes, chance, rivals & ~acceptable)
+
+
+def _window_maxima(values: Indexes, size: int) -> Indexes:
+    """The maximum of each run of `size` values, wrapping round: the scheduler starts where its last search ended."""
+    count, span = len(values), 1
+    values = np.concatenate((values, values[: size - 1]))
+    while span < size:
+        step = min(span, size - span)
+        values, span = np.maximum(values[:-step], values[step:]), span + step
+    return values[:count]

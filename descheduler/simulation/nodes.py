@@ -1,0 +1,159 @@
+"""The nodes as one axis, so that a question about every node is a few array operations."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from descheduler.model.node import CORDON, REGION, ZONE, Node, NodeTerm, PreferredNodeTerm, Taint, Toleration, tolerates
+from descheduler.model.pod import NodeRules
+from descheduler.model.selectors import Requirement, Selector
+
+Mask = NDArray[np.bool_]
+Indexes = NDArray[np.intp]
+Values = NDArray[np.float64]  # whole numbers stay exact far beyond any node's size, and divide faster than int64
+
+_CACHED = 512  # entries of each cache; one is a byte or eight for each node
+
+
+class Domains(NamedTuple):
+    """The values of one label."""
+
+    values: dict[str, int]
+    padded: Indexes  # each node's domain, or len(values) without the label; one more entry stands for "nowhere"
+    ids: Indexes
+    present: Mask
+
+    def tally(self, places: Indexes) -> Indexes:
+        """How many of `places`, which are node indexes, lie in each domain. The entry after the last is 0."""
+        counts = np.bincount(self.padded[places], minlength=len(self.values) + 1)
+        counts[-1] = 0
+        return counts
+
+
+def _frozen(mask: Mask) -> Mask:
+    mask.flags.writeable = False  # cached masks are shared
+    return mask
+
+
+class NodeTable:
+    """Nodes in name order. Masks that it returns are shared, and cannot be changed in place."""
+
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        self.names = sorted(nodes)
+        self._nodes = [nodes[name] for name in self.names]
+        self.index = {name: position for position, name in enumerate(self.names)}
+        self.all = _frozen(np.ones(len(nodes), bool))
+        self.none = _frozen(~self.all)
+        self.ready = self.where(lambda node: node.ready)
+        self.cordoned = self.where(lambda node: node.cordoned)
+        self._uncordoned = _frozen(~self.cordoned)
+        self._domains: dict[str, Domains] = {}
+        self._tainted: dict[Taint, list[int]] = {}
+        for position, node in enumerate(self._nodes):
+            for taint in node.taints:
+                self._tainted.setdefault(taint, []).append(position)
+        self.selected = lru_cache(_CACHED)(self._selected)
+        self.satisfying = lru_cache(_CACHED)(self._satisfying)
+        self.admitting = lru_cache(_CACHED)(self._admitting)
+        self.tolerated = lru_cache(_CACHED)(self._tolerated)
+        self.soft_taints = lru_cache(_CACHED // 8)(self._soft_taints)
+        self.preference = lru_cache(_CACHED // 8)(self._preference)
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._nodes)
+
+    def __getitem__(self, position: int) -> Node:
+        return self._nodes[position]
+
+    def where(self, test: Callable[[Node], bool]) -> Mask:
+        return _frozen(np.fromiter(map(test, self._nodes), bool, len(self)))
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = self.none.copy()
+        mask[[self.index[name] for name in names if name in self.index]] = True
+        return mask
+
+    def names_of(self, mask: Mask) -> list[str]:
+        return [self.names[position] for position in np.flatnonzero(mask).tolist()]
+
+    def domains(self, key: str) -> Domains:
+        if key not in self._domains:
+            labels = [node.labels.get(key) for node in self._nodes]
+            values = {value: i for i, value in enumerate(dict.fromkeys(v for v in labels if v is not None))}
+            padded = np.array([len(values) if v is None else values[v] for v in (*labels, None)], np.intp)
+            self._domains[key] = Domains(values, padded, padded[:-1], _frozen(padded[:-1] < len(values)))
+        return self._domains[key]
+
+    def open_to(self, rules: NodeRules) -> Mask:
+        """Nodes whose labels, hard taints and cordon all let such a pod in."""
+        return self.admitting(rules) & self.tolerated(rules.tolerations) & self.schedulable(rules.tolerations)
+
+    def schedulable(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        return self.all if tolerates(tolerations, CORDON) else self._uncordoned
+
+    def tainted(self, test: Callable[[Taint], bool]) -> Indexes:
+        """How many taints of each node pass the test."""
+        hits = [position for taint, positions in self._tainted.items() if test(taint) for position in positions]
+        return np.bincount(np.array(hits, np.intp), minlength=len(self))
+
+    @cached_property
+    def scan_order(self) -> Indexes:
+        """The order in which kube-scheduler examines nodes: zone by zone in turn, each in order of arrival."""
+        zones: dict[tuple[str, str], list[int]] = {}
+        for position in sorted(range(len(self)), key=lambda position: self[position].created):
+            zones.setdefault((self[position].place(REGION), self[position].place(ZONE)), []).append(position)
+        return np.array([i for turn in zip_longest(*zones.values()) for i in turn if i is not None], np.intp)
+
+    def _meeting(self, requirement: Requirement) -> Mask:
+        domains = self.domains(requirement.key)
+        if requirement.operator == "In":
+            accepted = np.zeros(len(domains.values) + 1, bool)
+            accepted[[domains.values[value] for value in requirement.values or () if value in domains.values]] = True
+        else:
+            accepted = np.array([requirement.accepts(value) for value in (*domains.values, None)])
+        return accepted[domains.ids]
+
+    def _selected(self, selector: Selector) -> Mask:
+        mask = self.all
+        for requirement in selector.requirements:
+            mask = mask & self._meeting(requirement)
+        return _frozen(mask)
+
+    def _matching(self, term: NodeTerm) -> Mask:
+        if not (term.match_expressions or term.match_fields):
+            return self.none
+        mask = self.selected(Selector(term.match_expressions or ()))
+        for field in term.match_fields or ():
+            named = self.named(field.values or ())
+            mask = mask & (named if field.operator == "In" else ~named)
+        return mask
+
+    def _satisfying(self, terms: tuple[NodeTerm, ...] | None) -> Mask:
+        mask = self.all if terms is None else self.none
+        for term in terms or ():
+            mask = mask | self._matching(term)
+        return _frozen(mask)
+
+    def _admitting(self, rules: NodeRules) -> Mask:
+        return _frozen(self.selected(rules.selector) & self.satisfying(rules.required))
+
+    def _tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        hard = ("NoSchedule", "NoExecute")
+        return _frozen(self.tainted(lambda taint: taint.effect in hard and not tolerates(tolerations, taint)) == 0)
+
+    def _soft_taints(self, tolerations: tuple[Toleration, ...]) -> Indexes | None:
+        counts = self.tainted(lambda taint: taint.effect == "PreferNoSchedule" and not tolerates(tolerations, taint))
+        return counts if counts.any() else None
+
+    def _preference(self, terms: tuple[PreferredNodeTerm, ...]) -> Values:
+        weights = np.zeros(len(self))
+        for term in terms:
+            weights[self._matching(term.preference)] += term.weight
+        return weights

@@ -1,0 +1,160 @@
+"""Indexes of pods by label, workload, claim, port and affinity term.
+
+A replacement has its predecessor's labels and spec, so it takes over its slot: a move changes no index here, only
+the slot's node in the Cluster.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from descheduler.model.pod import Pod, PodTerm
+from descheduler.model.selectors import Selector, SelectorIndex
+from descheduler.model.snapshot import Snapshot
+from descheduler.simulation.nodes import Indexes
+
+_ANY_NAMESPACE = "*"
+_FEW = 64  # candidates that are cheaper to test than to narrow with one more index
+
+
+class Workload(NamedTuple):
+    """What an operator calls an app: a Deployment with all its ReplicaSets, a StatefulSet, a Job, or a bare pod."""
+
+    namespace: str
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+class HeldTerm(NamedTuple):
+    term: PodTerm
+    attracts: bool
+    holders: list[int]
+
+
+def workload_of(snapshot: Snapshot, pod: Pod) -> Workload:
+    owner = pod.owner
+    if owner is None:
+        return Workload(pod.namespace, "Pod", pod.name)
+    if owner.kind == "ReplicaSet":
+        controller = snapshot.controllers.get((pod.namespace, owner.kind, owner.name))
+        if controller and controller.parent:
+            return Workload(pod.namespace, controller.parent.kind, controller.parent.name)
+        name, _, suffix = owner.name.rpartition("-")
+        if not controller and name and suffix == pod.labels.get("pod-template-hash"):
+            return Workload(pod.namespace, "Deployment", name)
+    return Workload(pod.namespace, owner.kind, owner.name)
+
+
+class PodIndex:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._pods = snapshot, snapshot.pods
+        self._by_namespace: dict[str, list[Pod]] = {}
+        self._by_label: dict[str, dict[str, dict[str, list[Pod]]]] = {}
+        self._members: dict[tuple[str, Selector], tuple[Indexes, int]] = {}
+        self._namespaces: dict[Selector, set[str]] = {}
+        self._held: dict[tuple[PodTerm, bool], HeldTerm] = {}
+        self._held_index: SelectorIndex[HeldTerm] = SelectorIndex()
+        self.workloads: dict[Workload, list[Pod]] = {}
+        self.claim_users: dict[tuple[str, str], list[int]] = {}
+        self.port_users: dict[tuple[str, int], dict[str, list[int]]] = {}
+        previous, siblings = None, list[Pod]()
+        for pod in self._pods:
+            if not (previous and pod.owners and pod.owners is previous.owners and pod.namespace == previous.namespace):
+                siblings = self.workloads.setdefault(workload_of(snapshot, pod), [])
+            siblings.append(pod)
+            self._file(pod)
+            previous = pod
+
+    def add(self, pod: Pod) -> None:
+        if pod.namespace not in self._by_namespace:
+            self._namespaces.clear()
+        self.workloads.setdefault(workload_of(self._snapshot, pod), []).append(pod)
+        self._file(pod)
+        for key, values in self._by_label.get(pod.namespace, {}).items():
+            if key in pod.labels:
+                values.setdefault(pod.labels[key], []).append(pod)
+
+    def selected(self, namespace: str, selector: Selector | None) -> Indexes:
+        """Slots of the namespace's pods that match."""
+        pods = self._by_namespace.get(namespace)
+        if not pods or selector is None:
+            return np.empty(0, np.intp)
+        known, seen = self._members.get((namespace, selector), (None, 0))
+        if known is None or seen < len(pods):
+            candidates = pods[seen:] if seen else self._candidates(namespace, selector)
+            found = np.array(list(_matching(candidates, selector)), np.intp)
+            known = found if known is None else np.concatenate((known, found))
+            self._members[namespace, selector] = (known, len(pods))
+        return known
+
+    def matched_by(self, term: PodTerm) -> Indexes:
+        spaces = [self.selected(namespace, term.selector) for namespace in self._reach(term)]
+        return spaces[0] if len(spaces) == 1 else np.concatenate([np.empty(0, np.intp), *spaces])
+
+    def matches(self, term: PodTerm, pod: Pod) -> bool:
+        return term.selector is not None and term.selector.matches(pod.labels) and pod.namespace in self._reach(term)
+
+    def terms_about(self, pod: Pod) -> list[HeldTerm]:
+        """The terms, of any pod, that select this one."""
+        own = self._held_index.matching(pod.namespace, pod.labels)
+        wide = self._held_index.matching(_ANY_NAMESPACE, pod.labels)
+        return own + [held for held in wide if pod.namespace in self._reach(held.term)]
+
+    def _reach(self, term: PodTerm) -> tuple[str, ...] | set[str]:
+        selector = term.namespace_selector
+        if selector is None:
+            return term.namespaces
+        if selector not in self._namespaces:
+            labels = self._snapshot.namespace_labels
+            self._namespaces[selector] = {name for name in self._by_namespace if selector.matches(labels(name))}
+        return self._namespaces[selector].union(term.namespaces)
+
+    def _candidates(self, namespace: str, selector: Selector) -> list[Pod]:
+        best = everyone = self._by_namespace[namespace]
+        indexes = self._by_label.setdefault(namespace, {})
+        for anchor in selector.anchors:
+            if len(best) <= _FEW:
+                break
+            if anchor.key not in indexes:
+                values = indexes[anchor.key] = {}
+                for pod in everyone:
+                    if (value := pod.labels.get(anchor.key)) is not None:
+                        values.setdefault(value, []).append(pod)
+            groups = [indexes[anchor.key].get(value, []) for value in set(anchor.values or ())]
+            best = min(best, groups[0] if len(groups) == 1 else [pod for group in groups for pod in group], key=len)
+        return best
+
+    def _file(self, pod: Pod) -> None:
+        shape = pod.shape
+        self._by_namespace.setdefault(pod.namespace, []).append(pod)
+        for term in shape.affinity:
+            self._hold(term, True, pod)
+        for term in shape.anti_affinity:
+            self._hold(term, False, pod)
+        for protocol, port, address in shape.host_ports:
+            self.port_users.setdefault((protocol, port), {}).setdefault(address, []).append(pod.slot)
+        for claim in pod.claims:
+            self.claim_users.setdefault((pod.namespace, claim), []).append(pod.slot)
+
+    def _hold(self, term: PodTerm, attracts: bool, pod: Pod) -> None:
+        if term.selector is None:
+            return
+        held = self._held.get((term, attracts))
+        if held is None:
+            held = self._held[term, attracts] = HeldTerm(term, attracts, [])
+            for scope in {_ANY_NAMESPACE} if term.namespace_selector else set(term.namespaces):
+                self._held_index.add(scope, term.selector, held)
+        held.holders.append(pod.slot)
+
+
+def _matching(pods: list[Pod], selector: Selector) -> Iterator[int]:
+    labels, matched = None, False
+    for pod in pods:
+        if pod.labels is not labels:  # replicas are neighbours, and share their labels
+            labels, matched = pod.labels, selector.matches(pod.labels)
+        if matched:
+            yield pod.slot

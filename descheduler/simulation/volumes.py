@@ -1,0 +1,181 @@
+"""The volume filters, and what makes a pod's placement impossible to judge."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from descheduler.model.node import LEGACY_KEYS, Node, NodeTerm
+from descheduler.model.pod import Pod
+from descheduler.model.snapshot import Claim, Snapshot, StorageClass, Volume
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.nodes import Mask
+
+Checks = Iterator[tuple[str, Mask]]
+_STATIC_PROVISIONER = "kubernetes.io/no-provisioner"
+
+
+def unjudgeable(snapshot: Snapshot, pod: Pod) -> str | None:
+    """Why no forecast can be made for the pod, if so."""
+    shape = pod.shape
+    if shape.device_claims:
+        return "it claims devices, whose allocation is not simulated"
+    if shape.inline_disks:
+        return "it mounts a disk without a claim, whose zone is not known"
+    if "Namespace" not in snapshot.kinds:
+        selectors = (term.namespace_selector for term in (*shape.affinity, *shape.anti_affinity) if not term.weight)
+        if any(r.key != "kubernetes.io/metadata.name" for s in selectors if s for r in s.requirements):
+            return "its affinity selects namespaces by label, and Namespaces could not be read"
+    if pod.claims and "PersistentVolumeClaim" not in snapshot.kinds:
+        return "its PersistentVolumeClaims could not be read"
+    if any(claim and claim.bound and claim.volume not in snapshot.storage.volumes for claim in _claims(snapshot, pod)):
+        return "its PersistentVolume could not be read"
+    if any(made is None or made.provisioner == _STATIC_PROVISIONER for made in _classes_to_provision(snapshot, pod)):
+        return "it needs a new volume whose StorageClass could not be read, or does not provision"
+    return None
+
+
+def shares_single_node_claim(cluster: Cluster, pod: Pod) -> str | None:
+    """The scheduler ignores ReadWriteOnce, so a pod that it sends elsewhere would hang, unable to attach."""
+    for name, claim in zip(pod.claims, _claims(cluster.snapshot, pod), strict=True):
+        users = cluster.index.claim_users[pod.namespace, name]
+        if claim and claim.single_node and any(s != pod.slot and cluster.where[s] != cluster.nowhere for s in users):
+            return name
+    return None
+
+
+def binding(attempt: Attempt) -> Checks:
+    snapshot, nodes, pod = attempt.cluster.snapshot, attempt.nodes, attempt.pod
+    if not (pod.claims or pod.shape.ephemeral_volumes):
+        return
+    for claim in _claims(snapshot, pod) if "PersistentVolumeClaim" in snapshot.kinds else ():
+        if claim is None or claim.deleting or (claim.volume and not claim.bound):
+            yield "claim missing or not bound", nodes.none
+        elif (
+            not claim.bound
+            and not snapshot.storage.classes.get(claim.storage_class or "", StorageClass()).waits_for_pod
+        ):
+            yield "claim not bound", nodes.none
+    for volume in _volumes(snapshot, pod):
+        if volume.required is not None:
+            # The scheduler matches volumes against labels alone, so a term on the node's name always passes.
+            terms = tuple(NodeTerm(term.match_expressions) for term in volume.required)
+            by_name = any(term.match_fields and not term.match_expressions for term in volume.required)
+            yield "volume node affinity not matched", nodes.satisfying(None if by_name else terms)
+    for made in _classes_to_provision(snapshot, pod):
+        yield "outside the StorageClass's topology", nodes.satisfying(made and made.allowed)
+
+
+def zone(attempt: Attempt) -> Checks:
+    cluster = attempt.cluster
+    for volume in _volumes(cluster.snapshot, attempt.pod) if attempt.pod.claims else ():
+        for place in volume.places:
+            yield "volume in another zone", cluster.cached(place, partial(cluster.nodes.where, partial(_is_in, *place)))
+
+
+def restrictions(attempt: Attempt) -> Checks:
+    cluster, pod = attempt.cluster, attempt.pod
+    for name in pod.claims:
+        claim = cluster.snapshot.storage.claims.get((pod.namespace, name))
+        if claim and claim.single_pod:
+            users = attempt.present(cluster.index.claim_users[pod.namespace, name])
+            if (users != cluster.nowhere).any():
+                yield "ReadWriteOncePod claim in use", attempt.nodes.none
+
+
+def attach_limits(attempt: Attempt) -> Checks:
+    cluster, pod = attempt.cluster, attempt.pod
+    if not (cluster.snapshot.storage.attach_limits and (pod.claims or pod.shape.ephemeral_volumes)):
+        return
+    needed: dict[str, set[str]] = {}
+    for driver, volume in _attached(cluster.snapshot, pod, replacement=True):
+        needed.setdefault(driver, set()).add(volume)
+    for driver in sorted(needed.keys() & cluster.snapshot.storage.attach_limits):
+        attachments = cluster.cached(("attachments", driver), partial(_Attachments, cluster, driver))
+        yield "volume attach limit reached", attachments.room_for(attempt, needed[driver])
+
+
+class _Attachments:
+    """Which pods use which volumes of one driver."""
+
+    def __init__(self, cluster: Cluster, driver: str) -> None:
+        storage, self._driver = cluster.snapshot.storage, driver
+        self._limits = np.array([storage.attach_limits[driver].get(name, np.inf) for name in cluster.nodes.names])
+        self._ids: dict[str, int] = {}
+        self._uses = np.empty((0, 2), np.intp)  # slot, volume
+        self._seen = 0
+        fixed = [
+            (cluster.nodes.index[node], self._id(volume))
+            for node, volume in storage.attachments
+            if node in cluster.nodes.index and storage.volumes.get(volume, Volume()).driver == driver
+        ]
+        self._fixed = np.array(fixed, np.intp).reshape(-1, 2)  # node, volume
+
+    def room_for(self, attempt: Attempt, volumes: set[str]) -> Mask:
+        cluster, width = attempt.cluster, len(attempt.nodes) + 1
+        fresh = [
+            (pod.slot, self._id(volume))
+            for pod in cluster.pods[self._seen :]
+            if pod.claims or pod.shape.ephemeral_volumes
+            for driver, volume in _attached(cluster.snapshot, pod)
+            if driver == self._driver
+        ]
+        self._seen = len(cluster.pods)
+        if fresh:
+            self._uses = np.concatenate((self._uses, fresh))
+        places = attempt.present(self._uses[:, 0])
+        ids = np.concatenate((np.resize(self._uses[:, 1], len(places)), self._fixed[:, 1]))
+        places = np.concatenate((places, self._fixed[:, 0]))
+        # Counting every use is quick, and too high at worst; only nodes that it puts over need the exact count.
+        tight = np.append(np.bincount(places, minlength=width)[:-1] + len(volumes) > self._limits, False)[places]
+        ids, places = np.divmod(np.unique(ids[tight] * width + places[tight]), width)
+        there = np.isin(ids, [self._id(volume) for volume in volumes])
+        new = len(volumes) - np.bincount(places[there], minlength=width)[:-1]
+        fits: Mask = (new == 0) | (np.bincount(places, minlength=width)[:-1] + new <= self._limits)
+        return fits
+
+    def _id(self, volume: str) -> int:
+        return self._ids.setdefault(volume, len(self._ids))
+
+
+def _is_in(key: str, values: tuple[str, ...], node: Node) -> bool:
+    return node.place(key) in values or not any(map(node.place, LEGACY_KEYS))
+
+
+def _claims(snapshot: Snapshot, pod: Pod) -> list[Claim | None]:
+    return [snapshot.storage.claims.get((pod.namespace, name)) for name in pod.claims]
+
+
+def _volumes(snapshot: Snapshot, pod: Pod) -> list[Volume]:
+    known = snapshot.storage.volumes
+    return [known[claim.volume] for claim in _claims(snapshot, pod) if claim and claim.volume in known]
+
+
+def _storage_class(snapshot: Snapshot, name: str | None) -> StorageClass | None:
+    classes = snapshot.storage.classes
+    return (
+        classes.get(name)
+        if name is not None
+        else next((classes[n] for n in sorted(classes) if classes[n].default), None)
+    )
+
+
+def _classes_to_provision(snapshot: Snapshot, pod: Pod) -> list[StorageClass | None]:
+    """An ephemeral volume goes with its pod, so the replacement needs a new one."""
+    names = [claim.storage_class for claim in _claims(snapshot, pod) if claim and not claim.volume]
+    return [_storage_class(snapshot, name) for name in names + [name for _, name in pod.shape.ephemeral_volumes]]
+
+
+def _attached(snapshot: Snapshot, pod: Pod, *, replacement: bool = False) -> Iterator[tuple[str, str]]:
+    """Driver and identity of each volume that takes an attachment slot."""
+    storage = snapshot.storage
+    named = list(zip(pod.claims, _claims(snapshot, pod), strict=True))
+    for volume, storage_class in pod.shape.ephemeral_volumes:
+        name = f"{pod.name}-{volume}{'+' * replacement}"
+        named.append((name, storage.claims.get((pod.namespace, name), Claim(storage_class))))
+    for name, claim in named:
+        if claim and claim.volume in storage.volumes:
+            yield storage.volumes[claim.volume].driver, claim.volume
+        elif claim and (made := _storage_class(snapshot, claim.storage_class)):
+            yield made.provisioner, f"{pod.namespace}/{name}"

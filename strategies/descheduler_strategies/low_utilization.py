@@ -1,0 +1,165 @@
+"""LowNodeUtilization: while some nodes sit idle, moves pods off those above the target."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values, eviction_order
+from descheduler_strategies.utilization import METRICS_API, Load, MeasuredLoad, Thresholds, UtilizationStrategy
+
+_IDLE = 0.05  # of a node's excess: a pod that measures less is tried last, whatever its priority
+
+
+class Query(Arguments, frozen=True, kw_only=True):
+    query: str = ""
+
+
+class MetricsUtilization(Arguments, frozen=True, kw_only=True):
+    source: Literal["", "KubernetesMetrics", "Prometheus"] = ""
+    metrics_server: bool = False
+    prometheus: Query | None = None
+
+    def problems(self) -> Problems:
+        if self.source == METRICS_API and (self.metrics_server or self.prometheus):
+            yield "source", "KubernetesMetrics goes with neither metricsServer nor prometheus"
+        if self.source == "Prometheus" and not (self.prometheus and self.prometheus.query):
+            yield "prometheus", "source Prometheus needs prometheus.query"
+
+    def cautions(self) -> Problems:
+        if not (self.source or self.metrics_server):
+            yield "source", "is not set, so requests are used; the choices are KubernetesMetrics and Prometheus"
+
+
+class EvictionLimits(Arguments, frozen=True, kw_only=True):
+    node: Count | None = None
+
+
+class _Classes(NamedTuple):
+    targets: dict[str, float]
+    under: list[str]
+    over: list[str]  # the fullest first
+
+
+class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
+    target_thresholds: Thresholds
+    use_deviation_thresholds: bool = False
+    number_of_nodes: int = 0
+    eviction_limits: EvictionLimits = EvictionLimits()
+    metrics_utilization: MetricsUtilization | None = None
+
+    def problems(self) -> Problems:
+        yield from super().problems()
+        if self.thresholds.keys() != self.target_thresholds.keys():
+            yield "targetThresholds", "must name the same resources as thresholds"
+        elif not self.use_deviation_thresholds:
+            for name, low in self.thresholds.items():
+                if low > self.target_thresholds[name]:
+                    yield "thresholds", f"{name} ({low:g}) is above its target ({self.target_thresholds[name]:g})"
+        source = self.usage_source()
+        names = {"cpu", "memory", "pods"} if source == METRICS_API else {"MetricResource"}
+        if source and not self.thresholds.keys() <= names:
+            yield "thresholds", f"with this metrics source only {', '.join(sorted(names))} can be named"
+
+    def usage_source(self) -> str | None:
+        metrics = self.metrics_utilization or MetricsUtilization()
+        if metrics.source == "Prometheus" and metrics.prometheus:
+            return metrics.prometheus.query
+        return METRICS_API if metrics.source or metrics.metrics_server else None
+
+    def plan(self, ctx: Context) -> None:
+        load, classes = self._load(ctx), self._classes(ctx)
+        if blind := ctx.nodes.names_of(ctx.scope & ~load.known):
+            ctx.warn(f"left out {len(blind)} node(s) without {load.basis}: {', '.join(blind[:10])}")
+        ctx.note(
+            f"by {load.basis}, {len(classes.under)} node(s) are underused and {len(classes.over)} above the target"
+        )
+        if self._triggered(ctx):
+            for name in classes.over:
+                if name in ctx.nodes.index:
+                    self._relieve(ctx, ctx.nodes.index[name])
+
+    def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
+        source = self.usage_source()
+        if rank > Rank.UTILIZATION or (source and source not in ctx.cluster.snapshot.usage):
+            return None
+        load = self._load(ctx)
+        if (adds := load.arriving(ctx, pod)) is None:
+            return None
+        above: Mask = (load.used(ctx) + adds[:, None] > self._ceilings(ctx))[adds > 0].any(0) & ctx.scope
+        return above
+
+    def opinion(self, ctx: Context, pod: Pod) -> str:
+        load, classes = self._load(ctx), self._classes(ctx)
+        state = f"by {load.basis} its node is at {load.describe(ctx, ctx.cluster.home(pod))}"
+        if pod.node not in classes.over:
+            return f"{state}, not above targetThresholds"
+        if not self._triggered(ctx):
+            remedy = "raise them, or lower numberOfNodes"
+            return f"{state}, but only {len(classes.under)} node(s) are under thresholds; {remedy}"
+        return f"{state} once other pods have moved" if self.evictable(pod) else "evictableNamespaces leaves it out"
+
+    def _load(self, ctx: Context) -> Load:
+        source, names = self.usage_source(), sorted(self.thresholds)
+        return ctx.cached("load", lambda: MeasuredLoad(ctx, names, source) if source else Load(ctx, names))
+
+    def _classes(self, ctx: Context) -> _Classes:
+        return ctx.once("classes", lambda: self._classify(ctx))
+
+    def _classify(self, ctx: Context) -> _Classes:
+        load = self._load(ctx)
+        judged, percent = ctx.scope & load.known, load.percent(ctx, at_start=True)
+        lows, highs = dict(self.thresholds), dict(self.target_thresholds)
+        if self.use_deviation_thresholds:
+            for name, row, capacity in zip(load.resources, percent, load.capacity, strict=True):
+                mean = float(row[reporting].mean()) if (reporting := judged & (capacity > 0)).any() else 0
+                lows[name], highs[name] = max(mean - lows[name], 0), min(mean + highs[name], 100)
+        under = judged & load.within(ctx, lows, at_start=True) & ~ctx.nodes.cordoned
+        over = np.flatnonzero(judged & ~load.within(ctx, highs, at_start=True))
+        over = over[np.argsort(-percent.max(0)[over], kind="stable")]
+        return _Classes(highs, ctx.nodes.names_of(under), [ctx.nodes.names[node] for node in over.tolist()])
+
+    def _triggered(self, ctx: Context) -> bool:
+        return len(self._classes(ctx).under) > max(self.number_of_nodes, 0)
+
+    def _ceilings(self, ctx: Context) -> Values:
+        return ctx.cached("ceilings", lambda: self._load(ctx).ceilings(self._classes(ctx).targets))
+
+    def _relieve(self, ctx: Context, node: int) -> None:
+        load, limit = self._load(ctx), self.eviction_limits.node
+        if limit is None and self.usage_source() not in (None, METRICS_API):
+            limit = 1  # Prometheus cannot say how much one eviction helps
+        sizes = {pod: load.of(ctx, pod) for pod in ctx.pods_on(node) if pod.active and self.evictable(pod)}
+        untried = {pod: size for pod, size in sizes.items() if size is not None}
+        while untried and (excess := np.maximum(load.used(ctx)[:, node] - self._ceilings(ctx)[:, node], 0)).any():
+            worst = int(np.argmax(excess / np.maximum(load.capacity[:, node], 1)))
+            name, percent = load.resources[worst], load.percent(ctx)[worst, node]
+            reason = f"node at {percent:.0f}% {name} by {load.basis}, target {self._classes(ctx).targets[name]:.0f}%"
+            for pod in self._best_first(untried, excess, load.capacity[:, node]):
+                if limit is not None and ctx.evicted_from(node) >= limit:
+                    ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
+                    return
+                del untried[pod]
+                if ctx.move(pod, reason, onto=self._roomy_nodes, rank=Rank.UTILIZATION):
+                    break
+            else:
+                return
+
+    def _best_first(self, sizes: dict[Pod, Values], excess: Values, capacity: Values) -> list[Pod]:
+        """Least important first. Among equals: the one that mends most, and then the smallest that does."""
+        matrix, scale = np.array(list(sizes.values())), 1 / np.maximum(capacity, 1)
+        reliefs, bulks = (np.minimum(matrix, excess) @ scale).tolist(), (matrix @ scale).tolist()
+        idle = _IDLE * float(excess @ scale) if self.usage_source() else 0
+        keyed = [
+            ((relief < idle, *eviction_order(pod)[:4], -relief, bool(pod.claims), bulk, pod.slot), pod)
+            for pod, relief, bulk in zip(sizes, reliefs, bulks, strict=True)
+            if relief
+        ]
+        return [pod for _, pod in sorted(keyed)]
+
+    def _roomy_nodes(self, ctx: Context, pod: Pod) -> Mask:
+        load, ceilings, home = self._load(ctx), self._ceilings(ctx), ctx.cluster.home(pod)
+        used, takes, adds = load.used(ctx), load.of(ctx, pod), load.arriving(ctx, pod)
+        if takes is None or adds is None or not takes[used[:, home] > ceilings[:, home]].any():
+            return ctx.nodes.none
+        roomy: Mask = (used + adds[:, None] <= ceilings).all(0) & load.known
+        return roomy if ctx.checked else roomy & ctx.scope & ctx.nodes.open_to(pod.shape.rules)

@@ -1,0 +1,250 @@
+"""MakeRoomForPendingPods: opens a place for an unschedulable pod with the cheapest set of moves on one node."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from descheduler import Code, Context, Count, Indexes, Mask, Pod, Rank, ScopedStrategy, Values, eviction_order
+from descheduler_strategies.packing import Clearing, bulk_scale, size_of
+
+_BATCH = 24  # nodes whose sets of moves are compared with one another
+_SETS_PER_NODE = 100
+_STEPS_PER_NODE = 5000
+_ATTEMPTS = 300  # sets put to the gate for one Pending pod
+
+
+class MakeRoomForPendingPods(ScopedStrategy, frozen=True, kw_only=True):
+    point = "balance"
+    for_pending = True
+
+    min_pending_seconds: Count = 0
+    max_evictions_per_pod: Annotated[int, Meta(ge=1)] = 5
+
+    def plan(self, ctx: Context) -> None:
+        cluster = ctx.cluster
+        pending = [
+            p for p in cluster.waiting.values() if cluster.where[p.slot] == cluster.nowhere and not self._unmet(ctx, p)
+        ]
+        if not pending:
+            return
+        stock = _Stock(ctx, self.namespaces.exclude if self.namespaces else ())
+        hopeless: dict[object, tuple[str, str]] = {}
+        for pod in sorted(pending, key=lambda pod: (-pod.priority, pod.created, pod.slot)):
+            kind = (pod.shape, id(pod.labels), pod.claims)
+            if why := ctx.unjudgeable(pod):
+                ctx.skip(pod, Code.UNKNOWN, why, "placement.allowUnknown: true")
+            elif failure := hopeless.get(kind) or _Search(ctx, stock, pod, self.max_evictions_per_pod).run():
+                hopeless[kind] = failure
+                ctx.skip(pod, Code.NO_ROOM, *failure)
+
+    def opinion(self, ctx: Context, pod: Pod) -> str:
+        if pod.node:
+            return "needs its room for no Pending pod"
+        return self._unmet(ctx, pod) or "it fits without any move"
+
+    def _unmet(self, ctx: Context, pod: Pod) -> str:
+        if not self.covers(pod):
+            return "leaves it out, by namespaces or labelSelector"
+        if pod.shape.gated or pod.status.nominated or not pod.unschedulable:
+            return "it is gated or nominated, or the scheduler has not marked it unschedulable"
+        if max(ctx.now - (pod.changed_at("PodScheduled") or pod.created), 0) < self.min_pending_seconds:
+            return "it has been Pending for less than minPendingSeconds"
+        return ""
+
+
+class _Stock:
+    """The pods that might move, gathered once for all Pending pods."""
+
+    def __init__(self, ctx: Context, excluded: tuple[str, ...]) -> None:
+        self._ctx, cluster = ctx, ctx.cluster
+        self._by_node: dict[int, list[Pod]] = {}
+        self._excluded = excluded
+        pods = [pod for pod in ctx.pods() if pod.active and not pod.fixed]
+        sizes = np.array([cluster.vector(pod.demand) for pod in pods]).reshape(len(pods), len(cluster.allocatable))
+        rows = list(cluster.rows.values())
+        self._most_free = np.maximum(cluster.allocatable - cluster.held, 0).max(1)
+        small = (sizes <= self._most_free)[:, rows].all(1)
+        self._sizes, self._nodes = sizes[small], np.array([cluster.home(pod) for pod in pods], np.intp)[small]
+        self._largest: dict[int, Values] = {}
+
+    def most_freed(self, row: int, depth: int) -> Values:
+        """Row k: at most how much of the resource k + 1 moves free on each node."""
+        if row not in self._largest:
+            order = np.lexsort((-self._sizes[:, row], self._nodes))
+            nodes = self._nodes[order]
+            place = np.arange(len(nodes)) - np.searchsorted(nodes, nodes)
+            table = np.zeros((min(depth, place.max(initial=0) + 1), len(self._ctx.nodes)))
+            table[place[place < depth], nodes[place < depth]] = self._sizes[order, row][place < depth]
+            self._largest[row] = table.cumsum(0)
+        return self._largest[row]
+
+    def movable(self, node: int, priority: int) -> list[Pod]:
+        ctx = self._ctx
+        if node not in self._by_node:
+            self._by_node[node] = [
+                pod
+                for pod in ctx.pods_on(node)
+                if pod.active and not pod.fixed and pod.namespace not in self._excluded
+                if (size_of(ctx, pod) <= self._most_free).all() and ctx.obstacle(pod, Rank.ROOM) is None
+            ]
+        return [pod for pod in self._by_node[node] if pod.priority <= priority and ctx.cluster.where[pod.slot] == node]
+
+
+class _Search:
+    def __init__(self, ctx: Context, stock: _Stock, pod: Pod, most: int) -> None:
+        self._ctx, self._stock, self._pod, self._most = ctx, stock, pod, most
+        cluster, need = ctx.cluster, size_of(ctx, pod)
+        self._rows = np.flatnonzero(need)
+        self._short = np.maximum(cluster.requested + need[:, None] - cluster.allocatable, 0)[self._rows]
+        self._unruly = ~ctx.fits(pod, only="rules", settled=True)
+        self._blocked: dict[int, str] = {}
+        self._choices: dict[int, tuple[list[Pod], list[Pod]]] = {}
+        self._stuck: set[object] = set()  # kinds of pod that have no place elsewhere
+        self._remedy = ""
+
+    def run(self) -> tuple[str, str] | None:
+        """Plans the moves; or else returns what blocks each kind of node, and a setting that would help."""
+        ctx, pod = self._ctx, self._pod
+        usable = ctx.scope & ~ctx.nodes.named(name for name, emptied in ctx.closed.items() if emptied)
+        if (free := np.flatnonzero(usable & ctx.fits(pod, settled=True))).size:
+            with ctx.group(f"room for {pod.key}", int(free[0]), beneficiary=pod) as group:
+                group.keep()  # pods that are leaving anyway free enough, so the room need only be kept
+            return None
+        rejected = ctx.rejections(pod, only="node")
+        small = np.array([value > ctx.cluster.allocatable_of(name) for name, value in pod.demand.requests], bool)
+        rejected["too small even when empty"] = np.logical_or.reduce(small.reshape(-1, len(ctx.nodes)))
+        rejected["not Ready, not selected or being emptied"] = ~usable
+        reasons: Counter[str] = Counter()
+        candidates = ctx.nodes.all
+        for reason, mask in rejected.items():
+            reasons[reason], candidates = int(np.count_nonzero(mask & candidates)), candidates & ~mask
+        attempts = self._sets(candidates)
+        for node, pods in islice(attempts, _ATTEMPTS):
+            if self._clear(node, pods):
+                return None
+        untried = "the search limit was reached" if next(attempts, None) else ""
+        too_few = f"moving up to {self._most} of the pods that may move, and fit elsewhere, would not free enough"
+        reasons.update(self._blocked.get(node) or untried or too_few for node in np.flatnonzero(candidates).tolist())
+        summary = "; ".join(f"{reason} ({count} node{'s' * (count > 1)})" for reason, count in reasons.items() if count)
+        return f"no set of moves opens a place: {summary}", self._remedy
+
+    def _sets(self, candidates: Mask) -> Iterator[tuple[int, list[Pod]]]:
+        """Fewest moves first; then the least important pods, then the smallest."""
+        ctx, fewest = self._ctx, np.ones(len(candidates))
+        for row, short in zip(self._rows.tolist(), self._short, strict=True):
+            freed = self._stock.most_freed(row, self._most)
+            fewest = np.maximum(fewest, np.where(freed[-1] >= short, (freed < short).sum(0) + 1, np.inf))
+        order = np.argsort(bulk_scale(ctx)[self._rows] @ self._short, kind="stable")
+        for count in range(1, min(self._most, int(ctx.cluster.requested_of("pods").max())) + 1):
+            nodes = order[(candidates & (fewest <= count))[order]].tolist()
+            for start in range(0, len(nodes), _BATCH):
+                sets = [
+                    (*self._cost(pods), node, pods)
+                    for node in nodes[start : start + _BATCH]
+                    for pods in self._on(node, count)
+                ]
+                for *_, node, pods in sorted(sets, key=lambda entry: entry[:3]):
+                    if self._stuck.isdisjoint(map(_kind, pods)):
+                        yield node, pods
+
+    def _cost(self, pods: list[Pod]) -> tuple[int, float]:
+        return max(pod.priority for pod in pods), sum(map(self._bulk, pods))
+
+    def _bulk(self, pod: Pod) -> float:
+        ctx = self._ctx
+        return ctx.cached(pod.demand, lambda: float(ctx.cluster.vector(pod.demand) @ bulk_scale(ctx)))
+
+    def _on(self, node: int, count: int) -> Iterator[list[Pod]]:
+        if node not in self._choices:
+            self._choices[node] = self._split(node)
+        forced, optional = self._choices[node]
+        optional = [pod for pod in optional if _kind(pod) not in self._stuck]
+        vector = self._ctx.cluster.vector
+        short = self._short[:, node] - sum(vector(pod.demand)[self._rows] for pod in forced)
+        rows: Indexes = self._rows[short > 0]
+        if count < len(forced) or (count > len(forced) and not len(rows) and not self._unruly[node]):
+            return
+        sizes = [vector(pod.demand)[rows].tolist() for pod in optional]
+        covers = _covers(
+            sizes, list(map(_kind, optional)), short[short > 0].tolist(), count - len(forced), not self._unruly[node]
+        )
+        for chosen in islice(covers, _SETS_PER_NODE):
+            yield forced + [optional[index] for index in chosen]
+
+    def _split(self, node: int) -> tuple[list[Pod], list[Pod]]:
+        """The pods that must go, for a port, a claim or an affinity rule, and those that may."""
+        pods = self._stock.movable(node, self._pod.priority)
+        pods.sort(key=lambda pod: (pod.priority, self._bulk(pod), eviction_order(pod)))
+        if not self._unruly[node]:
+            return [], pods
+        if reason := self._rule_broken(node, pods):
+            self._blocked[node] = f"{reason}, whatever moves"
+            return [], []
+        forced = [pod for pod in pods if self._rule_broken(node, [other for other in pods if other is not pod])]
+        return forced, [pod for pod in pods if pod not in forced]
+
+    def _rule_broken(self, node: int, without: list[Pod]) -> str | None:
+        cluster = self._ctx.cluster
+        wanted = [term for term in self._pod.shape.affinity if not term.weight]
+        with cluster.journal.trial():
+            cluster.vanish(pod for pod in without if not any(cluster.index.matches(term, pod) for term in wanted))
+            return next(
+                (why for why, mask in self._ctx.rejections(self._pod, only="rules").items() if mask[node]), None
+            )
+
+    def _clear(self, node: int, pods: list[Pod]) -> bool:
+        ctx, pod = self._ctx, self._pod
+        free = ctx.cluster.allocatable - ctx.cluster.held
+        goal = partial(_while_pending, pod)
+        failure = Clearing(node, pods, f"makes room for {pod.key}", Rank.ROOM, goal, free, ctx.nodes.all, pod).attempt(
+            ctx
+        )
+        if failure:
+            blocker, refusal = failure
+            self._blocked.setdefault(node, f"a pod that would have to move cannot ({refusal.code})")
+            if refusal.remedy.startswith("placement.steer"):
+                self._remedy, self._blocked[node] = refusal.remedy, "the scheduler would put the moved pods back"
+            elif blocker is not pod and not ctx.fits(blocker).any(where=np.arange(len(ctx.nodes)) != node):
+                self._stuck.add(_kind(blocker))
+        return failure is None
+
+
+def _kind(pod: Pod) -> object:
+    """Pods of one kind on one node are interchangeable."""
+    return pod.node, id(pod.shape), id(pod.labels), id(pod.owners), pod.claims
+
+
+def _while_pending(pending: Pod, ctx: Context, _: Pod) -> Mask:
+    return ctx.nodes.all if pending.active and not (pending.node or pending.status.nominated) else ctx.nodes.none
+
+
+def _covers(
+    sizes: list[list[float]], kinds: list[object], short: list[float], count: int, minimal: bool
+) -> Iterator[list[int]]:
+    """Sets of exactly `count` indexes whose sizes add up to `short`, early indexes first, by a bounded search."""
+    largest = [[0.0] * len(short)]
+    for size in reversed(sizes):
+        largest.append(list(map(max, size, largest[-1])))
+    largest.reverse()
+    steps = iter(range(_STEPS_PER_NODE))
+
+    def extend(start: int, left: list[float], chosen: list[int]) -> Iterator[list[int]]:
+        picks, covered = count - len(chosen), all(amount <= 0 for amount in left)
+        if not picks and covered:
+            yield chosen
+        if not picks or (covered and minimal):
+            return
+        seen = set()
+        for index, _ in zip(range(start, len(sizes) - picks + 1), steps, strict=False):
+            if kinds[index] not in seen:
+                seen.add(kinds[index])
+                rest = [amount - size for amount, size in zip(left, sizes[index], strict=True)]
+                if all(amount <= most * (picks - 1) for amount, most in zip(rest, largest[index + 1], strict=True)):
+                    yield from extend(index + 1, rest, [*chosen, index])
+
+    return extend(0, short, [])

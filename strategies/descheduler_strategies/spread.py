@@ -1,0 +1,185 @@
+"""RemovePodsViolatingTopologySpreadConstraint: evens out skewed domains with the fewest moves."""
+
+from functools import lru_cache, partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from descheduler import Context, Indexes, Mask, Pod, Rank, ScopedStrategy, SelectorIndex, Spread, eviction_order
+
+
+class _Constraint(NamedTuple):
+    namespace: str
+    spread: Spread
+    domain: Indexes  # of each node, numbered over the eligible ones; `size` for a node that is not counted
+    size: int
+
+    def places(self, ctx: Context) -> Indexes:
+        return ctx.cluster.where[ctx.spread_members(self.namespace, self.spread)]
+
+    def counts(self, places: Indexes) -> Indexes:
+        return np.bincount(self.domain[places], minlength=self.size + 1)[:-1]
+
+    @property
+    def from_zero(self) -> bool:
+        return self.size < self.spread.min_domains
+
+    def skews(self, counts: Indexes) -> Indexes:
+        skews: Indexes = counts if self.from_zero else counts - counts.min()
+        return skews
+
+
+class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, kw_only=True):
+    point = "balance"
+
+    constraints: tuple[Literal["DoNotSchedule", "ScheduleAnyway"], ...] = ()
+    topology_balance_node_fit: bool = True
+
+    def plan(self, ctx: Context) -> None:
+        # Coarse keys come first: a move between zones can mend a crowded host too, but seldom the reverse.
+        for constraint in sorted(self._known(ctx)[0], key=lambda c: (not c.spread.hard, c.size)):
+            self._even_out(ctx, constraint)
+
+    def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
+        worse = None
+        for hard in (True, False) if rank <= Rank.SOFT else (True,):
+            if constraints := self._counting(ctx, pod, hard):
+                here = sum(_change(ctx, pod, constraint) for constraint in constraints) > np.zeros(len(ctx.nodes))
+                worse = here if worse is None else worse | here
+        return worse
+
+    def opinion(self, ctx: Context, pod: Pod) -> str:
+        found = self._counting(ctx, pod, True) + self._counting(ctx, pod, False)
+        skews = [
+            f"{c.spread.key} has skew {c.skews(c.counts(c.places(ctx))).max()} of {c.spread.max_skew}" for c in found
+        ]
+        return ", ".join(skews) or "no constraint of the enabled kinds counts it"
+
+    def _known(self, ctx: Context) -> tuple[list[_Constraint], SelectorIndex[_Constraint]]:
+        return ctx.cached("constraints", partial(self._collect, ctx))
+
+    def _collect(self, ctx: Context) -> tuple[list[_Constraint], SelectorIndex[_Constraint]]:
+        kinds = {kind == "DoNotSchedule" for kind in self.constraints} or {True}
+        layouts: dict[tuple[str, bytes], tuple[Indexes, int]] = {}
+        found: dict[tuple[str, Spread, int], _Constraint] = {}
+        index: SelectorIndex[_Constraint] = SelectorIndex()
+        last = None
+        for pod in ctx.cluster.pods:
+            if not pod.active or (
+                last and pod.shape is last.shape and pod.labels is last.labels and pod.namespace == last.namespace
+            ):
+                continue
+            last = pod
+            for spread in ctx.spread_of(pod):
+                if spread.hard not in kinds or spread.selector is None or not self.covers(pod):
+                    continue
+                counted = ctx.spread_nodes(pod, spread)
+                layout = (spread.key, counted.tobytes())
+                if layout not in layouts:
+                    values, numbers = np.unique(ctx.nodes.domains(spread.key).ids[counted], return_inverse=True)
+                    domain = np.full(len(counted) + 1, len(values))
+                    domain[:-1][counted] = numbers
+                    layouts[layout] = domain, len(values)
+                constraint = _Constraint(pod.namespace, spread, *layouts[layout])
+                if (
+                    constraint.size
+                    and found.setdefault((pod.namespace, spread, id(constraint.domain)), constraint) is constraint
+                ):
+                    index.add(pod.namespace, spread.selector, constraint)
+        return list(found.values()), index
+
+    def _counting(self, ctx: Context, pod: Pod, hard: bool) -> list[_Constraint]:
+        matching = self._known(ctx)[1].matching(pod.namespace, pod.labels)
+        return [c for c in matching if c.spread.hard == hard and c.spread.selector and c.spread.selector.requirements]
+
+    def _even_out(self, ctx: Context, constraint: _Constraint) -> None:
+        spread, cluster = constraint.spread, ctx.cluster
+        if constraint.skews(constraint.counts(constraint.places(ctx))).max() <= spread.max_skew:
+            return
+        queues: dict[int, list[Pod]] = {}
+        members = [cluster.pods[slot] for slot in ctx.spread_members(constraint.namespace, spread).tolist()]
+        for pod in sorted(members, key=eviction_order, reverse=True):
+            node = cluster.home(pod)
+            counted = cluster.where[pod.slot] == node and constraint.domain[node] < constraint.size
+            if counted and ctx.scope[node] and self.covers(pod):
+                queues.setdefault(node, []).append(pod)
+        nodes = np.array(sorted(queues), np.intp)
+        importance = np.array([_importance(queues[node]) for node in nodes.tolist()], float).reshape(-1, 2)
+        goal = partial(self._better_nodes, spread.hard)
+        while True:
+            places = constraint.places(ctx)
+            skews = constraint.skews(constraint.counts(places))[constraint.domain[nodes]]
+            open_ = np.flatnonzero((skews > spread.max_skew) & np.isfinite(importance[:, 0]))
+            if not len(open_):
+                return
+            # The fullest domain gives up its least important pod, from its most crowded node.
+            crowd = np.bincount(places, minlength=len(ctx.nodes))[nodes[open_]]
+            pick = open_[np.lexsort((-crowd, importance[open_, 1], importance[open_, 0], -skews[open_]))[0]]
+            queue = queues[int(nodes[pick])]
+            pod = queue.pop()
+            importance[pick] = _importance(queue)
+            reason = f"skew {skews[pick]} over {spread.key}, where {spread.max_skew} is allowed"
+            rank = Rank.HARD if spread.hard else Rank.SOFT
+            ctx.move(pod, reason, onto=goal, rank=rank, check=self.topology_balance_node_fit)
+
+    def _better_nodes(self, hard: bool, ctx: Context, pod: Pod) -> Mask:
+        """All constraints of one kind that count the pod are judged together."""
+        total, counted = np.zeros(len(ctx.nodes), np.intp), ctx.nodes.all
+        for constraint in self._counting(ctx, pod, hard):
+            total += _change(ctx, pod, constraint)
+            if constraint.domain[ctx.cluster.home(pod)] < constraint.size:  # leaving the count mends nothing
+                counted = counted & (constraint.domain[:-1] < constraint.size)
+        better: Mask = counted & (total < 0)
+        if not ctx.checked and self.topology_balance_node_fit:
+            better &= ctx.fits_plainly(pod)
+        if better.any() and not (ctx.checked and self.topology_balance_node_fit):
+            better &= total == total[better].min()  # with no forecast, assume that the scheduler does its best
+        return better
+
+
+def _importance(queue: list[Pod]) -> tuple[float, float]:
+    if not queue:
+        return np.inf, np.inf
+    _, priority, qos, unwilling, _, _ = eviction_order(queue[-1])
+    return priority, 2 * qos + unwilling
+
+
+def _change(ctx: Context, pod: Pod, constraint: _Constraint) -> Indexes:
+    """For each node, how landing the pod there changes the constraint's misfit."""
+    counts, home = constraint.counts(constraint.places(ctx)), constraint.domain[ctx.cluster.home(pod)]
+    leaves = int(counts[home]) if home < constraint.size else None
+    if leaves is not None:
+        counts[home] -= 1
+    histogram = np.bincount(counts)
+    sizes = np.flatnonzero(histogram)
+    changes, outside = _changes(
+        tuple(sizes.tolist()),
+        tuple(histogram[sizes].tolist()),
+        leaves,
+        constraint.spread.max_skew,
+        constraint.from_zero,
+    )
+    histogram[sizes] = changes
+    return np.append(histogram[counts], outside)[constraint.domain[:-1]]
+
+
+@lru_cache(4096)
+def _changes(
+    sizes: tuple[int, ...], domains: tuple[int, ...], leaves: int | None, skew: int, from_zero: bool
+) -> tuple[tuple[int, ...], int]:
+    """Misfit is how many pods lie outside the best band of width `skew`; it is 0 exactly when the constraint holds.
+
+    Without the pod, `domains[i]` domains hold `sizes[i]` pods each. Returns the change if it joins one of each size,
+    and if it joins none.
+    """
+    size = np.array(sizes)
+    floors = np.zeros(1, int) if from_zero else np.concatenate((size, size + 1, size - skew, size + 1 - skew))
+
+    def misfit(counts: Indexes) -> Indexes:
+        result: Indexes = np.maximum(floors[:, None] - counts, 0) + np.maximum(counts - floors[:, None] - skew, 0)
+        return result
+
+    without = misfit(size) @ domains
+    joined = (without[:, None] + misfit(size + 1) - misfit(size)).min(0)
+    before = without.min() if leaves is None else joined[sizes.index(leaves - 1)]
+    return tuple((joined - before).tolist()), int(without.min() - before)

@@ -1,0 +1,57 @@
+"""RemovePodsViolatingNodeTaints: moves pods off nodes whose taints they do not tolerate."""
+
+from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy, Taint, eviction_order, tolerates
+
+
+class RemovePodsViolatingNodeTaints(ScopedStrategy, frozen=True, kw_only=True):
+    include_prefer_no_schedule: bool = False
+    excluded_taints: tuple[str, ...] = ()
+    included_taints: tuple[str, ...] | None = None  # an empty list means no taint, as in the Go descheduler
+
+    def problems(self) -> Problems:
+        if self.excluded_taints and self.included_taints:
+            yield "includedTaints", "includedTaints and excludedTaints cannot both be set; keep one"
+
+    def cautions(self) -> Problems:
+        if self.included_taints == ():
+            yield "includedTaints", "is empty, so no taint is considered; leave it out to consider all"
+        for key, entries in (("includedTaints", self.included_taints), ("excludedTaints", self.excluded_taints)):
+            yield from (
+                (key, f"{e!r} matches nothing: write key or key=value, without the effect")
+                for e in entries or ()
+                if ":" in e
+            )
+
+    def plan(self, ctx: Context) -> None:
+        for position, node in enumerate(ctx.nodes):
+            if not (node.taints and ctx.scope[position]):
+                continue
+            for pod in sorted(ctx.pods_on(position), key=eviction_order):
+                taint = next((taint for taint in node.taints if self._offends(pod, taint)), None)
+                if taint and pod.active and self.covers(pod):
+                    ctx.move(pod, f"does not tolerate the taint {taint}", onto=self._clean_nodes, rank=Rank.HARD)
+
+    def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
+        if not (self.include_prefer_no_schedule and self.covers(pod)):
+            return None  # the scheduler itself keeps pods off hard taints
+        offending = self._offending(ctx, pod)
+        return None if offending[ctx.cluster.home(pod)] else offending & ctx.scope
+
+    def _offends(self, pod: Pod, taint: Taint) -> bool:
+        if taint.effect != "NoSchedule" and not (
+            self.include_prefer_no_schedule and taint.effect == "PreferNoSchedule"
+        ):
+            return False
+        names = {taint.key, f"{taint.key}={taint.value}"}
+        included = self.included_taints is None or not names.isdisjoint(self.included_taints)
+        return included and names.isdisjoint(self.excluded_taints) and not tolerates(pod.shape.rules.tolerations, taint)
+
+    def _offending(self, ctx: Context, pod: Pod) -> Mask:
+        return ctx.cached(pod.shape.rules.tolerations, lambda: ctx.nodes.tainted(lambda t: self._offends(pod, t)) > 0)
+
+    def _clean_nodes(self, ctx: Context, pod: Pod) -> Mask:
+        offending = self._offending(ctx, pod)
+        if not offending[ctx.cluster.home(pod)]:
+            return ctx.nodes.none
+        # Hard taints are left to the filters, which then name them as the obstacle.
+        return ~offending | ~ctx.nodes.tolerated(pod.shape.rules.tolerations) if ctx.checked else ctx.nodes.all

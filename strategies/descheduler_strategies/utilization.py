@@ -1,0 +1,119 @@
+"""What the utilization strategies share: their arguments, and node load from requests or from measurements."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from descheduler import Context, DeschedulerError, Mask, NameFilter, Percent, Pod, Problems, Strategy, Values
+
+METRICS_API = "KubernetesMetrics"
+Thresholds = Annotated[dict[str, Percent], Meta(min_length=1)]
+_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|MetricResource|hugepages-.+|.+/.+")
+
+
+class UtilizationStrategy(Strategy, frozen=True, kw_only=True):
+    point = "balance"
+
+    thresholds: Thresholds
+    evictable_namespaces: NameFilter | None = None
+
+    def problems(self) -> Problems:
+        if self.evictable_namespaces and self.evictable_namespaces.include:
+            yield "evictableNamespaces", "takes only exclude"
+
+    def cautions(self) -> Problems:
+        for name in self.thresholds:
+            if not _RESOURCE.fullmatch(name):
+                yield "thresholds", f"no node has a resource named {name!r}; the usual ones are cpu, memory and pods"
+        if all(0 < value < 1 for value in self.thresholds.values()):
+            yield "thresholds", "are percentages: 0.2 means 0.2%, so write 20 for a fifth"
+
+    def evictable(self, pod: Pod) -> bool:
+        return self.evictable_namespaces is None or self.evictable_namespaces.admits(pod.namespace)
+
+
+class Load:
+    """Requests. Matrices have a row for each named resource, and a column for each node."""
+
+    basis = "requests"
+
+    def __init__(self, ctx: Context, resources: Sequence[str]) -> None:
+        self.resources = resources
+        self.capacity: Values = np.array([ctx.cluster.allocatable_of(name) for name in resources])
+        self.known = ctx.nodes.all
+
+    def used(self, ctx: Context, at_start: bool = False) -> Values:
+        return np.array([ctx.cluster.requested_of(name, at_start) for name in self.resources])
+
+    def of(self, ctx: Context, pod: Pod) -> Values | None:
+        """What the pod takes away from its node."""
+        return np.array([pod.demand.of(name) for name in self.resources], float)
+
+    def arriving(self, ctx: Context, pod: Pod) -> Values | None:
+        """What its replacement adds to another."""
+        demand = ctx.cluster.replacement(pod).demand
+        return np.array([demand.of(name) for name in self.resources], float)
+
+    def percent(self, ctx: Context, at_start: bool = False) -> Values:
+        return np.divide(
+            100 * self.used(ctx, at_start), self.capacity, np.zeros_like(self.capacity), where=self.capacity > 0
+        )
+
+    def ceilings(self, percent: Mapping[str, float]) -> Values:
+        """In each resource's own unit; a node that lacks the resource has no ceiling."""
+        marks = np.array([[percent.get(name, 100)] for name in self.resources])
+        # Rounding keeps 550m of 1000m at exactly 55%.
+        return np.where(self.capacity > 0, np.round(self.capacity * marks / 100, 6), np.inf)
+
+    def within(self, ctx: Context, percent: Mapping[str, float], at_start: bool = False) -> Mask:
+        mask: Mask = (self.used(ctx, at_start) <= self.ceilings(percent)).all(0) & self.known
+        return mask
+
+    def describe(self, ctx: Context, node: int) -> str:
+        return ", ".join(
+            f"{name} {row[node]:.0f}%" for name, row in zip(self.resources, self.percent(ctx), strict=True)
+        )
+
+
+class MeasuredLoad(Load):
+    """Usage as the cycle began, shifted by its moves since."""
+
+    def __init__(self, ctx: Context, resources: Sequence[str], source: str) -> None:
+        super().__init__(ctx, resources)
+        self.basis = "usage from the metrics API" if source == METRICS_API else "usage from Prometheus"
+        if source not in ctx.cluster.snapshot.usage:
+            raise DeschedulerError(f"it needs {self.basis}, and there is none")
+        self._usage, self._by_pod = ctx.cluster.snapshot.usage[source], source == METRICS_API
+        readings = [self._usage.nodes.get(name, {}) for name in ctx.nodes.names]
+        self.known = np.array([all(name in each or name == "pods" for name in resources) for each in readings], bool)
+        self._measured = np.array([[each.get(name, 0) for each in readings] for name in resources], float)
+        if not self._by_pod:
+            self.capacity = np.full_like(self.capacity, 100)
+        self._shifted, self._applied = self._measured.copy(), list[object]()
+
+    def used(self, ctx: Context, at_start: bool = False) -> Values:
+        trail, done = [] if at_start else ctx.trail, len(self._applied)
+        if done > len(trail) or (done and trail[done - 1] is not self._applied[-1]):  # a move was undone
+            self._shifted, self._applied, done = self._measured.copy(), [], 0
+        for move in trail[done:]:
+            self._applied.append(move)
+            if (load := self.of(ctx, move[0])) is not None:
+                for sign, name in ((-1, move[1]), (1, move[2])):
+                    if name in ctx.nodes.index:
+                        self._shifted[:, ctx.nodes.index[name]] += sign * load
+        if "pods" in self.resources:
+            self._shifted[self.resources.index("pods")] = ctx.cluster.requested_of("pods", at_start)
+        return self._shifted.copy()
+
+    def of(self, ctx: Context, pod: Pod) -> Values | None:
+        if self._by_pod:
+            reading = self._usage.pods.get(pod.key)
+            named = reading and {"cpu": reading[0], "memory": reading[1], "pods": 1}
+            return np.array([named[name] for name in self.resources], float) if named else None
+        node = ctx.cluster.home(pod)  # Prometheus says nothing of pods, so each gets an equal part of its node's load
+        return self._measured[:, node] / max(len(ctx.cluster.pods_on(node)), 1) if node < len(ctx.nodes) else None
+
+    arriving = of
