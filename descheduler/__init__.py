@@ -1,50 +1,18 @@
-"""The public Python API: what a strategy plugin needs. With `descheduler.testing`, it is all that stays stable."""
+"""A Kubernetes descheduler. The public API is named in `descheduler.api`, and imported from here on first use."""
 
-from descheduler.errors import DeschedulerError
-from descheduler.model.duration import Duration
-from descheduler.model.node import Node, Taint, tolerates
-from descheduler.model.pod import Pod, PodTerm, Spread, eviction_order
-from descheduler.model.selectors import LabelSelector, SelectorIndex
-from descheduler.planning.context import Context
-from descheduler.planning.plan import Code, Refusal
-from descheduler.planning.strategy import (
-    Arguments,
-    Count,
-    NameFilter,
-    Percent,
-    Problems,
-    Rank,
-    ScopedStrategy,
-    Strategy,
-)
-from descheduler.simulation.nodes import Indexes, Mask, Values
-from descheduler.version import VERSION as __version__
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Arguments",
-    "Code",
-    "Context",
-    "Count",
-    "DeschedulerError",
-    "Duration",
-    "Indexes",
-    "LabelSelector",
-    "Mask",
-    "NameFilter",
-    "Node",
-    "Percent",
-    "Pod",
-    "PodTerm",
-    "Problems",
-    "Rank",
-    "Refusal",
-    "ScopedStrategy",
-    "SelectorIndex",
-    "Spread",
-    "Strategy",
-    "Taint",
-    "Values",
-    "__version__",
-    "eviction_order",
-    "tolerates",
-]
+from descheduler.version import VERSION
+
+__version__ = VERSION
+
+if TYPE_CHECKING:
+    from descheduler.api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # Lazy, so that the command line can set NumPy up before it loads, and `version` need not load it at all.
+        if name[0].isupper() or name in ("eviction_order", "tolerates", "__all__"):
+            return getattr(import_module("descheduler.api"), name)
+        raise AttributeError(f"module 'descheduler' has no attribute {name!r}")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from descheduler.errors import InputError
 from descheduler.model.duration import parse_duration
 from descheduler.model.schedule import Schedule
-from descheduler.policy.binding import closest
+from descheduler.spelling import closest
 
 T = TypeVar("T")
 COMMANDS = {

@@ -79,7 +79,7 @@ def documents(text: str, first_line: int = 0) -> list[Any]:
     with suppress(ValueError, RecursionError):
         json.loads(text)
         text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
-    return [document for document in Reader(text, first_line).read() if document is not None]
+    return [document for document in Reader(str(text), first_line).read() if document is not None]
 
 
 def dump(value: object) -> str:

@@ -1,6 +1,5 @@
 """Fills typed arguments from parsed YAML. Unlike a decoder it goes on after a fault, and gives each its line."""
 
-import difflib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +11,7 @@ from msgspec import inspect
 
 from descheduler.decoding.documents import Map, Seq
 from descheduler.errors import InputError
+from descheduler.spelling import closest, suggestion
 
 T = TypeVar("T")
 _MOST_SHOWN = 50
@@ -32,19 +32,6 @@ class Place(NamedTuple):
 
 class _Invalid(Exception):
     """Already recorded in the findings."""
-
-
-def closest(word: str, choices: Iterable[str]) -> str | None:
-    lowered = {choice.lower(): choice for choice in choices}
-    found = difflib.get_close_matches(word[:80].lower(), lowered, n=1, cutoff=0.72)
-    return lowered[found[0]] if found else None
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    names = list(choices)
-    if match := closest(word, names):
-        return f"did you mean {match}?"
-    return f"the choices are {', '.join(filter(None, names))}" if names else "nothing can be set here"
 
 
 def keys_of(struct: type) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from descheduler.decoding.documents import Map
 from descheduler.planning.strategy import Strategy
-from descheduler.policy.binding import Findings, Place, keys_of, suggestion
+from descheduler.policy.binding import Findings, Place, keys_of
+from descheduler.spelling import suggestion
 
 _SWITCHES = (
     "evictLocalStoragePods",

@@ -9,9 +9,10 @@ from descheduler.planning.evictor import DefaultEvictor
 from descheduler.planning.settings import Pacing, Placement, Policy, Prometheus, Settings, Step
 from descheduler.planning.strategy import Arguments, Strategy
 from descheduler.policy import legacy
-from descheduler.policy.binding import Findings, Place, keys_of, suggestion
+from descheduler.policy.binding import Findings, Place, keys_of
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.wrappers import Located, find_policies
+from descheduler.spelling import suggestion
 
 CURRENT, LEGACY = "descheduler/v1alpha2", "descheduler/v1alpha1"
 EVICTOR = "DefaultEvictor"

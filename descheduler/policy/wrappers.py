@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from descheduler.decoding.documents import Block, Map, documents
-from descheduler.policy.binding import Place, closest
+from descheduler.policy.binding import Place
+from descheduler.spelling import closest
 
 _POLICY_TEXT = re.compile(r"""[dD]eschedulerPolicy|descheduler/v1alpha|^["']?(profiles|strategies)["']?\s*:""", re.M)
 _MOST_NESTING = 3  # documents inside strings inside documents

@@ -46,7 +46,8 @@ class Attempt:
 
     def staying(self, slots: Indexes) -> Indexes:
         """The nodes of those pods, leaving out terminating ones as topology spread does."""
-        return self.cluster.where.take(slots[slots != self.pod.slot])
+        places: Indexes = self.cluster.where[slots[slots != self.pod.slot]]
+        return places
 
     def present(self, slots: Indexes | Sequence[int]) -> Indexes:
         """The nodes of those pods, and in a second half those of their terminating predecessors."""

@@ -1,0 +1,37 @@
+# What the Helm chart runs unless it is given a policy: mend broken placement rules, then even out the load.
+apiVersion: descheduler/v1alpha2
+kind: DeschedulerPolicy
+profiles:
+  - name: default
+    pluginConfig:
+      - name: DefaultEvictor
+        args:
+          podProtections:
+            defaultDisabled: [PodsWithLocalStorage] # what an emptyDir holds is lost with its pod
+            extraEnabled: [PodsWithPVC]
+      - name: RemovePodsHavingTooManyRestarts
+        args: { podRestartThreshold: 100, includingInitContainers: true }
+      - name: RemovePodsViolatingNodeTaints
+      - name: RemovePodsViolatingNodeAffinity
+        args:
+          nodeAffinityType: [requiredDuringSchedulingIgnoredDuringExecution]
+      - name: RemovePodsViolatingInterPodAntiAffinity
+      - name: RemoveDuplicates
+      - name: RemovePodsViolatingTopologySpreadConstraint
+      - name: LowNodeUtilization
+        args:
+          # While some node is under all of thresholds, pods leave the nodes that are over any target.
+          thresholds: { cpu: 20, memory: 20, pods: 20 }
+          targetThresholds: { cpu: 50, memory: 50, pods: 50 }
+    plugins:
+      deschedule:
+        enabled:
+          - RemovePodsHavingTooManyRestarts
+          - RemovePodsViolatingNodeTaints
+          - RemovePodsViolatingNodeAffinity
+          - RemovePodsViolatingInterPodAntiAffinity
+      balance:
+        enabled:
+          - RemoveDuplicates
+          - RemovePodsViolatingTopologySpreadConstraint
+          - LowNodeUtilization

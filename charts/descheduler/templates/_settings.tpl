@@ -1,0 +1,34 @@
+{{/* Settings that several templates need. A missing block counts as empty, for `helm upgrade --reuse-values`. */}}
+
+{{- define "descheduler.policy" -}}
+{{- $given := .Values.deschedulerPolicy -}}
+{{- if $given -}}
+{{- $legacy := and (hasKey $given "strategies") (not (hasKey $given "profiles")) -}}
+apiVersion: {{ $legacy | ternary "descheduler/v1alpha1" (.Values.deschedulerPolicyAPIVersion | default "descheduler/v1alpha2") }}
+kind: DeschedulerPolicy
+{{ tpl (omit $given "apiVersion" "kind" | toYaml) . }}
+{{- else -}}
+{{ .Files.Get "files/default-policy.yaml" | trim }}
+{{- end }}
+{{- end }}
+
+{{- define "descheduler.schedulerConfig" -}}
+{{- if kindIs "string" .Values.schedulerConfig -}}
+{{ .Values.schedulerConfig }}
+{{- else if .Values.schedulerConfig -}}
+{{ dict "apiVersion" "kubescheduler.config.k8s.io/v1" "kind" "KubeSchedulerConfiguration" | merge (deepCopy .Values.schedulerConfig) | toYaml }}
+{{- end }}
+{{- end }}
+
+{{- define "descheduler.keepsState" -}}
+{{ if .Values.state | default dict | dig "enabled" true }}true{{ end }}
+{{- end }}
+
+{{/* The Lease as namespace/name, when there is an election. The misspelt key is the Go chart's, and wins there too. */}}
+{{- define "descheduler.lease" -}}
+{{- with .Values.leaderElection }}
+{{- if and .enabled (eq $.Values.kind "Deployment") -}}
+{{ coalesce .resourceNamescape .resourceNamespace "kube-system" }}/{{ .resourceName | default "descheduler" }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,88 @@
+{{- $service := .Values.service | default dict }}
+{{- $monitor := .Values.serviceMonitor | default dict }}
+{{- if eq .Values.kind "Deployment" }}
+{{- if or $service.enabled $monitor.enabled }}
+---
+apiVersion: v1
+kind: Service
+{{ include "descheduler.metadata" (dict "root" .) }}
+spec:
+  type: ClusterIP
+  clusterIP: None
+  {{- range $key := list "ipFamilyPolicy" "ipFamilies" }}
+  {{- with get $service $key }}
+  {{- dict $key . | toYaml | nindent 2 }}
+  {{- end }}
+  {{- end }}
+  selector: {{- include "descheduler.selector" . | nindent 4 }}
+  ports:
+    - { name: http-metrics, port: 10258, targetPort: 10258, protocol: TCP }
+{{- end }}
+
+{{- if $monitor.enabled }}
+---
+apiVersion: {{ $monitor.apiVersion | default "monitoring.coreos.com/v1" }}
+kind: ServiceMonitor
+{{ include "descheduler.metadata" (dict "root" . "suffix" "-servicemonitor" "namespace" ($monitor.namespace | default .Release.Namespace) "labels" $monitor.additionalLabels) }}
+spec:
+  jobLabel: jobLabel
+  namespaceSelector:
+    matchNames: [{{ include "descheduler.namespace" . | quote }}]
+  selector:
+    matchLabels: {{- include "descheduler.selector" . | nindent 6 }}
+  endpoints:
+    - port: http-metrics
+      scheme: https
+      honorLabels: {{ dig "honorLabels" true $monitor }}
+      {{- with $monitor.interval }}
+      interval: {{ quote . }}
+      {{- end }}
+      tlsConfig:
+        insecureSkipVerify: {{ $monitor.insecureSkipVerify | default false }}
+        {{- with $monitor.serverName }}
+        serverName: {{ quote . }}
+        {{- end }}
+      {{- range $key := list "metricRelabelings" "relabelings" }}
+      {{- with get $monitor $key }}
+      {{- tpl (dict $key . | toYaml) $ | nindent 6 }}
+      {{- end }}
+      {{- end }}
+{{- end }}
+
+{{- with .Values.prometheusRule }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "descheduler.metadata" (dict "root" $ "labels" .additionalLabels) }}
+spec:
+  groups:
+    - name: descheduler
+      rules:
+        - alert: DeschedulerNotCycling
+          expr: time() - max(descheduler_last_success_timestamp_seconds) > {{ .staleAfterSeconds | default 3600 | int64 }} or absent(descheduler_last_success_timestamp_seconds)
+          for: 15m
+          labels: { severity: warning }
+          annotations: { summary: No descheduler cycle has succeeded lately. }
+        - alert: DeschedulerStrandedPods
+          expr: sum(increase(descheduler_outcomes_total{outcome="StayedPending"}[30m])) > 0
+          labels: { severity: warning }
+          annotations: { summary: A replacement stayed Pending against the forecast. }
+        - alert: DeschedulerForecastWrong
+          expr: sum(increase(descheduler_outcomes_total{outcome="DidNotHelp"}[6h])) > 3
+          labels: { severity: info }
+          annotations: { summary: Evictions are not helping. Check schedulerConfig and placement.scoringStrategy. }
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.grafanaDashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "descheduler.metadata" (dict "root" $ "suffix" "-dashboard" "labels" .labels) }}
+data:
+  descheduler.json: | {{- $.Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,122 @@
+# Values written for the Go descheduler's chart work here unchanged, apart from the image.
+
+# CronJob, or Deployment for the periodic, highly available form.
+kind: CronJob
+
+image:
+  # No image is published. Build and push your own, and name it here.
+  repository: localhost/descheduler
+  tag: "" # v<appVersion> when empty
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Prints the plan and evicts nothing. The role then lacks the right to evict, too.
+dryRun: false
+
+# The policy, without apiVersion and kind. It is expanded as a template, and nothing is merged into it.
+# Empty: files/default-policy.yaml. Null: you supply the ConfigMap.
+deschedulerPolicy: {}
+deschedulerPolicyAPIVersion: descheduler/v1alpha2
+
+# The cluster's KubeSchedulerConfiguration, if it is not the default one.
+schedulerConfig: {}
+
+# Keeps back-offs and a summary of the last run in the ConfigMap <fullname>-state.
+state:
+  enabled: true
+
+command: [/bin/descheduler]
+# Each becomes --key=value, or --key when null.
+cmdOptions:
+  v: 3
+
+# CronJob only.
+schedule: "*/2 * * * *"
+suspend: false
+cronJobApiVersion: batch/v1
+# Unset by default: timeZone, startingDeadlineSeconds, activeDeadlineSeconds, ttlSecondsAfterFinished,
+# successfulJobsHistoryLimit, failedJobsHistoryLimit.
+
+# Deployment only. More than one replica needs leader election.
+deschedulingInterval: 5m
+replicas: 1
+# enabled, leaseDuration, renewDeadline, retryPeriod, resourceLock, resourceName, resourceNamespace
+leaderElection: {}
+podDisruptionBudget:
+  enabled: false
+  minAvailable: 1 # ignored when maxUnavailable is set
+  maxUnavailable: ""
+  annotations: {}
+service:
+  enabled: false
+  ipFamilyPolicy: ""
+  ipFamilies: []
+serviceMonitor:
+  enabled: false # brings the Service with it
+  apiVersion: monitoring.coreos.com/v1
+  namespace: ""
+  additionalLabels: {}
+  interval: ""
+  honorLabels: true
+  insecureSkipVerify: true # the default certificate is self-signed
+  serverName: ""
+  metricRelabelings: []
+  relabelings: []
+prometheusRule:
+  enabled: false
+  additionalLabels: {}
+  staleAfterSeconds: 3600
+grafanaDashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+resources:
+  requests: { cpu: 500m, memory: 256Mi }
+  limits: { cpu: 500m, memory: 256Mi }
+ports:
+  - { containerPort: 10258, protocol: TCP }
+livenessProbe:
+  httpGet: { path: /healthz, port: 10258, scheme: HTTPS }
+  initialDelaySeconds: 5
+  periodSeconds: 20
+  timeoutSeconds: 5
+  failureThreshold: 3
+securityContext:
+  runAsUser: 1000
+  runAsNonRoot: true
+  readOnlyRootFilesystem: true
+  privileged: false
+  allowPrivilegeEscalation: false
+  capabilities: { drop: [ALL] }
+  seccompProfile: { type: RuntimeDefault }
+podSecurityContext: {}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+affinity: {}
+tolerations: []
+topologySpreadConstraints: []
+dnsConfig: {}
+initContainers: []
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+# Mounted unless automountServiceAccountToken is true.
+extraServiceAccountVolumes: []
+extraServiceAccountVolumeMounts: []
+
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+deploymentAnnotations: {}
+cronJobLabels: {}
+cronJobAnnotations: {}
+jobLabels: {}
+jobAnnotations: {}

@@ -1,0 +1,75 @@
+# Generated from charts/descheduler by `make manifests`.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  labels:
+    app.kubernetes.io/instance: descheduler
+    app.kubernetes.io/name: descheduler
+    app.kubernetes.io/version: 0.1.0
+  name: descheduler
+  namespace: kube-system
+spec:
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 0
+      template:
+        metadata:
+          annotations:
+            checksum/config: ce7f98f0f7a001e14d6ed2314f00a3172416f3a4d78c81a92d4a69f085607653
+          labels:
+            app.kubernetes.io/instance: descheduler
+            app.kubernetes.io/name: descheduler
+        spec:
+          containers:
+          - args:
+            - --policy-config-file=/policy-dir/policy.yaml
+            - --state-configmap=kube-system/descheduler-state
+            - --v=3
+            command:
+            - /bin/descheduler
+            image: localhost/descheduler:v0.1.0
+            imagePullPolicy: IfNotPresent
+            livenessProbe:
+              failureThreshold: 3
+              httpGet:
+                path: /healthz
+                port: 10258
+                scheme: HTTPS
+              initialDelaySeconds: 5
+              periodSeconds: 20
+              timeoutSeconds: 5
+            name: descheduler
+            ports:
+            - containerPort: 10258
+              protocol: TCP
+            resources:
+              limits:
+                cpu: 500m
+                memory: 256Mi
+              requests:
+                cpu: 500m
+                memory: 256Mi
+            securityContext:
+              allowPrivilegeEscalation: false
+              capabilities:
+                drop:
+                - ALL
+              privileged: false
+              readOnlyRootFilesystem: true
+              runAsNonRoot: true
+              runAsUser: 1000
+              seccompProfile:
+                type: RuntimeDefault
+            volumeMounts:
+            - mountPath: /policy-dir
+              name: policy-volume
+          priorityClassName: system-cluster-critical
+          restartPolicy: Never
+          serviceAccountName: descheduler
+          volumes:
+          - configMap:
+              name: descheduler
+            name: policy-volume
+  schedule: '*/2 * * * *'
+  suspend: false

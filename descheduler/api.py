@@ -1,0 +1,48 @@
+"""The public Python API: what a strategy plugin needs. With `descheduler.testing`, it is all that stays stable."""
+
+from descheduler.errors import DeschedulerError
+from descheduler.model.duration import Duration
+from descheduler.model.node import Node, Taint, tolerates
+from descheduler.model.pod import Pod, PodTerm, Spread, eviction_order
+from descheduler.model.selectors import LabelSelector, SelectorIndex
+from descheduler.planning.context import Context
+from descheduler.planning.plan import Code, Refusal
+from descheduler.planning.strategy import (
+    Arguments,
+    Count,
+    NameFilter,
+    Percent,
+    Problems,
+    Rank,
+    ScopedStrategy,
+    Strategy,
+)
+from descheduler.simulation.nodes import Indexes, Mask, Values
+
+__all__ = [
+    "Arguments",
+    "Code",
+    "Context",
+    "Count",
+    "DeschedulerError",
+    "Duration",
+    "Indexes",
+    "LabelSelector",
+    "Mask",
+    "NameFilter",
+    "Node",
+    "Percent",
+    "Pod",
+    "PodTerm",
+    "Problems",
+    "Rank",
+    "Refusal",
+    "ScopedStrategy",
+    "SelectorIndex",
+    "Spread",
+    "Strategy",
+    "Taint",
+    "Values",
+    "eviction_order",
+    "tolerates",
+]
