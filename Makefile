@@ -52,6 +52,7 @@ $(TOOLS)/bin/prometheus:
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install -q --disable-pip-version-check --require-hashes -r requirements.lock
 	@$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps -e .
+	@$(BIN)/python -m compileall -q descheduler strategies
 	@touch $@
 
 .venv/.development: requirements-dev.lock .venv/.runtime

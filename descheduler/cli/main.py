@@ -2,12 +2,12 @@
 
 import io
 import os
-import platform
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
+from descheduler.cli.deferral import defer
 from descheduler.cli.flags import Parser, split_command
 from descheduler.errors import DeschedulerError, InputError
 from descheduler.report.terminal import plain
@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(command: str, flags: Namespace) -> int:
     if command == "version":
-        print(f"descheduler {VERSION} (Python {platform.python_version()})")
+        print(f"descheduler {VERSION} (Python {sys.version.split()[0]})")
         return 0
     if command == "validate":
         return _validate(flags)
@@ -49,6 +49,7 @@ def _dispatch(command: str, flags: Namespace) -> int:
 
 
 def _validate(flags: Namespace) -> int:
+    defer("numpy")
     import msgspec
 
     from descheduler.decoding.documents import dump

@@ -58,6 +58,8 @@ def outline(raw: bytes | memoryview | msgspec.Raw) -> tuple[str, str, str]:
 
 
 class SnapshotBuilder:
+    keeps_objects = False  # True if every object must pass through `add`
+
     def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.pods = PodBuilder()

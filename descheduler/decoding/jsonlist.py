@@ -4,20 +4,33 @@ import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 MAX_DEPTH = 200
 MAX_OBJECT_BYTES = 32 << 20  # etcd refuses objects above 1.5 MiB
 _ITEMS = re.compile(rb'"items"\s*:\s*\Z')
 _SPACE = b" \t\r\n"
-_OPEN_LIST = ord("[")
+_OPEN_LIST, _OPEN, _CLOSE, _QUOTE, _BACKSLASH = b'[{}"\\'
 
 
 class Envelope(bytes):
     """A whole document, with its `items` emptied. It follows its items."""
 
 
+def _bits(flags: NDArray[np.bool_]) -> NDArray[np.uint64]:
+    packed = np.packbits(flags, bitorder="little")
+    return np.concatenate((packed, np.zeros(-len(packed) % 8, np.uint8))).view("<u8")
+
+
+def _shifted(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Each bit, moved on to the next byte's place."""
+    moved = bits << np.uint64(1)
+    moved[1:] |= bits[:-1] >> 63
+    return moved
+
+
 class _Scanner:
-    """Finds the brackets of the outer three levels. NumPy does this at memory speed; a Python loop would not."""
+    """Finds the brackets of the outer three levels. It works on one bit for each byte, 64 at a time."""
 
     def __init__(self) -> None:
         self.depth = 0
@@ -28,19 +41,25 @@ class _Scanner:
         """Position and level: 1 for a document's own, 2 for `items`, 3 for an item's; negative when closing."""
         if self.escaped:
             chunk = b"_" + chunk[1:]
-        if b"\\" in chunk:
-            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        self.escaped = chunk.endswith(b"\\")
         data = np.frombuffer(chunk, np.uint8)
+        escapes = _bits(data == _BACKSLASH)
+        if (escapes & _shifted(escapes)).any():  # rare: an escaped backslash escapes nothing
+            data = np.frombuffer(chunk.replace(b"\\\\", b"__"), np.uint8)
+            escapes = _bits(data == _BACKSLASH)
+        self.escaped = bool(data[-1] == _BACKSLASH)
+        # A running XOR of the quotes marks what lies inside strings: first within each word, then across them.
+        quoted = _bits(data == _QUOTE) & ~_shifted(escapes)
+        for step in (1, 2, 4, 8, 16, 32):
+            quoted ^= quoted << step
+        ends = quoted >> 63
+        quoted ^= -(np.bitwise_xor.accumulate(ends) ^ ends ^ self.in_string)
+        self.in_string = bool(quoted[-1] >> 63)
         folded = data | 0x20  # maps [ and ] onto { and }
-        marks = np.flatnonzero((folded == 0x7B) | (folded == 0x7D) | (data == 0x22))
-        quote = data[marks] == 0x22
-        quoted = np.logical_xor.accumulate(quote) ^ self.in_string
-        self.in_string = bool(quoted[-1]) if len(marks) else self.in_string
-        marks = marks[~(quoted | quote)]
+        outside = (_bits(folded == _OPEN) | _bits(folded == _CLOSE)) & ~quoted
+        marks = np.flatnonzero(np.unpackbits(outside.view(np.uint8), bitorder="little").view(bool))
         if not len(marks):
             return []
-        opens = folded[marks] == 0x7B
+        opens = folded[marks] == _OPEN
         depths = np.cumsum(np.where(opens, 1, -1)) + self.depth
         if depths.max() > MAX_DEPTH:
             raise ValueError(f"nested more than {MAX_DEPTH} levels deep")

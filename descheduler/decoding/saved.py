@@ -190,6 +190,8 @@ def _objects(chunks: Iterator[bytes]) -> Iterator[bytes]:
 class SnapshotWriter(SnapshotBuilder):
     """Also keeps each object in its trimmed form, packed, so that nothing is written unless all was read."""
 
+    keeps_objects = True
+
     def __init__(self) -> None:
         super().__init__()
         self._packer = zlib.compressobj(1)

@@ -72,3 +72,19 @@ def list_objects(
         if page.metadata.more == query.get("continue"):
             raise BrokenList(f"the list of {RESOURCES[kind]} repeats a page")
         query = {"limit": PAGE, "continue": page.metadata.more}
+
+
+def list_pods_quickly(client: Client, builder: SnapshotBuilder) -> str:
+    """Like `list_objects` from the cache, in protobuf, which costs the API server and this process far less."""
+    from descheduler.decoding.protobuf import MEDIA_TYPE, read_pods
+
+    path, deadline = RESOURCES["Pod"].path(), time.monotonic() + LIST_SECONDS
+    accept = f"{MEDIA_TYPE}, application/json"
+    response = client.read(path, {"resourceVersion": 0}, timeout=_FIRST_BYTE_FROM_CACHE, accept=accept)
+    if not response.headers.get("Content-Type", "").startswith(MEDIA_TYPE):  # a proxy that speaks only JSON
+        response.close()
+        return list_objects(client, "Pod", builder, builder.add, cached=True)
+    try:
+        return read_pods(client.chunks(response, path, deadline), builder)
+    except (ClusterError, ValueError) as error:
+        raise BrokenList(f"the list of pods did not arrive whole: {error}") from None

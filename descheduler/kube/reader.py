@@ -8,7 +8,7 @@ from descheduler.decoding import wire
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Client
-from descheduler.kube.lists import BrokenList, list_objects
+from descheduler.kube.lists import BrokenList, list_objects, list_pods_quickly
 from descheduler.kube.prometheus import query_prometheus
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.snapshot import METRICS_API
@@ -63,7 +63,10 @@ def _read_objects(
         progress(f"reading {RESOURCES[kind].plural}")
         cached = kind in ("Pod", "ReplicaSet") and len(snapshot.nodes) > LARGE_CLUSTER
         try:
-            versions[kind] = list_objects(client, kind, builder, builder.add, cached=cached)
+            if cached and kind == "Pod" and not builder.keeps_objects:
+                versions[kind] = list_pods_quickly(client, builder)
+            else:
+                versions[kind] = list_objects(client, kind, builder, builder.add, cached=cached)
             snapshot.kinds.add(kind)
         except ClusterError as error:
             if error.status != 403:

@@ -208,8 +208,7 @@ class Placer:
         return self._eviction(request, landing, tuple(self._nodes.names_of(tainted))) if landing.good else None
 
     def _eviction(self, request: Request, landing: Landing, steer: tuple[str, ...] = ()) -> Eviction:
-        names = self._nodes.names
-        expected = tuple([names[node] for node in landing.nodes[:MOST_EXPECTED].tolist()])
+        expected = tuple(map(self._nodes.names.__getitem__, landing.nodes[:MOST_EXPECTED].tolist()))
         return Eviction(request, request.pod.node, 1, expected, expected[0], landing.chance, steer)
 
     def _could_preempt(self, pod: Pod) -> bool:

@@ -36,7 +36,7 @@ class Forecast:
             attempt, self.needs_own_room = attempt.variant(own=False, others=True), True
             self.feasible = self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
         self.attempt = attempt
-        self._steady_totals: dict[bytes, Values] = {}
+        self._scored: dict[bytes, tuple[Indexes, Indexes, Values]] = {}  # by feasible set, which both views often share
 
     @cached_property
     def _later(self) -> tuple[Attempt, Mask]:
@@ -63,16 +63,15 @@ class Forecast:
         )
 
     def _pick(self, attempt: Attempt, feasible: Mask, acceptable: Mask, steered: Mask | None) -> Landing:
-        order = attempt.nodes.scan_order
-        positions = np.flatnonzero(feasible[order])
-        among = order[positions]
+        order, key = attempt.nodes.scan_order, feasible.tobytes()
         attempt.steered = attempt.cluster.steered if steered is None else steered
-        key = feasible.tobytes()
-        if key not in self._steady_totals:
-            self._steady_totals[key] = sum(
-                scores.weighted(attempt, among, _STEADY_SCORES).values(), np.zeros(len(among))
-            )
-        totals = sum(scores.weighted(attempt, among, _OTHER_SCORES).values(), self._steady_totals[key])
+        if key not in self._scored:
+            positions = feasible[order].nonzero()[0]
+            among = order[positions]
+            steady = sum(scores.weighted(attempt, among, _STEADY_SCORES).values(), np.zeros(len(among)))
+            self._scored[key] = positions, among, steady
+        positions, among, steady = self._scored[key]
+        totals = sum(scores.weighted(attempt, among, _OTHER_SCORES).values(), steady)
 
         # The lowest bit lets an unacceptable node win a tie, since ties are broken at random.
         ranks = totals.astype(np.intp) * 2 + ~acceptable[among]
@@ -86,7 +85,7 @@ class Forecast:
         good = chance >= LEAST_CHANCE
         won = np.zeros(winners.max() + 1, bool)
         won[winners[lost != good]] = True
-        chosen = np.flatnonzero(won[ranks])
+        chosen = won[ranks].nonzero()[0]
         nodes = among[chosen]
         nodes = nodes[np.lexsort((nodes, -ranks[chosen]))] if len(nodes) > 1 else nodes
         if good:

@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from descheduler.model.node import CORDON, REGION, ZONE, Node, NodeTerm, PreferredNodeTerm, Taint, Toleration, tolerates
 from descheduler.model.pod import NodeRules
 from descheduler.model.selectors import Requirement, Selector
 
-Mask = NDArray[np.bool_]
-Indexes = NDArray[np.intp]
-Values = NDArray[np.float64]  # whole numbers stay exact far beyond any node's size, and divide faster than int64
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Mask = NDArray[np.bool_]
+    Indexes = NDArray[np.intp]
+    Values = NDArray[np.float64]  # whole numbers stay exact far beyond any node's size, and divide faster than int64
+else:  # naming the types must not load NumPy
+    Mask = Indexes = Values = Any
 
 _CACHED = 512  # entries of each cache; one is a byte or eight for each node
 

@@ -22,7 +22,7 @@ _SCORED_ROWS = {"cpu": SCORED_CPU, "memory": SCORED_MEMORY}
 def taint_toleration(attempt: Attempt, among: Indexes) -> Values | None:
     tolerations = attempt.shape.rules.tolerations
     counts = attempt.nodes.soft_taints(tolerations)
-    if attempt.steered.any() and not tolerates(tolerations, STEERING):
+    if np.count_nonzero(attempt.steered) and not tolerates(tolerations, STEERING):
         counts = attempt.steered + (0 if counts is None else counts)
     scaled = None if counts is None else _scaled(counts[among])
     return None if scaled is None else 100 - scaled

@@ -1,0 +1,125 @@
+"""A proxy on loopback, between the descheduler and the real API server, that injects faults."""
+
+import http.client
+import json
+import re
+import socket
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def answer(status, body, **headers):
+    return lambda exchange: exchange.answer(status, body, {key.replace("_", "-"): str(v) for key, v in headers.items()})
+
+
+def refusal(status, message="refused", *, cause=None, kind=None, **headers):
+    details = {"causes": [{"reason": cause}] if cause else None, "kind": kind}
+    return answer(
+        status,
+        {"kind": "Status", "status": "Failure", "code": status, "message": message, "details": details},
+        **headers,
+    )
+
+
+def before(action):
+    """Runs `action`, then lets the request through."""
+    return lambda exchange: (action(), exchange.forward())
+
+
+def hang_up(exchange):
+    exchange.connection.shutdown(socket.SHUT_RDWR)
+
+
+def lose_the_answer(exchange):
+    exchange.upstream().read()
+    hang_up(exchange)
+
+
+def cut_short(exchange):
+    """Half the body, as a well-formed HTTP response."""
+    body = exchange.upstream().read()
+    exchange.answer(200, body[: len(body) // 2], {})
+
+
+def stall(exchange):
+    exchange.server.closed.wait(120)
+
+
+class _Exchange(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle_request(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.close_connection = True
+        with suppress(OSError, http.client.HTTPException):
+            self.server.fault_for(self)(self)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_request
+
+    def upstream(self, path=None):
+        connection = self.server.plane.connect()
+        connection.request(self.command, path or self.path, self.body, dict(self.headers))
+        return connection.getresponse()
+
+    def forward(self, path=None):
+        reply = self.upstream(path)
+        self._head(
+            reply.status, {key: value for key, value in reply.getheaders() if key in ("Content-Type", "Retry-After")}
+        )
+        while chunk := reply.read1(1 << 16):
+            self.wfile.write(chunk)
+
+    def answer(self, status, body, headers):
+        self._head(status, headers)
+        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode() + b"\n")
+
+    def _head(self, status, headers):
+        self.send_response(status)
+        for key, value in (headers | {"Connection": "close"}).items():
+            self.send_header(key, value)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Proxy(ThreadingHTTPServer):
+    def __init__(self, plane):
+        super().__init__(("127.0.0.1", 0), _Exchange)
+        self.plane, self.closed, self._lock = plane, threading.Event(), threading.Lock()
+        self.faults, self.requests = [], []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.kubeconfig = plane.kubeconfig(
+            f"proxy-{self.server_port}", {"token": plane.tokens["descheduler"]}, server=self.url
+        )
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.closed.set()
+        self.shutdown()
+        self.server_close()
+
+    def inject(self, pattern, fault, times=float("inf"), skip=0):
+        """`pattern` is searched for in "METHOD /path?query"."""
+        self.faults.append({"pattern": pattern, "fault": fault, "times": times, "skip": skip})
+
+    def times_of(self, pattern):
+        return [at for at, line, _ in self.requests if re.search(pattern, line)]
+
+    def fault_for(self, exchange):
+        line = f"{exchange.command} {exchange.path}"
+        with self._lock:
+            self.requests.append((time.monotonic(), line, exchange.headers))
+            for rule in self.faults:
+                if rule["times"] and re.search(rule["pattern"], line):
+                    rule["skip"] -= 1
+                    if rule["skip"] < 0:
+                        rule["times"] -= 1
+                        return rule["fault"]
+        return _Exchange.forward
+
+    def handle_error(self, *_):
+        pass

@@ -1,0 +1,83 @@
+"""The simulation against the real kube-scheduler, on seeded random clusters that use every filter and score."""
+
+import json
+import os
+import random
+import re
+import time
+from collections import Counter
+
+import numpy as np
+
+from descheduler.decoding.saved import read_snapshot
+from descheduler.policy.scheduler import read_schedulers
+from descheduler.simulation import filters, scores
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.forecast import Forecast
+from tests.cluster.plane import wait_for
+from tests.cluster.random_cluster import PROFILES, RandomCluster
+
+CLUSTERS, PROBES = int(os.environ.get("DIFFERENTIAL_CLUSTERS", 16)), 8
+FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", 0))
+SCORE_LINE = re.compile(r'"Calculated node\'s final score for pod".* pod="[^/]+/([^"]+)" node="([^"]+)" score=(\d+)')
+LISTS = (
+    "/api/v1/nodes", "/api/v1/pods", "/api/v1/namespaces", "/api/v1/services", "/api/v1/persistentvolumes",
+    "/api/v1/persistentvolumeclaims", "/apis/apps/v1/replicasets", "/apis/storage.k8s.io/v1/csinodes",
+    "/apis/storage.k8s.io/v1/volumeattachments",
+)  # fmt: skip
+
+
+def real_choice(plane, probe, log):
+    """The scheduler's feasible nodes, with their total scores."""
+    path = f"/api/v1/namespaces/{probe['metadata']['namespace']}/pods/{probe['metadata']['name']}"
+    judged = wait_for("the scheduler", lambda: (pod := plane.call("GET", path))["status"].get("conditions") and pod)
+    if "nodeName" not in judged["spec"]:
+        plane.call("DELETE", path, {"gracePeriodSeconds": 0})
+        return {}
+    scored = {
+        node: int(score) for name, node, score in SCORE_LINE.findall(log.read()) if name == probe["metadata"]["name"]
+    }
+    return scored or {judged["spec"]["nodeName"]: 0}  # a lone feasible node is not scored
+
+
+def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
+    cases, wrong_filter, wrong_score, exercised = 0, [], [], Counter()
+    with new_plane() as plane:
+        plane.start_scheduler(PROFILES, "--vmodule=schedule_one=10")
+        schedulers, log = read_schedulers(str(plane.scheduler_config)), (plane.folder / "kube-scheduler.log").open()
+        for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS):
+            world = RandomCluster(plane, random.Random(seed), seed)
+            for number in range(PROBES):
+                lists = [plane.call("GET", path) for path in LISTS]
+                time.sleep(0.05 if number else 0.4)  # for the scheduler's caches
+                probe = plane.create(world.probe(number))
+                (tmp_path / "cluster.json").write_text("\n".join(map(json.dumps, [*lists, probe])))
+                cluster = Cluster(read_snapshot(str(tmp_path / "cluster.json")))
+                pod = next(pod for pod in cluster.pods if pod.name == probe["metadata"]["name"])
+                attempt = Attempt(cluster, pod, schedulers[pod.shape.scheduler])
+                feasible, real = Forecast(attempt).feasible, real_choice(plane, probe, log)
+                cases += 1
+                exercised.update(
+                    name for name in filters.FILTERS if not filters.feasible(attempt, frozenset({name})).all()
+                )
+                exercised.update(
+                    reason for reason in filters.rejections(attempt, cluster.nodes.all) if "nominated" in reason
+                )
+                if set(cluster.nodes.names_of(feasible)) != real.keys():
+                    wrong_filter.append((pod.name, cluster.nodes.names_of(feasible), sorted(real)))
+                elif len(real) > 1:
+                    weighted = scores.weighted(attempt, np.flatnonzero(feasible))
+                    exercised.update(f"score {name}" for name, values in weighted.items() if np.ptp(values))
+                    cluster.ghosts = 0  # here the terminating pods never go, so only the view with them applies
+                    ours = {cluster.nodes.names[node] for node in Forecast(attempt).landing(cluster.nodes.all).nodes}
+                    if ours != {node for node, score in real.items() if score == max(real.values())}:
+                        wrong_score.append((pod.name, ours, real, weighted))
+            world.remove()
+    print(
+        f"\n{cases} cases: {len(wrong_filter)} feasible sets and {len(wrong_score)} top sets differ\n{dict(exercised)}"
+    )
+    assert wrong_filter == []
+    assert len(wrong_score) <= cases // 100, wrong_score
+    # NodeName is left out: a pod that names its node never reaches the scheduler.
+    assert {*filters.FILTERS, *(f"score {name}" for name in scores.SCORES)} - {"NodeName"} <= exercised.keys()

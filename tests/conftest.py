@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.cluster.plane import INSTALL_HINT, find_tool
+
+# Seeded, so that CI is repeatable. FUZZ_EXAMPLES turns the same properties into a random search.
+FUZZ_EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
+settings.register_profile(
+    "project", max_examples=FUZZ_EXAMPLES or 200, derandomize=not FUZZ_EXAMPLES, deadline=None, database=None
+)
+settings.load_profile("project")
+
+
+@pytest.fixture(scope="session")
+def unavailable():
+    """Skips a test for lack of something; in CI that is a failure."""
+    return lambda why: (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(why)
+
+
+@pytest.fixture(scope="session")
+def tool(unavailable):
+    return lambda name, hint=INSTALL_HINT: find_tool(name) or unavailable(f"{name} not found: {hint}")

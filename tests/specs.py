@@ -1,0 +1,101 @@
+"""Pieces of pod specs and policies that many tests use, and short ways to read a plan."""
+
+from descheduler.testing import pod, policy
+
+HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+EVICT = "descheduler.alpha.kubernetes.io/evict"
+STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"
+STEER = {"placement": {"steer": True}}
+LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
+CONSOLIDATE = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 90}}
+
+
+def taints(top=None, **evictor):
+    return policy(top, DefaultEvictor=evictor, RemovePodsViolatingNodeTaints={})
+
+
+def too_old(top=None, **evictor):
+    return policy(top, DefaultEvictor=evictor, PodLifeTime={"maxPodLifeTimeSeconds": 60})
+
+
+def ballast(on, cpu, **more):
+    """Has no owner, so it never moves."""
+    return pod(f"ballast-{on}", on, cpu, owner=None, **more)
+
+
+def spread(app, key=ZONE, *, hard=True, **more):
+    when = "DoNotSchedule" if hard else "ScheduleAnyway"
+    return {
+        "maxSkew": 1,
+        "topologyKey": key,
+        "whenUnsatisfiable": when,
+        "labelSelector": {"matchLabels": {"app": app}},
+        **more,
+    }
+
+
+def node_term(key, *values):
+    return {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
+
+
+def needs(key, *values):
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [node_term(key, *values)]}}}
+
+
+def prefers(key, *values):
+    return {"nodeAffinity": {PREFERRED: [{"weight": 100, "preference": node_term(key, *values)}]}}
+
+
+def apart(app, key=HOST, *, kind="podAntiAffinity", weight=None, **more):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key, **more}
+    return {kind: {PREFERRED: [{"weight": weight, "podAffinityTerm": term}]} if weight else {REQUIRED: [term]}}
+
+
+def beside(app, key=HOST):
+    return apart(app, key, kind="podAffinity")
+
+
+def mounts(*claims):
+    return [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+
+
+def thing(kind, name, namespace="default", **body):
+    return {"kind": kind, "metadata": {"name": name, "namespace": namespace, **body.pop("metadata", {})}, **body}
+
+
+def volume(name, *, zone=None, mode="ReadWriteOnce", storage_class=None, labels=None):
+    """A bound claim and its volume."""
+    affinity = {"nodeAffinity": {"required": {"nodeSelectorTerms": [node_term(ZONE, zone)]}}} if zone else {}
+    spec = {"volumeName": name, "accessModes": [mode], "storageClassName": storage_class}
+    return [
+        thing(
+            "PersistentVolumeClaim",
+            name,
+            metadata={"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+            spec=spec,
+        ),
+        thing("PersistentVolume", name, metadata={"labels": labels}, spec={"csi": {"driver": "disk"}, **affinity}),
+    ]
+
+
+def scheduler(*profiles, **top):
+    return {"kind": "KubeSchedulerConfiguration", "profiles": list(profiles), **top}
+
+
+def moves(report):
+    """Each evicted pod, and its expected nodes."""
+    return {row.pod: " ".join(row.expected_nodes) for row in report.evictions}
+
+
+def waves(report):
+    return {row.pod: row.wave for row in report.evictions}
+
+
+def held(report):
+    return {row.pod: row.code for row in report.skipped}
+
+
+def why(report, name):
+    return next(row.detail for row in report.skipped if row.pod == name)
