@@ -150,15 +150,16 @@ def plan(
     now: float = NOW,
     scheduler: Json | None = None,
     plugins: Mapping[str, type[Strategy]] | None = None,
+    check: bool = True,
 ) -> Report:
-    """The dry run, with the fields of `--output json` as snake_case attributes. A strategy that fails raises.
+    """The dry run, with the fields of `--output json` as snake_case attributes.
 
-    `plugins` names strategies that are not installed.
+    `plugins` names strategies that are not installed. With `check`, a strategy that fails raises.
     """
     loaded = parse_policy(_text(policy), plugins=Plugins(plugins)).policy
     snapshot = _snapshot(objects)
     made = make_plan(snapshot, loaded, parse_schedulers(_text(scheduler)) if scheduler else Schedulers(), now)
-    if made.failures:
+    if check and made.failures:
         raise DeschedulerError("; ".join(made.failures))
     return report_of(made, node_rows(made, snapshot), loaded, "test")
 

@@ -15,6 +15,8 @@ from descheduler.errors import InputError
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 100
 MAX_ALIAS_VALUES = 100_000
+MAX_OBJECT_VALUES = 150_000
+_ALIAS_VALUES_EARNED = 100
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS: dict[str, bool | None] = {
@@ -100,7 +102,7 @@ class Reader:
         self._source = source
         self._first_line = first_line + 1
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, how many values it holds, how deep they go
-        self._values = self._aliased = self._deepest = 0
+        self._values = self._aliased = self._deepest = self._most_values = 0
 
     def read(self, *, unpack: bool = False) -> Iterator[Any]:
         """With `unpack`, the elements of a top-level `items` come one by one, each in a tuple, before the rest."""
@@ -110,10 +112,13 @@ class Reader:
                 if not isinstance(self._parser.get_event(), yaml.DocumentStartEvent):
                     continue
                 self._anchors.clear()
+                self._start_object()
                 if unpack and self._parser.check_event(yaml.MappingStartEvent):
                     document = Map(self._line(self._parser.get_event()))
                     yield from self._entries(document, 1, unpack=True)
                     yield document
+                elif unpack and self._parser.check_event(yaml.SequenceStartEvent):
+                    yield from self._items(1)
                 else:
                     yield self._value(0)
         except yaml.MarkedYAMLError as error:
@@ -133,6 +138,8 @@ class Reader:
         self._reach(event, depth)
         values_before, deepest_before, self._deepest = self._values, self._deepest, depth
         self._values += 1
+        if self._values > self._most_values:
+            raise ValueError(f"line {self._line(event)}: one object is larger than {MAX_OBJECT_VALUES:,} values")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
@@ -166,6 +173,18 @@ class Reader:
             raise ValueError(f"line {self._line(event)}: aliases expand to more than {MAX_ALIAS_VALUES:,} values")
         return value
 
+    def _items(self, depth: int) -> Iterator[tuple[Any]]:
+        self._parser.get_event()
+        while not self._parser.check_event(yaml.SequenceEndEvent):
+            self._start_object()
+            yield (self._value(depth),)
+        self._parser.get_event()
+
+    def _start_object(self) -> None:
+        """Each object of a long list earns its share of aliases, which YAML writers use for repeated parts."""
+        self._aliased = max(self._aliased - _ALIAS_VALUES_EARNED, 0)
+        self._most_values = self._values + MAX_OBJECT_VALUES
+
     def _entries(self, result: Map, depth: int, *, unpack: bool = False) -> Iterator[tuple[Any]]:
         written = set()
         while not self._parser.check_event(yaml.MappingEndEvent):
@@ -175,10 +194,7 @@ class Reader:
             if not isinstance(key, str):
                 raise ValueError(f"line {line}: a key must be plain text; is this a template that was not rendered?")
             if unpack and key == "items" and self._parser.check_event(yaml.SequenceStartEvent):
-                self._parser.get_event()
-                while not self._parser.check_event(yaml.SequenceEndEvent):
-                    yield (self._value(depth + 1),)
-                self._parser.get_event()
+                yield from self._items(depth + 1)
                 continue
             value = self._value(depth)
             if key == "<<":

@@ -85,8 +85,9 @@ def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
                     continue
                 envelope += pending[start:position]
                 start = position
-                if level == 1 and envelope.strip(_SPACE):
-                    raise ValueError(f"unexpected text {bytes(envelope.strip()[:30])!r}")
+                if level == 1:
+                    _expect_nothing(envelope)
+                    envelope.clear()
                 if pending[position] == _OPEN_LIST and (level == 1 or _ITEMS.search(envelope[-200:])):
                     envelope += b"["
                     item_level, start, count = level + 1, position + 1, 0
@@ -111,5 +112,9 @@ def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
             raise ValueError(f"one object is larger than {MAX_OBJECT_BYTES >> 20} MiB")
     if scanner.depth or scanner.in_string:
         raise ValueError(f"cut off after item {count}")
-    if pending.strip(_SPACE):
-        raise ValueError(f"unexpected text {pending.strip()[:30]!r} at the end")
+    _expect_nothing(pending)
+
+
+def _expect_nothing(between: bytes | bytearray) -> None:
+    if text := between.replace(b"---", b"").strip(_SPACE):  # YAML's separator may stand between JSON documents
+        raise ValueError(f"unexpected text {bytes(text[:30])!r} outside any document")

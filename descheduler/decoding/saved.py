@@ -21,6 +21,7 @@ from descheduler.model.snapshot import Snapshot
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_PACKING_RATIO = 500  # lists of near-identical pods reach about 100; a gzip bomb, 1,000
+_MAX_YAML_OBJECT_BYTES = 4 << 20
 _CHUNK = 1 << 18
 
 
@@ -66,6 +67,16 @@ class _Loader:
         self.count = 0
 
     def load(self, objects: Iterable[bytes]) -> Snapshot:
+        self._read(objects)
+        snapshot = self.builder.finish()
+        if not snapshot.kinds:
+            raise ValueError("it holds no Kubernetes objects; make one with `descheduler snapshot`")
+        for first, second in pairwise(snapshot.pods):
+            if first.name == second.name and first.namespace == second.namespace:
+                raise ValueError(f"Pod {first.key} is in it twice")
+        return snapshot
+
+    def _read(self, objects: Iterable[bytes]) -> None:
         # Items of a typed list carry no kind, and the list's own may come last. They wait in packed form.
         waiting: list[bytes] = []
         packer = b""
@@ -82,13 +93,6 @@ class _Loader:
             if isinstance(raw, Envelope):
                 self._close(kind, raw, waiting)
                 waiting = []
-        snapshot = self.builder.finish()
-        if not snapshot.kinds:
-            raise ValueError("it holds no Kubernetes objects; make one with `descheduler snapshot`")
-        for first, second in pairwise(snapshot.pods):
-            if first.name == second.name and first.namespace == second.namespace:
-                raise ValueError(f"Pod {first.key} is in it twice")
-        return snapshot
 
     def _kind(self, raw: bytes) -> str:
         try:
@@ -121,6 +125,8 @@ class _Loader:
 
     def _add(self, kind: str, raw: bytes) -> None:
         self.count += 1
+        if kind.endswith("List") and kind.removesuffix("List") in ("", *wire.KINDS):
+            self._read(split([raw]))
         if kind not in wire.KINDS:
             return
         try:
@@ -147,7 +153,7 @@ class _Counted:
             self._current = io.BytesIO(chunk)
         self.count += len(data)
         if self.count > self.limit:
-            raise ValueError(f"one object is larger than {MAX_OBJECT_BYTES >> 23} MiB")
+            raise ValueError(f"one object is larger than {_MAX_YAML_OBJECT_BYTES >> 20} MiB")
         return data
 
     def seek(self, offset: int, /) -> int:
@@ -178,13 +184,13 @@ def _objects(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield from split(chunks)
         return
     source = _Counted(chunks)
-    source.limit = room = MAX_OBJECT_BYTES >> 3  # YAML takes far more memory than its text
+    source.limit = room = _MAX_YAML_OBJECT_BYTES
     for value in Reader(source).read(unpack=True):
         source.limit = source.count + room
         if isinstance(value, tuple):
             yield msgspec.json.encode(value[0], enc_hook=str)
         elif value is not None:
-            yield Envelope(msgspec.json.encode(value, enc_hook=str))
+            yield Envelope(msgspec.json.encode(value if isinstance(value, dict) else {}, enc_hook=str))
 
 
 class SnapshotWriter(SnapshotBuilder):

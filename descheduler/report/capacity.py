@@ -47,7 +47,7 @@ def tables(report: Capacity) -> Iterator[tuple[str, list[str], list[list[str]]]]
     if report.merged.sizes:
         yield (
             "On other machine sizes",
-            ["Pool", "Size", "Nodes needed", "Slack", "Pods too big", "One node"],
+            ["Pool", "Size", "Nodes", "Slack", "Too big", "One node"],
             [
                 [
                     title(p),
@@ -71,7 +71,8 @@ def write_capacity(report: Capacity, terminal: Terminal) -> None:
     terminal.line()
     terminal.paragraph(f"Each pool repacked leaves {_percents(report.repacked_slack_percent)} slack in all.")
     terminal.paragraph(
-        "LARGEST POD still fits today. ONE NODE is the share of requests lost if the fullest node fails.", "dim"
+        "LARGEST POD still fits today. TOO BIG counts pods. ONE NODE is the share of requests lost if the fullest node fails.",
+        "dim",
     )
     for warning in report.warnings:
         terminal.paragraph(f"Warning: {warning}", "yellow")

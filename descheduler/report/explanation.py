@@ -37,7 +37,7 @@ def write_explanation(found: Explanation, terminal: Terminal) -> None:
             ]
             for node in found.best
         ]
-        terminal.table(["NODE", "TOTAL", "BY PLUGIN"], rows)
+        terminal.table(["NODE", "TOTAL", "BY PLUGIN"], rows, prose=1)
     if found.making_room:
         terminal.heading("Would moving other pods help?")
         terminal.paragraph(found.making_room, "", "  ")

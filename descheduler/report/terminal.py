@@ -51,17 +51,25 @@ class Terminal:
         self.line()
         self.paragraph(text, "bold")
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        """Columns that do not fit move, from the right, to an indented line below their row."""
-        cells = [list(header), *([plain(cell) for cell in row] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], *, prose: int = 0) -> None:
+        """Columns that do not fit move, from the right, to an indented line below their row.
+
+        The last `prose` columns read as a sentence, so they move together and need no label.
+        """
+        cells = [[plain(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
         kept = len(widths)
         while kept > 1 and sum(widths[:kept]) + len(_GAP) * (kept - 1) > self.width:
-            kept -= 1
-        for number, row in enumerate(cells):
-            self.line(_GAP.join(map(str.ljust, row[:kept], widths)), "" if number else "dim")
-            if rest := [cell for cell in row[kept:] if cell]:
-                self.paragraph(" | ".join(rest), "dim", "    ", "")
+            kept = min(kept - 1, len(widths) - prose)
+        self.line(_GAP.join(map(str.ljust, header[:kept], widths)), "dim")
+        split = max(kept, len(widths) - prose)
+        for row in cells:
+            self.line(_GAP.join(map(str.ljust, row[:kept], widths)))
+            labelled = [
+                f"{name.lower()} {cell}" for name, cell in zip(header[kept:split], row[kept:], strict=False) if cell
+            ]
+            if rest := "; ".join(filter(None, (*labelled, ": ".join(row[split:])))):
+                self.paragraph(rest, "dim", "      ", "")
 
 
 def _columns() -> str:

@@ -65,6 +65,7 @@ def write_plan(report: Report, terminal: Terminal) -> None:
         terminal.table(
             [name.upper() for name in eviction_header(report)],
             [eviction_cells(report, row) for row in report.evictions],
+            prose=2,
         )
     if report.groups:
         terminal.heading("Nodes cleared")
@@ -90,7 +91,7 @@ def _held_back(report: Report, terminal: Terminal) -> None:
     grouped = by_code(report)
     shown = [row for rows in grouped.values() for row in rows[:MOST_HELD_BACK]]
     cells = [[f"{row.namespace}/{row.pod}", row.node or "-", row.code, row.strategy, row.detail] for row in shown]
-    terminal.table(["POD", "NODE", "CODE", "STRATEGY", "WHY"], cells)
+    terminal.table(["POD", "NODE", "CODE", "STRATEGY", "WHY"], cells, prose=2)
     if more := [
         f"{len(rows) - MOST_HELD_BACK:,} {code}" for code, rows in grouped.items() if len(rows) > MOST_HELD_BACK
     ]:

@@ -96,7 +96,9 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         if not self._triggered(ctx):
             remedy = "raise them, or lower numberOfNodes"
             return f"{state}, but only {len(classes.under)} node(s) are under thresholds; {remedy}"
-        return f"{state} once other pods have moved" if self.evictable(pod) else "evictableNamespaces leaves it out"
+        if not self.evictable(pod):
+            return "evictableNamespaces leaves it out"
+        return f"{state}, but other moves are enough, or it uses none of what is above the target"
 
     def _load(self, ctx: Context) -> Load:
         source, names = self.usage_source(), sorted(self.thresholds)

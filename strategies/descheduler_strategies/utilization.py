@@ -74,7 +74,7 @@ class Load:
 
     def describe(self, ctx: Context, node: int) -> str:
         return ", ".join(
-            f"{name} {row[node]:.0f}%" for name, row in zip(self.resources, self.percent(ctx), strict=True)
+            f"{name} {row[node]:.0f}%" for name, row in zip(self.resources, self.percent(ctx, True), strict=True)
         )
 
 

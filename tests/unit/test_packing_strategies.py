@@ -1,0 +1,239 @@
+"""HighNodeUtilization, ConsolidateNodes and MakeRoomForPendingPods; the last two also against exhaustive search."""
+
+import random
+from itertools import combinations
+
+import pytest
+
+from descheduler.testing import node, plan, pod, policy
+from tests.specs import CONSOLIDATE, STEER, ZONE, apart, ballast, held, mounts, moves, volume, why
+from tests.unit.worlds import apply
+
+HIGH = {"thresholds": {"cpu": 20}}
+SPARSE = [
+    node("full"),
+    node("q1"),
+    node("q2"),
+    ballast("full", 2000),
+    pod("one", "q1"),
+    pod("two", "q2", 300),
+    pod("three", "q2", 300),
+]
+
+
+def consolidate(objects, top=STEER, **args):
+    return plan(policy(top, ConsolidateNodes=CONSOLIDATE | args), objects)
+
+
+def make_room(objects, top=STEER, **args):
+    return plan(policy(top, MakeRoomForPendingPods=args), objects)
+
+
+def test_high_utilization_assumes_a_packing_scheduler_and_says_so():
+    report = plan(policy(HighNodeUtilization=HIGH), SPARSE)
+    assert moves(report) == {"one": "full", "three": "full", "two": "full"}
+    assert "MostAllocated" in report.warnings[0]
+    assert (
+        moves(
+            plan(
+                policy({"placement": {"scoringStrategy": "LeastAllocated"}}, HighNodeUtilization=HIGH),
+                SPARSE[:2] + SPARSE[3:5],
+            )
+        )
+        == {}
+    )
+
+
+def test_high_utilization_arguments():
+    assert moves(plan(policy(HighNodeUtilization=HIGH | {"numberOfNodes": 2}), SPARSE)) == {}
+    objects = [*SPARSE[:2], *SPARSE[3:5], pod("no-cpu", "q1", 0)]
+    assert moves(
+        plan(policy(HighNodeUtilization=HIGH | {"evictionModes": ["OnlyThresholdingResources"]}), objects)
+    ) == {"one": "full"}
+
+
+def test_a_node_is_emptied_whole_or_not_at_all():
+    report = consolidate([*SPARSE, ballast("q2", 10), pod("agent", "q1", 10, owner="DaemonSet")])
+    assert moves(report) == {"one": "full"}
+    assert held(report) == {"ballast-q2": "Protected", "two": "GroupIncomplete", "three": "GroupIncomplete"}
+
+
+def test_consolidation_works_when_every_node_is_underused_and_reports_both_sides():
+    report = consolidate([*map(node, "abc"), *(pod(f"on-{name}", name) for name in "abc")])
+    assert moves(report) == {"on-a": "b", "on-c": "b"}
+    assert "from 3 to 1" in report.notes[0] and "from 33% to 100%" in report.notes[0]
+    assert [(group.node, group.taint_held_for) for group in report.groups] == [("a", 900), ("c", 900)]
+
+
+@pytest.mark.parametrize(
+    "args", [{"maxNodesPerCycle": 1}, {"minNodes": 2}, {"maxBlastRadius": "85%"}, {"targetThresholds": {"cpu": 70}}]
+)
+def test_each_limit_leaves_only_the_cheapest_node_emptied(args):
+    assert moves(consolidate(SPARSE, **args)) == {"one": "full"}
+
+
+@pytest.mark.parametrize(
+    "mark", ["karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"]
+)
+def test_a_marked_node_is_kept(mark):
+    marked = node("q1")
+    marked["metadata"]["annotations"] = {mark: "true"}
+    assert held(consolidate([node("full"), marked, *SPARSE[3:5]])) == {"one": "OptedOut"}
+
+
+def test_pools_and_zones_are_respected():
+    other_zone = [node("full"), node("q1", zone="b"), *SPARSE[3:5]]
+    assert (moves(consolidate(other_zone)), moves(consolidate(other_zone, keepZones=False))) == ({}, {"one": "full"})
+    other_pool = [node("full"), node("q1", labels={"karpenter.sh/nodepool": "spot"}), *SPARSE[3:5]]
+    assert moves(consolidate(other_pool, keepZones=False)) == {}
+
+
+FRAGMENTED = [node("a"), node("b"), *(pod(f"a{i}", "a") for i in range(5)), *(pod(f"b{i}", "b") for i in range(4))]
+
+
+def test_one_move_opens_a_place_but_only_with_steering():
+    objects = [*FRAGMENTED, pod("search", None, 2500)]
+    report = make_room(objects)
+    assert (moves(report), report.groups[0].pending_pod) == ({"b0": "a"}, "default/search")
+    unsteered = make_room(objects, None)
+    assert moves(unsteered) == {}
+    assert any("placement.steer: true would help" in warning for warning in unsteered.warnings)
+
+
+@pytest.mark.parametrize(
+    ("traits", "args"),
+    [
+        ({"schedulingGates": [{"name": "wait"}]}, {}),
+        ({"status": {"nominatedNodeName": "a"}}, {}),
+        ({"status": {"conditions": []}}, {}),
+        ({"age": 10}, {"minPendingSeconds": 60}),
+        ({}, {"namespaces": {"include": ["other"]}}),
+        ({}, {"labelSelector": {"matchLabels": {"app": "other"}}}),
+        ({"priority": -1}, {}),
+        ({"cpu": 3000}, {"maxEvictionsPerPod": 1}),
+    ],
+)
+def test_when_no_room_is_made(traits, args):
+    assert moves(make_room([*FRAGMENTED, pod("search", None, **{"cpu": 2500} | traits)], **args)) == {}
+
+
+def test_the_most_important_pending_pod_gets_the_room():
+    report = make_room([*FRAGMENTED, pod("older", None, 2500, age=999_999), pod("urgent", None, 2500, priority=5)])
+    assert [group.pending_pod for group in report.groups] == ["default/urgent"]
+    assert held(report)["older"] == "NoRoomPossible"
+
+
+def test_the_target_must_hold_the_volume():
+    objects = [
+        node("a", zone="z"),
+        *FRAGMENTED[1:],
+        *volume("data", zone="z"),
+        pod("search", None, 2500, volumes=mounts("data")),
+    ]
+    assert moves(make_room(objects)) == {"a0": "b", "a1": "b"}
+
+
+def test_a_pod_in_the_way_by_a_rule_is_the_one_that_moves():
+    waiting = pod("search", None, 100, nodeSelector={ZONE: "z"}, affinity=apart("a3"))
+    assert moves(make_room([node("a", zone="z"), *FRAGMENTED[1:], waiting])) == {"a3": "b"}
+
+
+def test_the_report_says_what_blocks_each_kind_of_node():
+    objects = [
+        node("tiny", 1000),
+        node("gpu", 8000, taints=["gpu"]),
+        node("held"),
+        ballast("held", 3000),
+        pod("search", None, 2500),
+    ]
+    detail = why(make_room(objects), "search")
+    assert all(
+        part in detail
+        for part in (
+            "untolerated taint (1 node)",
+            "too small even when empty (1 node)",
+            "would not free enough (1 node)",
+        )
+    )
+
+
+def test_the_freed_room_is_kept_from_later_moves():
+    rules = policy(
+        STEER,
+        MakeRoomForPendingPods={},
+        LowNodeUtilization={"thresholds": {"cpu": 50}, "targetThresholds": {"cpu": 50}},
+    )
+    assert moves(plan(rules, [*FRAGMENTED, pod("search", None, 2500)])) == {"b0": "a"}
+
+
+def fit(sizes, free):
+    if not sizes:
+        return True
+    options = {room: index for index, room in enumerate(free) if room >= sizes[0]}
+    return any(fit(sizes[1:], (*free[:i], room - sizes[0], *free[i + 1 :])) for room, i in options.items())
+
+
+def layout(rng, nodes, low, high):
+    loads = []
+    for _ in range(nodes):
+        sizes, goal = [], rng.randint(low, high)
+        while sum(sizes) + (size := rng.choice([200, 300, 500, 700, 900, 1300])) <= goal or not sizes:
+            sizes.append(size)
+        loads.append(tuple(sizes))
+    return loads, [node(f"n{i}") for i in range(nodes)] + [
+        pod(f"p{i}-{j}", f"n{i}", size) for i, load in enumerate(loads) for j, size in enumerate(load)
+    ]
+
+
+def fewest_moves(loads, needed):
+    free = [4000 - sum(load) for load in loads]
+    for count in range(6):
+        for i, load in enumerate(loads):
+            if any(
+                free[i] + sum(some) >= needed and fit(some, (*free[:i], *free[i + 1 :]))
+                for some in combinations(load, count)
+            ):
+                return count
+    return None
+
+
+def test_make_room_against_exhaustive_search():
+    solvable = optimal = 0
+    for seed in range(400):
+        rng = random.Random(seed)
+        loads, objects = layout(rng, rng.randint(2, 5), 2600, 4000)
+        needed = rng.randrange(1600, 3600, 100)
+        best, report = fewest_moves(loads, needed), make_room([*objects, pod("big", None, needed)])
+        assert bool(report.evictions) == bool(best), f"seed {seed}"
+        if best:
+            solvable, optimal = solvable + 1, optimal + (len(report.evictions) == best)
+            assert next(row.after.cpu for row in report.nodes if row.name == report.groups[0].node) <= 100
+    print(f"{solvable} solvable, {optimal} with the fewest moves")
+    assert solvable >= 200 and optimal >= 0.95 * solvable
+
+
+def fewest_nodes(loads):
+    """Any underused nodes may be emptied into the rest, up to 90%."""
+    under = [i for i, load in enumerate(loads) if sum(load) <= 2000]
+    for count in range(len(under), -1, -1):
+        for gone in combinations(under, count):
+            free = tuple(3600 - sum(load) for i, load in enumerate(loads) if i not in gone)
+            if fit(tuple(sorted((size for i in gone for size in loads[i]), reverse=True)), free):
+                return len(loads) - count
+    raise AssertionError
+
+
+def test_consolidation_against_exhaustive_search():
+    gaps = []
+    for seed in range(200):
+        rng = random.Random(seed)
+        loads, objects = layout(rng, rng.randint(3, 7), 400, 3000)
+        for _ in range(8):
+            if not (report := consolidate(objects, thresholds={"cpu": 50})).evictions:
+                break
+            assert max(row.after.cpu for row in report.nodes) <= 90
+            objects = apply(report, objects)
+        assert not report.evictions, f"seed {seed} does not come to rest"
+        gaps.append(sum(row.before.cpu > 0 for row in report.nodes) - fewest_nodes(loads))
+        assert gaps[-1] <= 1, f"seed {seed}"
+    print(f"{sum(gap <= 0 for gap in gaps)} of {len(gaps)} end at the best")

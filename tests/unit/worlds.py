@@ -1,0 +1,82 @@
+"""Seeded random clusters and policies, for the property tests."""
+
+import copy
+
+from descheduler.testing import budget, node, pod, policy, replicas
+from tests.specs import HOST, PREFERRED, REQUIRED, ZONE, apart, needs, prefers, spread
+
+
+def random_objects(rng):
+    names = [f"n{i}" for i in range(rng.randint(3, 9))]
+    objects = [
+        node(
+            name,
+            rng.choice([4000, 8000]),
+            zone=rng.choice("abc"),
+            labels={"disk": rng.choice(["ssd", "hdd"])},
+            taints=rng.choice([[]] * 6 + [["old"], ["soft:PreferNoSchedule"]]),
+        )
+        for name in names
+    ]
+    free = {each["metadata"]["name"]: int(each["status"]["allocatable"]["cpu"][:-1]) for each in objects}
+    for number in range(rng.randint(3, 12)):
+        app, cpu, on = f"app{number}", rng.choice([100, 250, 500, 1000]), []
+        for name in rng.choices(names, [1 / (i + 1) for i in range(len(names))], k=rng.choice([1, 2, 3, 5, 8])):
+            if free[name] >= cpu:
+                free[name] -= cpu
+                on.append(name)
+        spec = rng.choice(
+            [
+                {},
+                {},
+                {"owner": "StatefulSet"},
+                {
+                    "topologySpreadConstraints": [
+                        spread(app, key, hard=rng.random() < 0.5) for key in rng.sample([ZONE, HOST], rng.randint(1, 2))
+                    ]
+                },
+                {"affinity": apart(rng.choice([app, "app0"]), weight=rng.choice([None, 50]))},
+                {"affinity": rng.choice([needs, prefers])("disk", "ssd")},
+            ]
+        )
+        objects += replicas(app, on, cpu, **spec)
+        if on and rng.random() < 0.4:
+            objects.append(budget(app, rng.randint(0, 2), len(on)))
+    return objects + [pod("waiting", None, 3500)] * (rng.random() < 0.3)
+
+
+def random_policy(rng, **top):
+    low = rng.choice([10, 25, 40])
+    strategies = {
+        "RemovePodsViolatingNodeTaints": {"includePreferNoSchedule": rng.random() < 0.5},
+        "RemovePodsViolatingNodeAffinity": {"nodeAffinityType": [REQUIRED, PREFERRED]},
+        "RemovePodsViolatingInterPodAntiAffinity": {"includePreferred": True},
+        "RemoveDuplicates": {},
+        "RemovePodsViolatingTopologySpreadConstraint": {"constraints": ["DoNotSchedule", "ScheduleAnyway"]},
+        "LowNodeUtilization": {
+            "thresholds": {"cpu": low},
+            "targetThresholds": {"cpu": low + 20},
+            "useDeviationThresholds": rng.random() < 0.2,
+        },
+        "HighNodeUtilization": {"thresholds": {"cpu": rng.choice([20, 50])}},
+        "ConsolidateNodes": {
+            "thresholds": {"cpu": 40},
+            "targetThresholds": {"cpu": 90},
+            "keepZones": rng.random() < 0.5,
+        },
+        "MakeRoomForPendingPods": {},
+    }
+    placement = {"steer": rng.random() < 0.5, "scoringStrategy": rng.choice(["LeastAllocated", "MostAllocated"])}
+    return policy({"placement": placement, **top}, **dict(rng.sample(list(strategies.items()), rng.randint(1, 9))))
+
+
+def apply(report, objects):
+    """The objects as the plan predicts them."""
+    landings = {row.pod: row.expected_nodes[0] for row in report.evictions}
+    landings |= {group.pending_pod.partition("/")[2]: group.node for group in report.groups if group.pending_pod}
+    objects = copy.deepcopy(objects)
+    for item in objects:
+        if item["kind"] == "Pod" and item["metadata"]["name"] in landings:
+            item["spec"]["nodeName"] = landings[item["metadata"]["name"]]
+            item["status"] |= {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    return objects
