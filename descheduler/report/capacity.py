@@ -71,7 +71,8 @@ def write_capacity(report: Capacity, terminal: Terminal) -> None:
     terminal.line()
     terminal.paragraph(f"Each pool repacked leaves {_percents(report.repacked_slack_percent)} slack in all.")
     terminal.paragraph(
-        "LARGEST POD still fits today. TOO BIG counts pods. ONE NODE is the share of requests lost if the fullest node fails.",
+        "LARGEST POD still fits today. TOO BIG counts pods. "
+        "ONE NODE is the share of requests lost if the fullest node fails.",
         "dim",
     )
     for warning in report.warnings:

@@ -253,7 +253,8 @@ def test_a_rotated_token_is_picked_up_in_mid_cycle(drain, proxy):
 @pytest.mark.parametrize("works", [True, False])
 def test_an_exec_plugin_that_fails_sends_nothing_and_leaks_nothing(single, proxy, works):
     token = single.plane.tokens["descheduler"]
-    script = f"import sys; print({json.dumps({'status': {'token': token}})!r}); print({token!r}, file=sys.stderr); sys.exit({int(not works)})"
+    answer = json.dumps({"status": {"token": token}})
+    script = f"import sys; print({answer!r}); print({token!r}, file=sys.stderr); sys.exit({int(not works)})"
     plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}
     run = single.run(
         taints(), kubeconfig=single.plane.kubeconfig("exec", {"exec": plugin}, server=proxy.url), code=int(not works)

@@ -27,8 +27,12 @@ BUSY_POD = pod(
     initContainers=[{"name": "setup", "image": "x"}],
     status={
         "reason": "Odd",
-        "containerStatuses": [STATE | {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "allocatedResources": {"cpu": "2"}}],
-        "initContainerStatuses": [STATE | {"name": "setup", "state": {"terminated": {"reason": "Error", "exitCode": 2}}}],
+        "containerStatuses": [
+            STATE | {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "allocatedResources": {"cpu": "2"}}
+        ],
+        "initContainerStatuses": [
+            STATE | {"name": "setup", "state": {"terminated": {"reason": "Error", "exitCode": 2}}}
+        ],
     },
 )  # fmt: skip
 

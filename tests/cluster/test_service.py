@@ -59,7 +59,10 @@ def test_periodic_mode_survives_a_failed_cycle_and_a_broken_edit_and_takes_a_goo
     )
 
     metrics = fetch(port, "/metrics")[1]
-    labels = f'{{namespace="{drain.namespace}",node="old",profile="default",result="success",strategy="RemovePodsViolatingNodeTaints"}} 3.0'
+    labels = (
+        f'{{namespace="{drain.namespace}",node="old",profile="default",'
+        'result="success",strategy="RemovePodsViolatingNodeTaints"} 3.0'
+    )
     for line in (
         f"descheduler_pods_evicted_total{labels}",
         f"descheduler_pods_evicted{labels}",
@@ -110,9 +113,12 @@ def test_the_tls_flags(tmp_path):
     trust.maximum_version = ssl.TLSVersion.TLSv1_2
 
     def handshake(name, **more):
-        with serve(Serving("127.0.0.1", port, **more), bytes, lambda: True), suppress(ssl.SSLError):
-            with trust.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname=name) as connection:
-                return connection.cipher()[0]
+        with (
+            serve(Serving("127.0.0.1", port, **more), bytes, lambda: True),
+            suppress(ssl.SSLError),
+            trust.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname=name) as connection,
+        ):
+            return connection.cipher()[0]
 
     suite = ["TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"]
     assert (

@@ -15,12 +15,15 @@ from tests.program.terminal import on_terminal
 from tests.specs import taints
 
 POLICY, CLUSTER = "--policy-config-file=examples/policy.yaml", "--snapshot=examples/cluster.json"
-GO_FLAGS = """--v=3 -v 3 --v 3 -v=2 --dry-run=false --dry_run --disable-metrics --descheduling-interval 0s --client-connection-qps -1
+GO_FLAGS = """--v=3 -v 3 --v 3 -v=2 --dry-run=false --dry_run --disable-metrics
+--descheduling-interval 0s --client-connection-qps -1
 --client-connection-burst=5 --feature-gates=EvictionsInBackground=true,AllBeta=false --leader-elect=false
 --leader-elect-lease-duration=1m30s --leader-elect-renew-deadline 1m --leader-elect-retry-period 2s
 --leader-elect-resource-lock leases --leader-elect-resource-name x --leader-elect-resource-namespace y
---bind-address 127.0.0.1 --secure-port 0 --tls-min-version VersionTLS12 --cert-dir /x --enable-http2 --disable-http2-serving=true
---http2-max-streams-per-connection 5 --permit-port-sharing --permit-address-sharing --vmodule a=1 --log-flush-frequency 5s
+--bind-address 127.0.0.1 --secure-port 0 --tls-min-version VersionTLS12 --cert-dir /x
+--enable-http2 --disable-http2-serving=true
+--http2-max-streams-per-connection 5 --permit-port-sharing --permit-address-sharing
+--vmodule a=1 --log-flush-frequency 5s
 --log-text-split-stream --log-json-split-stream --log-text-info-buffer-size 0 --log-json-info-buffer-size 0
 --otel-service-name x --otel-sample-rate 0.5 --otel-trace-namespace x --otel-fallback-no-op-on-error
 --client-connection-kubeconfig unused"""
@@ -52,7 +55,8 @@ def test_go_flags_are_accepted_and_the_idle_ones_named_once(cli):
     log = cli(POLICY, CLUSTER, *GO_FLAGS.split()).stderr
     assert log.count("--enable-http2") == 1
     assert re.search(
-        r'"Evicted pod in dry run mode" pod="shop/search\S+" reason=".*" strategy="\w+" node="node-a2" profile="default"',
+        r'"Evicted pod in dry run mode" pod="shop/search\S+" reason=".*" '
+        r'strategy="\w+" node="node-a2" profile="default"',
         log,
     )
     assert re.search(r'"Number of evictions/requests" totalEvicted=[1-9]', log)

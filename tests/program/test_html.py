@@ -20,7 +20,8 @@ def test_a_browser_draws_the_plan_and_cluster_text_stays_text(cli, saved, tool, 
     assert "default-src 'none'" in page and not re.search(r"https?://|<script|url\(", page)
     # The page forbids scripts; lifting that lets the probe run, and would let anything injected run too.
     path = saved(page.replace("default-src 'none'; ", "").replace("</body>", f"{PROBE}</body>"), "plan.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     browser = [
         tool("chromium", "install Chromium"),
         *flags.split(),

@@ -92,7 +92,8 @@ def test_default_constraints_are_mended_too():
     [
         ("kind: Pod", "must hold one KubeSchedulerConfiguration"),
         (
-            "kind: KubeSchedulerConfiguration\nprofiles:\n- pluginConfig:\n  - name: NodeResourcesFit\n    args: {scoringStrategy: {type: Most}}",
+            "kind: KubeSchedulerConfiguration\nprofiles:\n- pluginConfig:\n  - name: NodeResourcesFit\n"
+            "    args: {scoringStrategy: {type: Most}}",
             "line 5",
         ),
     ],

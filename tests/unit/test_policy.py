@@ -91,8 +91,8 @@ def test_each_ready_policy_loads_without_a_warning(path):
         CLEAN.replace("{cpu: 20, memory: 20}", "&low {cpu: &n 20, memory: *n}").replace(
             "{cpu: 50,", "{<<: *low, cpu: 50,"
         ),
-        CLEAN
-        + "      deschedule:\n        enabled:\n      filter: null\n      preEvictionFilter: {enabled: [DefaultEvictor]}\n",
+        CLEAN + "      deschedule:\n        enabled:\n      filter: null\n"
+        "      preEvictionFilter: {enabled: [DefaultEvictor]}\n",
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
         BODY,
         under("kind: ConfigMap\ndata:\n  policy.yaml: |", CLEAN),

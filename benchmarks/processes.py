@@ -1,0 +1,144 @@
+"""Whole processes against a real API server: time, memory, and the Go descheduler beside ours."""
+
+import base64
+import http.client
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.clusters import objects, six_strategies, with_bulk
+from tests.cluster.plane import Plane, wait_for
+
+OURS = [str(Path(sys.executable).with_name("descheduler"))]
+_FOLDERS = {
+    "Node": "minions",
+    "Pod": "pods",
+    "ReplicaSet": "replicasets",
+    "PodDisruptionBudget": "poddisruptionbudgets",
+}
+
+
+@contextmanager
+def filled_plane(nodes: int) -> Iterator[Plane]:
+    """Objects go straight into etcd, which takes seconds where the API would take many minutes."""
+    with tempfile.TemporaryDirectory() as folder, Plane(Path(folder)) as plane:
+        for number in range(50):
+            plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"team-{number:02}"}})
+        etcd, items = http.client.HTTPConnection("127.0.0.1", plane.etcd_port), map(with_bulk, objects(nodes))
+        while batch := list(islice(items, 100)):
+            puts = []
+            for item in batch:
+                parts = (
+                    "/registry",
+                    _FOLDERS[item["kind"]],
+                    item["metadata"].get("namespace"),
+                    item["metadata"]["name"],
+                )
+                pair = {"key": "/".join(filter(None, parts)), "value": json.dumps(item)}
+                puts.append(
+                    {"requestPut": {name: base64.b64encode(text.encode()).decode() for name, text in pair.items()}}
+                )
+            etcd.request("POST", "/v3/kv/txn", json.dumps({"success": puts}))
+            etcd.getresponse().read()
+        last = {"metadata": {"name": "last"}, "spec": {"containers": [{"name": "x", "image": "x"}]}}
+        plane.call("POST", "/api/v1/namespaces/default/pods", last)
+        wait_for(
+            "the API server's cache", lambda: plane.items("/api/v1/namespaces/default/pods?resourceVersion=0"), 900
+        )
+        plane.call("DELETE", "/api/v1/namespaces/default/pods/last")
+        yield plane
+
+
+def measure(command: list[str], output: Path) -> dict[str, float]:
+    with open(output, "wb") as out, tempfile.TemporaryFile("w+") as err:
+        began = time.monotonic()
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=out, stderr=err).pid, 0)
+        wall = time.monotonic() - began
+        err.seek(0)
+        log = err.read()
+    if status:
+        raise SystemExit(f"{command[0]} failed:\n{log[-2000:]}")
+    phases = {f"{phase}_s": float(seconds) for phase, seconds in re.findall(r'phase="(\w+)" seconds=([\d.]+)', log)}
+    return {
+        **phases,
+        "wall_s": wall,
+        "peak_mib": usage.ru_maxrss / 1024,
+        "evictions": log.count("Evicted pod in dry run mode"),
+    }
+
+
+def download(plane: Plane) -> dict[str, float]:
+    began, connection = time.monotonic(), plane.connect()
+    connection.request("GET", "/api/v1/pods?resourceVersion=0", headers=plane.headers())
+    reply = connection.getresponse()
+    while reply.read(1 << 20):
+        pass
+    return {"wall_s": time.monotonic() - began}
+
+
+def show(rows: dict[str, list[dict[str, float]]]) -> None:
+    for name, runs in rows.items():
+        print(
+            f"{name:26}", *(f"{key}={statistics.median(run[key] for run in runs):.6g}" for key in runs[0]), flush=True
+        )
+
+
+def _flags(plane: Plane, node_fit: bool = True) -> list[str]:
+    path = plane.folder / f"policy-{node_fit}.json"
+    path.write_text(json.dumps(six_strategies(node_fit)))
+    return [
+        f"--policy-config-file={path}",
+        f"--kubeconfig={plane.admin_config}",
+        "--secure-port=0",
+        "--dry-run",
+        "-v=1",
+    ]
+
+
+def dry_runs(nodes: int, runs: int, peer: str | None) -> None:
+    with filled_plane(nodes) as plane:
+        saved, ours = plane.folder / "cluster.json", [*OURS, *_flags(plane), "--output=json"]
+        measure([*OURS, "snapshot", f"--kubeconfig={plane.admin_config}"], saved)
+        commands = {"ours": ours, "ours, from a snapshot": [*ours, f"--snapshot={saved}"]}
+        if peer:
+            commands |= {"Go, nodeFit on": [peer, *_flags(plane)], "Go, nodeFit off": [peer, *_flags(plane, False)]}
+        rows: dict[str, list[dict[str, float]]] = {}
+        for _ in range(runs):
+            rows.setdefault("download pods as JSON", []).append(download(plane))
+            for name, command in commands.items():
+                rows.setdefault(name, []).append(measure(command, plane.folder / "out"))
+        show(rows)
+
+
+def start_up(runs: int) -> None:
+    commands = {
+        "import kubernetes": [sys.executable, "-c", "import kubernetes"],
+        "version": [*OURS, "version"],
+        "validate": [*OURS, "validate", "policies/default.yaml"],
+    }
+    rounds = [{name: measure(command, Path(os.devnull)) for name, command in commands.items()} for _ in range(5 * runs)]
+    show({name: [{"wall_s": each[name]["wall_s"]} for each in rounds] for name in commands})
+
+
+def cycles(nodes: int, count: int = 200) -> None:
+    with filled_plane(nodes) as plane:
+        command = [*OURS, *_flags(plane), "--descheduling-interval=1ms", "--client-connection-qps=-1"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+            finished = (line for line in process.stderr or () if "Number of evictions" in line)
+            for done, _ in enumerate(islice(finished, count), 1):
+                if done in (1, 10) or done % 50 == 0:
+                    print(
+                        f"cycle {done:3}:",
+                        *re.findall(r"VmRSS.*", Path(f"/proc/{process.pid}/status").read_text()),
+                        flush=True,
+                    )
+            process.kill()
