@@ -91,17 +91,20 @@ class Stage:
         for number, where in enumerate(on):
             meta = template["metadata"] | {"name": f"{name}-{number}"}
             self.plane.call("POST", f"{self.core}/pods", {"metadata": meta, "spec": model | {"nodeName": where}})
+
+        def settled(item):
+            return is_ready(item) or any(
+                c.get("reason") == "Unschedulable" for c in item["status"].get("conditions", [])
+            )
+
+        # An owner that is made before its controller has seen the pods would start others in their place.
+        wait_for(f"{name} to start", lambda: all(map(settled, self.pods(name))))
         if kind:
             owner = {"replicas": len(on), "selector": {"matchLabels": {"app": name}}, "template": template}
             if kind == "StatefulSet":
                 owner |= {"serviceName": name, "updateStrategy": {"type": "OnDelete"}}
             self.plane.call("POST", f"{self._apps}/{kind.lower()}s", {"metadata": {"name": name}, "spec": owner})
-
-        def settled(item):
-            unschedulable = any(c.get("reason") == "Unschedulable" for c in item["status"].get("conditions", []))
-            return (is_ready(item) or unschedulable) and (not kind or "ownerReferences" in item["metadata"])
-
-        wait_for(f"{name} to start", lambda: all(map(settled, self.pods(name))))
+            wait_for("adoption", lambda: all("ownerReferences" in item["metadata"] for item in self.pods(name)))
         if budget is not None:
             self.budget(name, budget)
 
@@ -140,7 +143,8 @@ class Stage:
         return [(entry["objectRef"]["name"], entry["responseStatus"]["code"]) for entry in sent]
 
     def events(self):
-        return self.plane.items(f"/apis/events.k8s.io/v1/namespaces/{self.namespace}/events")
+        found = self.plane.items(f"/apis/events.k8s.io/v1/namespaces/{self.namespace}/events")
+        return [event for event in found if "descheduler" in event.get("reportingController", "")]
 
     def spawn(self, command, **more):
         self._runs.append(Run(command, self.folder, **more))
