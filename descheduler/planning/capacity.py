@@ -137,6 +137,12 @@ class _Survey:
             count, last = count * 3, len(packed.left_over)
 
     def _pack(self, machines: list[tuple[Node, str]], tenants: list[Pod]) -> _Packing:
+        """Largest first packs tightest, unless it fills a node that a choosy pod needs; so both orders are tried."""
+        orders = (False, True) if 0 < sum(map(_choosy, tenants)) < len(tenants) else (False,)
+        packings = (self._first_fit(machines, tenants, choosy_first) for choosy_first in orders)
+        return min(packings, key=lambda packing: (len(packing.left_over), packing.used.sum()))
+
+    def _first_fit(self, machines: list[tuple[Node, str]], tenants: list[Pod], choosy_first: bool) -> _Packing:
         source = self._cluster
         fixtures = [
             replace(pod, node=node.name)
@@ -154,16 +160,19 @@ class _Survey:
         scale = demand / room / room * np.isin(np.arange(len(room)), list(cluster.rows.values()))
         order = sorted(
             pods[: len(tenants)],
-            key=lambda p: (any(not t.weight for t in p.shape.affinity), -float(cluster.vector(p.demand) @ scale)),
+            key=lambda p: (
+                any(not t.weight for t in p.shape.affinity),
+                not (choosy_first and _choosy(p)),
+                -float(cluster.vector(p.demand) @ scale),
+            ),
         )
         used, left_over, bigness = cluster.nodes.none.copy(), [], scale @ cluster.allocatable
         for pod in order:
             attempt = Attempt(cluster, pod, self._schedulers[pod.shape.scheduler])
             fits = filters.feasible(attempt)
             if not fits.any() and not (filters.feasible(attempt, filters.IGNORE_PODS).any() and not pod.shape.affinity):
-                fits = filters.feasible(
-                    attempt, _ROOM_ONLY
-                )  # it breaks a rule today too, or needs a pod in another pool
+                # It breaks a rule today too, or needs a pod in another pool.
+                fits = filters.feasible(attempt, _ROOM_ONLY)
             if not fits.any():
                 left_over.append(pod)
                 continue
@@ -173,6 +182,12 @@ class _Survey:
             cluster.bind(pod, node)
             used[node] = True
         return _Packing(cluster, used, left_over)
+
+
+def _choosy(pod: Pod) -> bool:
+    shape, rules = pod.shape, pod.shape.rules
+    apart = any(each.hard for each in shape.spread) or any(not term.weight for term in shape.anti_affinity)
+    return bool(apart or pod.claims or shape.host_ports or rules.required or rules.selector.requirements)
 
 
 def _portable(shape: Shape, ignored: Sequence[str]) -> Shape:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from descheduler.testing import budget, node, pod, policy, replicas
-from tests.specs import LOW, apart, ballast
+from tests.specs import LOW, apart, ballast, spread
 
 
 @pytest.fixture
@@ -94,3 +94,11 @@ def test_machine_sizes(capacity):
         "sizes"
     ]
     assert [(s["nodesNeeded"], s["podsTooBig"], s["nodeLossPercent"]) for s in sizes] == [(4, 1, 25), (1, 0, 100)]
+
+
+def test_large_pods_do_not_take_the_nodes_that_spread_pods_need(capacity):
+    nodes = [node("a1"), node("a2"), node("b1", zone="b")]
+    pods = replicas("large", ["a1", "a2"], 3500) + replicas(
+        "web", ["a1", "b1"], topologySpreadConstraints=[spread("web")]
+    )
+    assert capacity(nodes + pods)["merged"]["nodesNeeded"] == 2
