@@ -1,0 +1,100 @@
+"""The ways to install: a wheel, a git URL, the Dockerfile's steps, and a strategy plugin on top."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+DEMO = (f"--policy-config-file={ROOT}/examples/policy.yaml", f"--snapshot={ROOT}/examples/cluster.json")
+PIP = ("-m", "pip", "-q", "--disable-pip-version-check")
+SOURCES = ("descheduler", "strategies", "pyproject.toml", "README.md", "LICENSE")
+
+
+def run(*command, cwd, code=0):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=280)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def copy(name, target):
+    if (ROOT / name).is_dir():
+        shutil.copytree(ROOT / name, target, ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        shutil.copy(ROOT / name, target)
+
+
+def acts(program, folder):
+    page = run(program, *DEMO, "--output=html", cwd=folder)  # needs the strategies' entry points and the stylesheet
+    return "shop/search-" in page and "prefers-color-scheme" in page
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    for name in SOURCES:
+        copy(name, tmp_path / "source" / name)
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Installs into a new environment. That borrows this one's libraries, but cannot see the checkout."""
+    home = tmp_path / "environment"
+    run(sys.executable, "-m", "venv", "--without-pip", home, cwd=tmp_path)
+    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(tmp_path / "libraries"))
+    (tmp_path / "libraries").mkdir()
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "descheduler" not in entry.name:
+            (tmp_path / "libraries" / entry.name).symlink_to(entry)
+
+    def pip(*requirements):
+        run(home / "bin/python", *PIP, "install", "--no-deps", *requirements, cwd=tmp_path)
+        return home / "bin"
+
+    return pip
+
+
+def test_from_a_git_url(source, install, tmp_path):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "All")):
+        run("git", *arguments, cwd=source)
+    assert acts(install(f"git+{source.as_uri()}") / "descheduler", tmp_path)
+
+
+def test_from_a_wheel_with_the_manuals_plugin(source, install, saved, tmp_path):
+    run(sys.executable, *PIP, "wheel", "--no-deps", source, cwd=tmp_path)
+    copy("examples/plugin", tmp_path / "plugin")
+    programs = install(next(tmp_path.glob("descheduler-*.whl")), tmp_path / "plugin")
+    assert acts(programs / "descheduler", tmp_path)
+
+    shutil.move(tmp_path / "plugin/test_leave_spot.py", tmp_path)
+    assert "1 passed" in run(programs / "python", "-m", "pytest", "test_leave_spot.py", cwd=tmp_path)
+    wrong = saved("profiles: [{pluginConfig: [{name: LeaveSpotNodes, args: {minPriority: high}}]}]", "policy.yaml")
+    complaint = run(programs / "descheduler", "validate", wrong, cwd=tmp_path, code=1)
+    assert "args.minPriority: expected a whole number" in complaint
+
+
+def test_the_dockerfiles_install_steps(tmp_path):
+    """No container engine is needed: the steps run under a folder that stands in for the image's root."""
+    root, admitted = tmp_path / "image", (ROOT / ".dockerignore").read_text().split()
+    for folder in ("src", "bin"):
+        (root / folder).mkdir(parents=True)
+    for line in (ROOT / "Dockerfile").read_text().splitlines():
+        verb, _, rest = line.partition(" ")
+        if verb == "COPY" and not rest.startswith("--from"):
+            for name in rest.split()[:-1]:
+                assert f"!{name}" in admitted
+                copy(name, root / "src" / name)
+        elif verb == "RUN" and "/usr/local" not in rest:
+            command = re.sub(r"(?<!\S)/(?=opt/|bin/)", f"{root}/", rest)
+            command = re.sub("^python", shlex.quote(sys.executable), command)
+            subprocess.run(command, shell=True, cwd=root / "src", env=os.environ | {"EXTRA": ""}, check=True)
+    shutil.rmtree(root / "src")  # the second stage copies the environment alone
+    assert acts(root / "bin/descheduler", tmp_path)
