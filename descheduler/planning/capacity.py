@@ -19,6 +19,7 @@ from descheduler.simulation.nodes import Mask
 from descheduler.simulation.profile import Schedulers
 
 _SHOWN = ("cpu", "memory")
+_MERGED = "(merged)"
 _ROOM_ONLY = frozenset({"NodeResourcesFit"})
 
 
@@ -70,8 +71,10 @@ def capacity_of(
         members.setdefault(node.pool(pool_label), []).append(node)
     survey = _Survey(cluster, schedulers, sizes)
     pools = [survey.pool(name, nodes, ()) for name, nodes in sorted(members.items())]
-    # Once pools are one, a pod's wish for one of them means nothing.
-    merged = survey.pool("(merged)", list(cluster.nodes), (pool_label,) if pool_label else POOL_LABELS)
+    if len(pools) == 1:
+        merged = replace(pools[0], name=_MERGED)
+    else:  # once pools are one, a pod's wish for one of them means nothing
+        merged = survey.pool(_MERGED, list(cluster.nodes), (pool_label,) if pool_label else POOL_LABELS)
     room = {name: sum(pool.repacked_allocatable[name] for pool in pools) for name in _SHOWN}
     free = {name: sum(p.repacked_allocatable[name] * p.repacked_slack_percent[name] for p in pools) for name in _SHOWN}
     warnings = list(snapshot.warnings)
