@@ -169,7 +169,12 @@ class _Stream:
         """Number and length of each field, all of which are length-delimited here. The caller takes the content."""
         end = self.position + size
         while self.position < end:
-            yield self.number() >> 3, self.number()
+            head = self._data[self._at : self._at + 3]
+            if len(head) == 3 and head[0] < 0x80 <= head[1] and head[2] < 0x80:  # the usual pod: under 16 KiB
+                self._at, self.position = self._at + 3, self.position + 3
+                yield head[0] >> 3, head[1] & 0x7F | head[2] << 7
+            else:
+                yield self.number() >> 3, self.number()
 
 
 def read_pods(chunks: Iterable[bytes], builder: SnapshotBuilder) -> str:

@@ -27,6 +27,7 @@ READ_TIMEOUT = 15.0
 ATTEMPTS = 4
 LONGEST_RETRY_AFTER = 30.0  # a server that asks for more is given up on, not asked early
 _CHUNK = 1 << 18
+Headers = Mapping[str, str] | None
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
 
 
@@ -104,14 +105,19 @@ class Client:
         return reply.body
 
     def read(
-        self, path: str, query: Mapping[str, object] | None = None, *, timeout: float = READ_TIMEOUT, accept: str = ""
+        self,
+        path: str,
+        query: Mapping[str, object] | None = None,
+        *,
+        timeout: float = READ_TIMEOUT,
+        wishes: Headers = None,
     ) -> urllib3.BaseHTTPResponse:
         """A GET that was answered 200, with its body unread. Passing failures are tried again."""
         for attempt in range(1, ATTEMPTS + 1):
             self.throttle(path)
             try:
                 response = self.open(
-                    "GET", f"{path}?{urlencode(query)}" if query else path, timeout=timeout, accept=accept
+                    "GET", f"{path}?{urlencode(query)}" if query else path, timeout=timeout, wishes=wishes
                 )
                 if response.status == 200:
                     return response
@@ -139,18 +145,20 @@ class Client:
             response.close()
 
     def open(
-        self, method: str, path: str, body: object = None, *, timeout: float = READ_TIMEOUT, accept: str = ""
+        self, method: str, path: str, body: object = None, *, timeout: float = READ_TIMEOUT, wishes: Headers = None
     ) -> urllib3.BaseHTTPResponse:
-        response = self._request(method, path, body, timeout, accept)
+        response = self._request(method, path, body, timeout, wishes)
         if response.status == 401:  # nothing was done, and the token may have been rotated
             response.close()
             self._connect()
-            response = self._request(method, path, body, timeout, accept)
+            response = self._request(method, path, body, timeout, wishes)
         return response
 
-    def _request(self, method: str, path: str, body: object, timeout: float, accept: str) -> urllib3.BaseHTTPResponse:
+    def _request(
+        self, method: str, path: str, body: object, timeout: float, wishes: Headers
+    ) -> urllib3.BaseHTTPResponse:
         headers = urllib3.HTTPHeaderDict(self._impersonation)
-        headers["Accept"], headers["User-Agent"] = accept or "application/json", f"descheduler/{VERSION}"
+        headers.update({"Accept": "application/json", "User-Agent": f"descheduler/{VERSION}", **(wishes or {})})
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:

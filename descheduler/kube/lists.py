@@ -15,6 +15,7 @@ from descheduler.kube.resources import RESOURCES
 PAGE = 1000
 LIST_SECONDS = 600.0
 _FIRST_BYTE_FROM_CACHE = 60.0  # before 1.33 the server encodes the whole list first
+_PACKED = {"Accept-Encoding": "gzip"}  # as client-go asks; unpacking costs less than TLS on the plain bytes
 
 
 class BrokenList(ClusterError):
@@ -46,9 +47,10 @@ def list_objects(
     """
     path, deadline = RESOURCES[kind].path(), time.monotonic() + LIST_SECONDS
     query: dict[str, object] = {"resourceVersion": 0} if cached else {"limit": PAGE}
+    timeout, wishes = (_FIRST_BYTE_FROM_CACHE, _PACKED) if cached else (READ_TIMEOUT, None)
     while True:
         try:
-            response = client.read(path, query, timeout=_FIRST_BYTE_FROM_CACHE if cached else READ_TIMEOUT)
+            response = client.read(path, query, timeout=timeout, wishes=wishes)
         except ClusterError as error:
             if error.status == 410:
                 raise BrokenList(f"the list of {RESOURCES[kind]} expired between pages") from None
@@ -79,8 +81,8 @@ def list_pods_quickly(client: Client, builder: SnapshotBuilder) -> str:
     from descheduler.decoding.protobuf import MEDIA_TYPE, read_pods
 
     path, deadline = RESOURCES["Pod"].path(), time.monotonic() + LIST_SECONDS
-    accept = f"{MEDIA_TYPE}, application/json"
-    response = client.read(path, {"resourceVersion": 0}, timeout=_FIRST_BYTE_FROM_CACHE, accept=accept)
+    wishes = _PACKED | {"Accept": f"{MEDIA_TYPE}, application/json"}
+    response = client.read(path, {"resourceVersion": 0}, timeout=_FIRST_BYTE_FROM_CACHE, wishes=wishes)
     if not response.headers.get("Content-Type", "").startswith(MEDIA_TYPE):  # a proxy that speaks only JSON
         response.close()
         return list_objects(client, "Pod", builder, builder.add, cached=True)

@@ -66,9 +66,8 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def forward(self, path=None):
         reply = self.upstream(path)
-        self._head(
-            reply.status, {key: value for key, value in reply.getheaders() if key in ("Content-Type", "Retry-After")}
-        )
+        kept = ("Content-Type", "Content-Encoding", "Retry-After")
+        self._head(reply.status, {key: value for key, value in reply.getheaders() if key in kept})
         while chunk := reply.read1(1 << 16):
             self.wfile.write(chunk)
 

@@ -1,5 +1,6 @@
 """Faults between the program and a real API server. In doubt it must evict nothing, and say why."""
 
+import gzip
 import json
 import sys
 from itertools import pairwise
@@ -50,15 +51,18 @@ def test_a_list_that_expires_between_pages_starts_again(drain, proxy):
     assert len(proxy.times_of("continue=")) == 2
 
 
-def test_a_large_clusters_list_that_is_cut_off_is_not_taken_for_whole(single, proxy):
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+def test_a_large_clusters_list_that_is_cut_off_is_not_taken_for_whole(single, proxy, encoding):
     single.nodes(*(f"n{number}" for number in range(100)))
 
-    def cut_protobuf(exchange):
-        reply = exchange.upstream()
-        exchange.answer(200, reply.read()[:-40], {"Content-Type": reply.getheader("Content-Type")})
+    def relay(exchange, end=None):
+        reply, pack = exchange.upstream(), gzip.compress if encoding == "gzip" else bytes
+        headers = {"Content-Type": reply.getheader("Content-Type"), "Content-Encoding": encoding}
+        exchange.answer(200, pack(reply.read())[:end], headers)
 
+    proxy.inject("pods\\?resourceVersion=0", relay, times=1)
     assert single.run(taints(), "--dry-run", kubeconfig=proxy.kubeconfig).evicted == ["web-0"]
-    proxy.inject("pods\\?resourceVersion=0", cut_protobuf)
+    proxy.inject("pods\\?resourceVersion=0", lambda exchange: relay(exchange, -40))
     assert "cut off" in single.run(taints(), kubeconfig=proxy.kubeconfig, code=1).log
 
 
