@@ -6,6 +6,11 @@ from descheduler.model.quantity import format_amount
 from descheduler.planning.capacity import Capacity, Pool
 from descheduler.report.terminal import Terminal, count
 
+KEY = (
+    "LARGEST POD still fits today. TOO BIG counts pods. "
+    "ONE NODE is the share of requests lost if the fullest node fails."
+)
+
 
 def headline(report: Capacity) -> str:
     apart = sum(pool.nodes_needed for pool in report.pools)
@@ -70,11 +75,7 @@ def write_capacity(report: Capacity, terminal: Terminal) -> None:
         terminal.table([name.upper() for name in header], rows)
     terminal.line()
     terminal.paragraph(f"Each pool repacked leaves {_percents(report.repacked_slack_percent)} slack in all.")
-    terminal.paragraph(
-        "LARGEST POD still fits today. TOO BIG counts pods. "
-        "ONE NODE is the share of requests lost if the fullest node fails.",
-        "dim",
-    )
+    terminal.paragraph(KEY, "dim")
     for warning in report.warnings:
         terminal.paragraph(f"Warning: {warning}", "yellow")
 

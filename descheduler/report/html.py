@@ -171,3 +171,4 @@ def _capacity(report: Capacity) -> Iterator[str]:
     yield f'<div class="cards">{"".join(cards)}</div>'
     for heading, header, rows in capacity.tables(report):
         yield _tag("h2", heading) + _table(header, rows)
+    yield _tag("p", capacity.KEY, "soft")
