@@ -98,7 +98,7 @@ class Context:
 
     def rejections(self, pod: Pod, *, only: str = "all") -> dict[str, Mask]:
         """The nodes that fail those filters, by reason."""
-        return filters.rejections(self._attempt(pod, True), self.nodes.all, _FILTER_SETS[only])
+        return filters.rejections(filters.checks(self._attempt(pod, True), _FILTER_SETS[only]), self.nodes.all)
 
     def fits_plainly(self, pod: Pod) -> Mask:
         """The Go descheduler's nodeFit, which reserves nothing."""

@@ -123,7 +123,8 @@ def _view(planner: Planner, plan: Plan, step: Step, pod: Pod) -> View:
 
 def _placement(found: Explanation, forecast: Forecast) -> None:
     attempt, nodes = forecast.attempt, forecast.attempt.nodes
-    found.rejected = {why: nodes.names_of(mask) for why, mask in filters.rejections(attempt, nodes.all).items()}
+    rejected = filters.rejections(filters.checks(attempt), nodes.all)
+    found.rejected = {why: nodes.names_of(mask) for why, mask in rejected.items()}
     among = np.flatnonzero(forecast.feasible)
     found.feasible = len(among)
     if len(among):

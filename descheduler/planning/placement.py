@@ -190,7 +190,7 @@ class Placer:
             if self._could_preempt(pod):
                 return Refusal(Code.WOULD_PREEMPT, "it fits nowhere, and its replacement would preempt other pods")
             return Eviction(request, pod.node, waits=True)
-        why = filters.summary(filters.rejections(forecast.attempt, wanted)) or "it depends on a pod that is leaving"
+        why = filters.summary(forecast.rejections(wanted)) or "it depends on a pod that is leaving"
         if nowhere:
             return Refusal(Code.NO_FIT, f"its replacement would stay Pending: {why}", "placement.allowPending: true")
         return Refusal(Code.NO_FIT, f"it fits no better node: {why}")

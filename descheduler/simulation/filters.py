@@ -1,6 +1,6 @@
 """kube-scheduler's filter plugins. Each yields a reason, and the nodes that pass on that count."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -10,7 +10,8 @@ from descheduler.simulation.attempt import Attempt, spread_members, spread_nodes
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.nodes import Mask
 
-Checks = Iterator[tuple[str, Mask]]
+Check = tuple[str, Mask]
+Checks = Iterator[Check]
 
 
 def node_unschedulable(attempt: Attempt) -> Checks:
@@ -131,22 +132,26 @@ def checks(attempt: Attempt, plugins: frozenset[str] = ALL) -> Checks:
         with cluster.journal.trial():
             for other, node in rivals:
                 cluster.bind(other, node)
-            passing = feasible(attempt, plugins)
-        yield "reserved for a nominated pod", passing | ~cluster.nodes.named(o.status.nominated for o, _ in rivals)
+            fits = feasible(attempt, plugins)
+        yield "reserved for a nominated pod", fits | ~cluster.nodes.named(o.status.nominated for o, _ in rivals)
 
 
 def feasible(attempt: Attempt, plugins: frozenset[str] = ALL) -> Mask:
-    mask = attempt.nodes.all.copy()
-    for _, passes in checks(attempt, plugins):
+    return passing(checks(attempt, plugins), attempt.nodes.all)
+
+
+def passing(results: Iterable[Check], among: Mask) -> Mask:
+    mask = among.copy()
+    for _, passes in results:
         mask &= passes
     return mask
 
 
-def rejections(attempt: Attempt, among: Mask, plugins: frozenset[str] = ALL) -> dict[str, Mask]:
+def rejections(results: Iterable[Check], among: Mask) -> dict[str, Mask]:
     """The nodes that fail, each under the first reason, as the scheduler's own message groups them."""
     grouped: dict[str, Mask] = {}
-    for reason, passes in checks(attempt, plugins):
-        if (failing := among & ~passes).any():
+    for reason, passes in results:
+        if np.count_nonzero(failing := among & ~passes):
             grouped[reason] = grouped.get(reason, failing) | failing
             among = among & passes
     return grouped

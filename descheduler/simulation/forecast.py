@@ -29,13 +29,16 @@ class Forecast:
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        self._steady = filters.feasible(attempt, _STEADY_FILTERS)
-        self.feasible = self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
-        self.needs_own_room = False
-        if attempt.own and not self.feasible.any():  # it stays Pending until the old pod has gone
-            attempt, self.needs_own_room = attempt.variant(own=False, others=True), True
-            self.feasible = self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
-        self.attempt = attempt
+        steady = list(filters.checks(attempt, _STEADY_FILTERS))
+        self._steady = filters.passing(steady, attempt.nodes.all)
+        rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
+        self.feasible = filters.passing(rest, self._steady)
+        self.needs_own_room = attempt.own and not np.count_nonzero(self.feasible)
+        if self.needs_own_room:  # it stays Pending until the old pod has gone
+            attempt = attempt.variant(own=False, others=True)
+            rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
+            self.feasible = filters.passing(rest, self._steady)
+        self.attempt, self._checks = attempt, steady + rest
         self._scored: dict[bytes, tuple[Indexes, Indexes, Values]] = {}  # by feasible set, which both views often share
 
     @cached_property
@@ -47,6 +50,9 @@ class Forecast:
     def certain(self) -> Mask:
         """The nodes that pass the filters whenever the pod is scheduled."""
         return self.feasible & self._later[1] if self.attempt.cluster.ghosts else self.feasible
+
+    def rejections(self, among: Mask) -> dict[str, Mask]:
+        return filters.rejections(self._checks, among)
 
     def landing(self, acceptable: Mask, steered: Mask | None = None) -> Landing:
         """Needs at least one acceptable node in `certain`."""

@@ -62,7 +62,9 @@ def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
                     name for name in filters.FILTERS if not filters.feasible(attempt, frozenset({name})).all()
                 )
                 exercised.update(
-                    reason for reason in filters.rejections(attempt, cluster.nodes.all) if "nominated" in reason
+                    reason
+                    for reason in filters.rejections(filters.checks(attempt), cluster.nodes.all)
+                    if "nominated" in reason
                 )
                 if set(cluster.nodes.names_of(feasible)) != real.keys():
                     wrong_filter.append((pod.name, cluster.nodes.names_of(feasible), sorted(real)))
