@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.clusters import objects, six_strategies, with_bulk
-from tests.cluster.plane import Plane, wait_for
+from tests.cluster.plane import Plane, free_port, wait_for
 
 OURS = [str(Path(sys.executable).with_name("descheduler"))]
 _FOLDERS = {
@@ -72,7 +72,7 @@ def measure(command: list[str], output: Path) -> dict[str, float]:
         **phases,
         "wall_s": wall,
         "peak_mib": usage.ru_maxrss / 1024,
-        "evictions": log.count("Evicted pod in dry run mode"),
+        "evictions": log.count('"Evicted pod'),
     }
 
 
@@ -116,7 +116,16 @@ def dry_runs(nodes: int, runs: int, peer: str | None) -> None:
             rows.setdefault("download pods as JSON", []).append(download(plane))
             for name, command in commands.items():
                 rows.setdefault(name, []).append(measure(command, plane.folder / "out"))
+        rows["ours, live for 30 s"] = [measure(_live(plane), plane.folder / "out")]  # last, since it evicts
         show(rows)
+
+
+def _live(plane: Plane) -> list[str]:
+    """As in a pod, with the metrics port open. No controller runs here, so only the memory is of interest."""
+    path = plane.folder / "policy-live.json"
+    path.write_text(json.dumps(six_strategies() | {"pacing": {"cycleTimeout": "30s"}}))
+    serving = [f"--secure-port={free_port()}", "--bind-address=127.0.0.1"]
+    return [*OURS, f"--policy-config-file={path}", f"--kubeconfig={plane.admin_config}", "-v=1", *serving]
 
 
 def start_up(runs: int) -> None:
