@@ -24,6 +24,12 @@ _WORDS: dict[str, bool | None] = {
     **{form: True for word in ("y", "yes", "true", "on") for form in (word, word.title(), word.upper())},
     **{form: False for word in ("n", "no", "false", "off") for form in (word, word.title(), word.upper())},
 }
+_PASTED = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^```": "remove the Markdown fence",
+    r"\xa0": "a non-breaking space stands here or just above; type an ordinary one",
+    r"[{][{]|[$%][{]": "this looks like a template; render it first",
+}
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[0-9]{1,20})")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
 
@@ -124,7 +130,9 @@ class Reader:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             line = mark.line + self._first_line if mark else self._first_line
-            raise ValueError(f"line {line}: not valid YAML: {error.problem} {error.context or ''}".strip()) from None
+            problem = f"{error.problem} {error.context or ''}".strip()
+            hint = _likely_cause(self._source, mark.line) if mark and isinstance(self._source, str) else ""
+            raise ValueError(f"line {line}: not valid YAML: {problem}{hint}") from None
         except yaml.YAMLError as error:
             raise ValueError(f"not valid YAML: {str(error).splitlines()[0]}") from None
 
@@ -237,3 +245,9 @@ def _merge(result: Map, sources: object, line: int) -> None:
         for key in source:
             if key not in result:
                 result.put(key, source[key], source.lines[key])
+
+
+def _likely_cause(text: str, line: int) -> str:
+    """For faults that are hard to see. The parser often notices one only on the next line."""
+    near = "\n".join(text.splitlines()[max(line - 1, 0) : line + 1])
+    return next((f"; {advice}" for sign, advice in _PASTED.items() if re.search(sign, near, re.M)), "")
