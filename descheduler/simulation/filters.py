@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from descheduler.model.pod import Pod
 from descheduler.simulation import volumes
 from descheduler.simulation.attempt import Attempt, spread_members, spread_nodes, within
 from descheduler.simulation.cluster import PODS
@@ -112,28 +113,45 @@ SEE_TERMINATING = frozenset(
     {"NodePorts", "NodeResourcesFit", "VolumeRestrictions", "NodeVolumeLimits", "InterPodAffinity"}
 )
 IGNORE_PODS = frozenset(FILTERS) - SEE_TERMINATING - {"PodTopologySpread"}
+_SEE_OTHER_NODES = frozenset({"VolumeRestrictions", "PodTopologySpread", "InterPodAffinity"})
 ALL = frozenset(FILTERS)
 
 
 def checks(attempt: Attempt, plugins: frozenset[str] = ALL) -> Checks:
     plugins -= attempt.profile.disabled_filters
+    yield from _run(attempt, plugins)
+    if attempt.cluster.nominated:
+        yield from _reservations(attempt, plugins)
+
+
+def _run(attempt: Attempt, plugins: frozenset[str]) -> Checks:
     for name, plugin in FILTERS.items():
         if name in plugins:
             yield from plugin(attempt)
-    cluster, pod = attempt.cluster, attempt.pod
-    rivals = [
-        (other, cluster.nodes.index[other.status.nominated])
-        for other in cluster.nominated.values()
-        if other is not pod and other.priority >= pod.priority and other.status.nominated in cluster.nodes.index
-        if cluster.where[other.slot] == cluster.nowhere
-    ]
-    if rivals:
-        # A node must pass both with and without the pods nominated for it.
+
+
+def _reservations(attempt: Attempt, plugins: frozenset[str]) -> Checks:
+    """A node must also pass with the pods that are nominated for it, and with no other node's."""
+    cluster, pod, nodes = attempt.cluster, attempt.pod, attempt.nodes
+    rivals: dict[int, list[Pod]] = {}
+    for other in cluster.nominated.values():
+        ahead = other is not pod and other.priority >= pod.priority and cluster.where[other.slot] == cluster.nowhere
+        if ahead and other.status.nominated in nodes.index:
+            rivals.setdefault(nodes.index[other.status.nominated], []).append(other)
+    if not rivals:
+        return
+    # Most filters look at one node alone, so one trial serves all nodes. The rest seldom apply.
+    far = plugins & _SEE_OTHER_NODES
+    applies = bool(pod.claims) or any(_run(attempt, far))
+    trials = [(list(rivals), plugins - far), *(([node], far) for node in rivals if applies)]
+    passes = nodes.all.copy()
+    for tried, chosen in trials:
         with cluster.journal.trial():
-            for other, node in rivals:
-                cluster.bind(other, node)
-            fits = feasible(attempt, plugins)
-        yield "reserved for a nominated pod", fits | ~cluster.nodes.named(o.status.nominated for o, _ in rivals)
+            for node in tried:
+                for other in rivals[node]:
+                    cluster.bind(other, node)
+            passes[tried] &= passing(_run(attempt, chosen), nodes.all)[tried]
+    yield "reserved for a nominated pod", passes
 
 
 def feasible(attempt: Attempt, plugins: frozenset[str] = ALL) -> Mask:

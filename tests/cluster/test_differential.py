@@ -61,13 +61,12 @@ def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
                 exercised.update(
                     name for name in filters.FILTERS if not filters.feasible(attempt, frozenset({name})).all()
                 )
-                exercised.update(
-                    reason
-                    for reason in filters.rejections(filters.checks(attempt), cluster.nodes.all)
-                    if "nominated" in reason
-                )
+                rejected = filters.rejections(filters.checks(attempt), cluster.nodes.all)
+                exercised.update(reason for reason in rejected if "nominated" in reason)
                 if set(cluster.nodes.names_of(feasible)) != real.keys():
-                    wrong_filter.append((pod.name, cluster.nodes.names_of(feasible), sorted(real)))
+                    wrong_filter.append(pod.name)
+                    print(pod.name, sorted(real), {why: cluster.nodes.names_of(mask) for why, mask in rejected.items()})
+                    (tmp_path / "cluster.json").rename(tmp_path / f"{pod.name}.json")
                 elif len(real) > 1:
                     weighted = scores.weighted(attempt, np.flatnonzero(feasible))
                     exercised.update(f"score {name}" for name, values in weighted.items() if np.ptp(values))

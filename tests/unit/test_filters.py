@@ -85,6 +85,13 @@ def test_a_nominated_pod_keeps_room_from_all_but_its_betters(priority, expected)
     assert moves(plan(taints(), [OLD, node("b"), nominated, pod("web", "old", priority=priority)])) == expected
 
 
+def test_a_pod_nominated_for_one_node_does_not_close_another():
+    rival = pod("rival", None, 3800, status={"nominatedNodeName": "b"})
+    other = pod("other", None, status={"nominatedNodeName": "c"})
+    cluster = [OLD, node("b"), node("c"), rival, other, pod("web", "old", affinity=apart("rival", ZONE))]
+    assert moves(plan(taints(), cluster)) == {"web": "c"}
+
+
 def test_cordons_taints_and_selectors():
     ssd = {"disk": "ssd"}
     nodes = [OLD, node("cordoned", labels=ssd, cordoned=True), node("tainted", labels=ssd, taints=["gpu"]), node("hdd")]
