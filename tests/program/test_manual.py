@@ -1,0 +1,68 @@
+"""The manual says what the program does."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from descheduler import Code, api
+from descheduler.execution.flights import Outcome
+from descheduler.planning.evictor import DefaultEvictor
+from descheduler.planning.settings import Pacing, Placement, Settings
+from descheduler.policy.binding import keys_of
+from descheduler.policy.loader import parse_policy
+from descheduler.policy.plugins import Plugins
+from examples.plugin.leave_spot import LeaveSpotNodes
+
+PAGES = {path: path.read_text() for path in (Path("README.md"), *sorted(Path("docs").glob("*.md")))}
+POLICIES = [
+    pytest.param(block, id=f"{path.stem}-{number}")
+    for path, text in PAGES.items()
+    for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", text, re.S))
+    if "profiles:" in block and "KubeSchedulerConfiguration" not in block
+]
+
+
+def page(name):
+    return PAGES[Path("docs", f"{name}.md")]
+
+
+@pytest.mark.parametrize("text", POLICIES)
+def test_every_policy_shown_loads_without_a_warning(text):
+    assert parse_policy(text, strict=True, plugins=Plugins({"LeaveSpotNodes": LeaveSpotNodes})).policy.steps
+
+
+def test_the_plugin_shown_is_the_one_that_is_installed_and_run():
+    for name in ("leave_spot.py", "pyproject.toml", "test_leave_spot.py"):
+        assert Path("examples/plugin", name).read_text() in page("plugins")
+
+
+def test_the_plan_in_the_readme_is_the_demos(cli):
+    shown = re.search(r"```text\n(Plan:.*?)```", PAGES[Path("README.md")], re.S)[1]
+    demo = ("--policy-config-file=examples/policy.yaml", "--snapshot=examples/cluster.json")
+    assert shown in cli(*demo, env=os.environ | {"COLUMNS": "80"}).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "terms"),
+    [
+        ("policy", [key for part in (Settings, Placement, Pacing, DefaultEvictor) for key in keys_of(part)]),
+        ("strategies", [term for name, strategy in Plugins().items() for term in (name, *keys_of(strategy))]),
+        ("decisions", [*Code, *Outcome]),
+        ("plugins", api.__all__),
+    ],
+)
+def test_every_key_code_and_public_name_is_described(name, terms):
+    assert [term for term in terms if not re.search(rf"\b{term}\b", page(name))] == []
+
+
+def test_links_lead_somewhere():
+    for path, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            linked = path.parent / target if target else path
+            assert linked.exists(), f"{path}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in slugs, f"{path}: {target}#{anchor}"
