@@ -94,7 +94,9 @@ def _plan(report: Report) -> Iterator[str]:
     for code, held in text.by_code(report).items():
         cells = [[f"{row.namespace}/{row.pod}", row.node, row.strategy, row.detail, row.remedy] for row in held]
         yield _folded(
-            f"{code}: {count(len(held), 'pod')}", ["Pod", "Node", "Strategy", "Why", "What would change it"], cells
+            f"{code}: {count(text.pods_in(held), 'pod')}",
+            ["Pod", "Node", "Strategy", "Why", "What would change it"],
+            cells,
         )
 
 

@@ -1,6 +1,7 @@
 """A plan as tables."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from descheduler.model.duration import format_duration
 from descheduler.report.rows import EvictionRow, Report, SkipRow
@@ -10,12 +11,17 @@ MOST_HELD_BACK = 15  # rows for each reason
 MOST_NODES = 40
 
 
+def pods_in(rows: Iterable[SkipRow]) -> int:
+    """A pod has a row for each strategy that asked for it."""
+    return len({(row.namespace, row.pod) for row in rows})
+
+
 def headline(report: Report) -> str:
     if not report.dry_run:
-        return f"Evicted {count(len(report.evictions), 'pod')}; {len(report.skipped):,} held back."
+        return f"Evicted {count(len(report.evictions), 'pod')}; {pods_in(report.skipped):,} held back."
     waves = max((row.wave for row in report.evictions), default=0)
     planned = f"{count(len(report.evictions), 'eviction')} in {count(waves, 'wave')}" if waves else "nothing to evict"
-    return f"Plan: {planned}; {len(report.skipped):,} held back."
+    return f"Plan: {planned}; {pods_in(report.skipped):,} held back."
 
 
 def by_code(report: Report) -> dict[str, list[SkipRow]]:

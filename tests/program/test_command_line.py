@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from descheduler.testing import node, pod
+from descheduler.testing import node, pod, policy
 from tests.program.terminal import on_terminal
 from tests.specs import taints
 
@@ -163,3 +163,10 @@ def test_on_a_terminal_tables_fit_names_stay_whole_and_text_stays_text(saved):
     assert "\x1b[1mPlan" in coloured and "planning..." in coloured and "\x1b[2J" not in coloured
     text = plain.rpartition("\x1b[K")[2]
     assert "\x1b" not in text and f"default/{name}" in text and max(map(len, text.splitlines())) <= 80
+
+
+def test_a_pod_that_two_strategies_ask_for_is_counted_once(cli, saved):
+    rules = policy(RemovePodsViolatingNodeTaints={}, PodLifeTime={"maxPodLifeTimeSeconds": 1})
+    cluster = [node("a", taints=["old"]), node("b"), pod("bare", "a", owner=None)]
+    table = cli(f"--policy-config-file={saved(rules, 'policy.json')}", f"--snapshot={saved(cluster)}").stdout
+    assert table.startswith("Plan: nothing to evict; 1 held back.") and table.count("default/bare") == 2
