@@ -38,7 +38,13 @@ class DrainingStrategy(UtilizationStrategy, frozen=True, kw_only=True):
     def destinations(self, ctx: Context, pod: Pod) -> Mask:
         size = size_of(ctx, pod)
         fits: Mask = np.logical_and.reduce((ctx.cluster.requested + size[:, None] <= self.limits(ctx))[size > 0])
-        return fits & self.in_use(ctx) & ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
+        # A Pending pod that is merely expected on an empty node does not put that node in use: it may never bind.
+        return (
+            fits
+            & self.in_use(ctx)
+            & self.in_use(ctx, at_start=True)
+            & ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
+        )
 
     def load(self, ctx: Context) -> Load:
         return ctx.cached("load", lambda: Load(ctx, sorted(self.thresholds)))
@@ -48,12 +54,12 @@ class DrainingStrategy(UtilizationStrategy, frozen=True, kw_only=True):
             "under", lambda: set(ctx.nodes.names_of(ctx.scope & self.load(ctx).within(ctx, self.thresholds, True)))
         )
 
-    def in_use(self, ctx: Context) -> Mask:
+    def in_use(self, ctx: Context, at_start: bool = False) -> Mask:
         def fixtures() -> Values:
             on_nodes = map(ctx.cluster.pods_on, range(len(ctx.nodes)))
             return np.array([sum(pod.active and self.stays(pod) for pod in pods) for pods in on_nodes], float)
 
-        return ctx.cluster.requested_of("pods") > ctx.cached("fixtures", fixtures)
+        return ctx.cluster.requested_of("pods", at_start) > ctx.cached("fixtures", fixtures)
 
     def candidates(self, ctx: Context) -> Iterator[tuple[int, list[Pod]]]:
         """Underused nodes and the pods that would have to go, cheapest first: fewest pods, then least requested."""

@@ -237,3 +237,9 @@ def test_consolidation_against_exhaustive_search():
         gaps.append(sum(row.before.cpu > 0 for row in report.nodes) - fewest_nodes(loads))
         assert gaps[-1] <= 1, f"seed {seed}"
     print(f"{sum(gap <= 0 for gap in gaps)} of {len(gaps)} end at the best")
+
+
+def test_a_node_is_not_emptied_into_one_that_only_a_pending_pod_would_use():
+    cluster = [node("quiet"), node("empty"), pod("web", "quiet"), pod("waiting", None, 3000)]
+    report = plan(policy(STEER, ConsolidateNodes=CONSOLIDATE), cluster)
+    assert (moves(report), held(report)) == ({}, {"web": "NoFit"})
