@@ -14,7 +14,7 @@ demo: .venv/.runtime
 	@$(BIN)/descheduler --policy-config-file examples/policy.yaml --snapshot examples/cluster.json
 
 test: .venv/.development tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .
