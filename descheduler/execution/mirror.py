@@ -31,7 +31,7 @@ class Mirror:
         self._client, self._builder, self._on_new_pod = client, reading.builder, on_new_pod
         self.snapshot = reading.builder.snapshot
         self._pods = {pod.uid: pod for pod in self.snapshot.pods}
-        self._cluster = self._rebuilt()
+        self._cluster = Cluster(self.snapshot)
         self._stale = False  # the nodes have changed, so the Cluster must be built again
         self._changes: queue.Queue[Change] = queue.Queue()
         self._watches = {kind: Watch(client, kind, reading.versions[kind], self._changes) for kind in ("Node", "Pod")}
@@ -50,12 +50,9 @@ class Mirror:
     def cluster(self, *, fresh: bool = False) -> Cluster:
         if self._stale or fresh:
             del self._cluster
-            self._cluster, self._stale = self._rebuilt(), False
+            gc.collect()  # a Cluster holds reference cycles, and a large one must not linger beside the next
+            self._cluster, self._stale = Cluster(self._builder.finish()), False
         return self._cluster
-
-    def _rebuilt(self) -> Cluster:
-        gc.collect()  # the last Cluster holds reference cycles, and two of them are too much for a large cluster
-        return Cluster(self._builder.finish())
 
     def pump(self, seconds: float) -> None:
         """Applies the changes that have come, waiting up to `seconds` for the first."""
