@@ -6,6 +6,8 @@ from argparse import Namespace
 
 import structlog
 
+from descheduler.analysis.capacity import capacity_of
+from descheduler.analysis.explain import explain, find_pod
 from descheduler.cli.flags import IGNORED
 from descheduler.cli.settings import machine, reading_options, run_options
 from descheduler.decoding.saved import SnapshotWriter
@@ -13,8 +15,6 @@ from descheduler.errors import InputError
 from descheduler.execution.memory import Memory
 from descheduler.logs import configure_logs
 from descheduler.options import Options
-from descheduler.planning.capacity import capacity_of
-from descheduler.planning.explain import explain, find_pod
 from descheduler.planning.planner import Planner
 from descheduler.planning.settings import Policy, Settings
 from descheduler.policy.loader import read_policy

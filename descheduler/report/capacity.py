@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from descheduler.analysis.capacity import Capacity, Pool
 from descheduler.model.quantity import format_amount
-from descheduler.planning.capacity import Capacity, Pool
 from descheduler.report.terminal import Terminal, count
 
 KEY = (

@@ -1,6 +1,6 @@
 """An explanation as text."""
 
-from descheduler.planning.explain import Explanation
+from descheduler.analysis.explain import Explanation
 from descheduler.report.terminal import Terminal, count, some
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from descheduler.planning.capacity import Capacity
+from descheduler.analysis.capacity import Capacity
 from descheduler.report import capacity, text
 from descheduler.report.rows import NodeRow, Report, Threshold
 from descheduler.report.terminal import count, plain, some

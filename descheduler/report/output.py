@@ -4,8 +4,8 @@ import sys
 
 import msgspec
 
-from descheduler.planning.capacity import Capacity
-from descheduler.planning.explain import Explanation
+from descheduler.analysis.capacity import Capacity
+from descheduler.analysis.explain import Explanation
 from descheduler.report import html
 from descheduler.report.capacity import write_capacity
 from descheduler.report.explanation import write_explanation
