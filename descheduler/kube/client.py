@@ -65,14 +65,16 @@ class _Bucket:
 class Client:
     """As in the Go descheduler, a `qps` of 0 is 5 a second for each API group, and a negative one is no limit."""
 
-    def __init__(self, kubeconfig: str | None, qps: float = 0, burst: int = 0) -> None:
-        self._kubeconfig, self._qps, self._burst = kubeconfig, qps, burst
+    def __init__(self, kubeconfig: str | None, qps: float = 0, burst: int = 0, *, context: str | None = None) -> None:
+        self._kubeconfig, self._context, self._qps, self._burst = kubeconfig, context, qps, burst
         self._buckets: dict[str, _Bucket] = {}
         self._secrets: set[str] = set()
         self._connect()
 
     def _connect(self) -> None:
-        configuration, self.name, self._impersonation = load_credentials(self._kubeconfig)
+        configuration, self.name, self._impersonation, self.namespace = load_credentials(
+            self._kubeconfig, self._context
+        )
         configuration.keep_alive = True
         self.host, self._configuration = configuration.host, configuration
         self._pool = ApiClient(configuration).rest_client.pool_manager

@@ -24,9 +24,10 @@ class Credentials(NamedTuple):
     configuration: Configuration
     name: str
     impersonation: list[tuple[str, str]]
+    namespace: str
 
 
-def load_credentials(kubeconfig: str | None) -> Credentials:
+def load_credentials(kubeconfig: str | None, context: str | None = None) -> Credentials:
     """The flag, else the pod's service account, else KUBECONFIG or the default file."""
     configuration = Configuration()
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(incluster_config.SERVICE_TOKEN_FILENAME)
@@ -35,17 +36,19 @@ def load_credentials(kubeconfig: str | None) -> Credentials:
     try:
         if in_pod and not kubeconfig:
             incluster_config.load_incluster_config(configuration)
-            return Credentials(configuration, "in-cluster", [])
+            return Credentials(configuration, "in-cluster", [], "default")
         merger = kube_config.KubeConfigMerger(paths)
         if merger.config is None:
             raise InputError(f"{source} does not exist; name a cluster with --kubeconfig, or a file with --snapshot")
         # Of several files the first to name a context wins, as in kubectl. The library would take the last.
-        context = next(filter(None, (file.get("current-context") for file in merger.config_files.values())), None)
+        current = (file.get("current-context") for file in merger.config_files.values())
+        context = context or next(filter(None, current), None)
         loader = _Loader(merger.config, context, config_base_path=None)
         loader.load_and_set(configuration)
         if not configuration.host.startswith(("https://", "http://")):
             raise InputError(f"{source} has no server address that starts with https://")
-        return Credentials(configuration, str(context), loader.impersonation())
+        namespace = loader.current_context["context"].get("namespace") or "default"
+        return Credentials(configuration, str(context), loader.impersonation(), namespace)
     except yaml.MarkedYAMLError as error:  # its text quotes the file, which holds secrets
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source} is not valid YAML{line}") from None
