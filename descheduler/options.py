@@ -41,8 +41,10 @@ class Election:
 class Options:
     policy_file: str | None = None
     scheduler_file: str | None = None
-    snapshot_file: str | None = None
+    snapshot_files: tuple[str, ...] = ()  # files or directories, which together hold one cluster
+    kubernetes_version: tuple[int, int] | None = None
     kubeconfig: str | None = None
+    context: str | None = None
     qps: float = 0
     burst: int = 0
     dry_run: bool = False
@@ -55,6 +57,12 @@ class Options:
     election: Election | None = None
     serving: Serving | None = None
     tracing: Tracing | None = None
+    pushgateway: str | None = None
+
+    @property
+    def snapshot_file(self) -> str:
+        """Empty when the cluster itself is read."""
+        return ", ".join(self.snapshot_files)
 
     @property
     def periodic(self) -> bool:

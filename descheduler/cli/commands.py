@@ -8,7 +8,7 @@ import structlog
 
 from descheduler.analysis.capacity import capacity_of
 from descheduler.analysis.explain import explain, find_pod
-from descheduler.cli.flags import IGNORED
+from descheduler.cli.flags import IGNORED_FLAGS, IGNORED_SWITCHES
 from descheduler.cli.settings import machine, reading_options, run_options
 from descheduler.decoding.saved import SnapshotWriter
 from descheduler.errors import InputError
@@ -33,7 +33,8 @@ def run_command(command: str, flags: Namespace) -> int:
     options = reading_options(flags) if command else run_options(flags)
     configure_logs(logging.INFO if flags.v or options.periodic else logging.WARNING, flags.logging_format == "json")
     if not command:
-        if idle := [f"--{name}" for name in IGNORED if getattr(flags, name.replace("-", "_")) is not None]:
+        ignored = IGNORED_FLAGS + IGNORED_SWITCHES
+        if idle := [f"--{name}" for name in ignored if getattr(flags, name.replace("-", "_")) is not None]:
             log.warning("These flags have no effect here", flags=" ".join(idle))
         return Runner(options).run()
     progress = Progress()

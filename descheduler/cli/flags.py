@@ -1,55 +1,42 @@
-"""Every flag, with Go's syntax: `--dry-run=false`, `--v 3`, underscores for hyphens, and Go durations."""
+"""Every command and its flags. Those of the Go descheduler keep their names and meaning."""
 
 import argparse
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import NamedTuple
 
-from descheduler.errors import InputError
+from descheduler.cli.parser import Parser
 from descheduler.model.duration import parse_duration
 from descheduler.model.schedule import Schedule
-from descheduler.spelling import closest
 
-T = TypeVar("T")
-COMMANDS = {
-    "validate": "check a policy file, without a cluster",
-    "snapshot": "save what planning needs, to try policies offline",
-    "explain": "say why a pod is evicted, or is not",
-    "capacity": "say how many nodes the pods need",
-    "version": "print the version",
-}
-# Flags of the Go descheduler that mean nothing here, and whether each is a switch.
-IGNORED = {
-    **dict.fromkeys(("cert-dir", "http2-max-streams-per-connection", "vmodule", "log-flush-frequency"), False),
-    **dict.fromkeys(("log-text-info-buffer-size", "log-json-info-buffer-size"), False),
-    **dict.fromkeys(("enable-http2", "disable-http2-serving", "permit-address-sharing"), True),
-    **dict.fromkeys(("log-text-split-stream", "log-json-split-stream", "otel-fallback-no-op-on-error"), True),
-}
+RUN = ""  # the command without a name: plan, and unless it is a dry run, act
+CHART_STATE = "kube-system/descheduler-state"
+# Flags of the Go descheduler that mean nothing here.
+IGNORED_FLAGS = (
+    "cert-dir",
+    "http2-max-streams-per-connection",
+    "vmodule",
+    "log-flush-frequency",
+    "log-text-info-buffer-size",
+    "log-json-info-buffer-size",
+)
+IGNORED_SWITCHES = (
+    "enable-http2",
+    "disable-http2-serving",
+    "permit-address-sharing",
+    "log-text-split-stream",
+    "log-json-split-stream",
+    "otel-fallback-no-op-on-error",
+)
 _PURPOSE = "Evicts a pod only when it can say where the replacement will go, and why that\nis better."
 _EXAMPLES = """examples:
-  descheduler --policy-config-file policy.yaml --dry-run
-  descheduler --policy-config-file policy.yaml --descheduling-interval 5m
-  descheduler snapshot > cluster.json
-  descheduler --policy-config-file policy.yaml --snapshot cluster.json
-  descheduler explain shop/web-0 --policy-config-file policy.yaml
-  descheduler capacity --node-size cpu=8,memory=32Gi"""
-
-
-def boolean(text: str) -> bool:
-    if text not in ("1", "t", "T", "true", "True", "TRUE", "0", "f", "F", "false", "False", "FALSE"):
-        raise ValueError(f"{text!r} is neither true nor false")
-    return text[0] in "1tT"
-
-
-def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
-    def checked(text: str) -> T:
-        try:
-            return convert(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return checked
+  {program} advise
+  {program} advise --output policy > policy.yaml
+  {program} --policy-config-file policy.yaml --dry-run
+  {program} --policy-config-file policy.yaml --descheduling-interval 5m
+  {program} explain deployment/web -n shop --policy-config-file policy.yaml
+  {program} history -n shop"""
 
 
 def _number(text: str) -> float:
@@ -62,193 +49,179 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def _format_action_invocation(self, action: argparse.Action) -> str:
-        return ", ".join(action.option_strings) if action.metavar == "" else super()._format_action_invocation(action)
+def _not_empty(text: str) -> str:
+    """An unset shell variable must not turn into the default, which may be a live cluster."""
+    if not text:
+        raise ValueError("the value is empty")
+    return text
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str) -> None:
-        listing = "\n".join(f"  {name:10}{meaning}" for name, meaning in COMMANDS.items())
+def _kubernetes_version(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"v?1\.([0-9]{1,3})([.+-].*)?", text)):
+        raise ValueError(f"{text!r} is not a Kubernetes version, such as 1.36")
+    return 1, int(match[1])
+
+
+def _policy(parser: Parser, meaning: str = "the policy") -> None:
+    parser.flag("--policy-config-file", "FILE", meaning)
+
+
+def _output(parser: Parser, *formats: str) -> None:
+    parser.flag("-o --output", None, f"default: {formats[0]}", choices=formats, default=formats[0])
+
+
+def _namespace(parser: Parser, meaning: str) -> None:
+    parser.flag("-n --namespace", "NAME", meaning, _not_empty)
+
+
+def _simulation(parser: Parser) -> None:
+    meaning = "read this file or directory, not a cluster; may be repeated; - is standard input"
+    parser.flag("--snapshot", "FILE", meaning, _not_empty, action="append", default=[])
+    parser.flag("--scheduler-config", "FILE", "the cluster's KubeSchedulerConfiguration")
+    meaning = "plan for this version; default: the cluster's or the snapshot's"
+    parser.flag("--kubernetes-version", "1.N", meaning, _kubernetes_version)
+
+
+def _cluster(parser: Parser) -> None:
+    parser.section("cluster")
+    meaning = "default: in-cluster, else $KUBECONFIG or ~/.kube/config"
+    parser.flag("--kubeconfig --client-connection-kubeconfig", "FILE", meaning)
+    parser.flag("--context", "NAME", "a context of the kubeconfig; default: its current one", _not_empty)
+    meaning = "requests a second; 0 is 5 for each API group, and -1 no limit"
+    parser.flag("--client-connection-qps", "N", meaning, _number, default=0)
+    parser.flag("--client-connection-burst", "N", "requests at once; 0 is 10", int, default=0)
+
+
+def _state(parser: Parser, meaning: str = "holds back-offs and the history between runs") -> None:
+    parser.flag("--state-configmap", "NAMESPACE/NAME", meaning)
+
+
+def _periodic(parser: Parser) -> None:
+    parser.section("running periodically")
+    meaning = "start at once, then every 5m, say; 0 runs once"
+    parser.flag("--descheduling-interval", "DURATION", meaning, parse_duration, default=0)
+    parser.flag("--schedule", "CRON", "as in a CronJob; UTC, unless it starts with CRON_TZ=zone", Schedule)
+    parser.flag("--feature-gates", "NAME=BOOL,...", "EvictionsInBackground", _names, action="extend", default=[])
+    parser.section("leader election")
+    parser.switch("--leader-elect", "act only while holding a Lease")
+    for name, default in (("lease-duration", "137s"), ("renew-deadline", "107s"), ("retry-period", "26s")):
+        parser.flag(f"--leader-elect-{name}", "DURATION", f"default: {default}", parse_duration, default=default)
+    for name, default in (("lock", "leases"), ("name", "descheduler"), ("namespace", "kube-system")):
+        parser.flag(f"--leader-elect-resource-{name}", name.upper(), f"default: {default}", default=default)
+
+
+def _serving(parser: Parser) -> None:
+    parser.section("HTTPS: /metrics, /healthz and the webhook")
+    parser.flag("--secure-port", "PORT", "default: 10258 in a pod or when periodic; 0 is off", int)
+    parser.flag("--bind-address", "IP", "default: 0.0.0.0", default="0.0.0.0")
+    parser.switch("--disable-metrics", "serve no /metrics")
+    parser.switch("--permit-port-sharing", "listen with SO_REUSEPORT")
+    parser.flag("--tls-cert-file", "FILE", "default: a self-signed certificate")
+    parser.flag("--tls-private-key-file", "FILE", "its key")
+    meaning = "a certificate for certain host names"
+    parser.flag("--tls-sni-cert-key", "CERT,KEY[:NAMES]", meaning, action="append", default=[])
+    parser.flag("--tls-min-version", "VERSION", "VersionTLS12, the lowest served, or VersionTLS13")
+    parser.flag("--tls-cipher-suites", "NAMES", "for TLS 1.2, by their IANA names", _names, action="extend", default=[])
+    parser.flag("--tls-curve-preferences", "IDS", "23, 24, 25 or 29", _names, action="extend", default=[])
+
+
+def _telemetry(parser: Parser) -> None:
+    parser.section("pushing metrics and traces (traces need the otel extra)")
+    parser.flag("--pushgateway", "URL", "push the metrics there after each cycle, as a CronJob must")
+    parser.flag("--otel-collector-endpoint", "HOST:PORT", "OTLP over gRPC")
+    parser.flag("--otel-transport-ca-cert", "FILE", "default: plain text")
+    parser.flag("--otel-service-name", "NAME", "default: descheduler", default="descheduler")
+    parser.flag("--otel-trace-namespace", "NAME", "the service's namespace", default="")
+    parser.flag("--otel-sample-rate", "RATE", "default: 1", _number, default=1)
+
+
+def _run(parser: Parser) -> None:
+    parser.switch("--version", "print the version")
+    _policy(parser)
+    parser.switch("--dry-run", "print the plan, and change nothing")
+    parser.switch("--yes", "do not ask before evicting")
+    _simulation(parser)
+    _output(parser, "table", "json", "html")
+    _cluster(parser)
+    _state(parser)
+    _periodic(parser)
+    _serving(parser)
+    _telemetry(parser)
+    for name in IGNORED_FLAGS:
+        parser.flag(f"--{name}", None, argparse.SUPPRESS)
+    for name in IGNORED_SWITCHES:
+        parser.switch(f"--{name}", argparse.SUPPRESS, default=None)
+
+
+def _validate(parser: Parser) -> None:
+    parser.operand("file", "FILE", "a policy, ConfigMap, Helm values, HelmRelease or Application", nargs="?")
+    parser.switch("--strict", "treat warnings as errors")
+    _policy(parser, argparse.SUPPRESS)
+    _output(parser, "text", "yaml", "json")
+
+
+def _snapshot(parser: Parser) -> None:
+    _policy(parser, "also save the measured load that this policy uses")
+    _cluster(parser)
+
+
+def _explain(parser: Parser) -> None:
+    parser.operand("pod", "NAMESPACE/POD", "a pod")
+    _policy(parser)
+    _simulation(parser)
+    _output(parser, "table", "json")
+    _cluster(parser)
+    _state(parser)
+
+
+def _capacity(parser: Parser) -> None:
+    _simulation(parser)
+    _output(parser, "table", "json", "html")
+    parser.flag("--pool-label", "KEY", "the node label that names pools (default: the usual cloud labels)", default="")
+    meaning = "a machine to compare, as cpu=8,memory=32Gi or 8x32Gi; may be repeated"
+    parser.flag("--node-size", "SIZE", meaning, action="append", default=[])
+    parser.flag("--reserved", "SIZE", "what the system keeps of each such machine, as cpu=200m,memory=1Gi")
+    _cluster(parser)
+
+
+class Command(NamedTuple):
+    meaning: str
+    add_flags: Callable[[Parser], None]
+    operands: str = ""
+
+
+COMMANDS = {
+    "explain": Command("say why a pod is evicted, or is not", _explain, "NAMESPACE/POD"),
+    "validate": Command("check a policy file, without a cluster", _validate, "FILE"),
+    "snapshot": Command("save what planning needs, to try policies offline", _snapshot),
+    "capacity": Command("say how many nodes the pods need", _capacity),
+    "version": Command("print the version", lambda _: None),
+}
+
+
+def parser_for(command: str, program: str = "descheduler") -> Parser:
+    if command == RUN:
+        listing = "\n".join(f"  {name:12}{each.meaning}" for name, each in COMMANDS.items())
         about = f"{_PURPOSE}\n\ncommands:\n{listing}"
-        operand = {"validate": " FILE", "explain": " NAMESPACE/POD", "": " [command]"}.get(command, "")
-        super().__init__(
-            "descheduler",
-            f"descheduler{f' {command}' * bool(command)}{operand} [flags]",
-            COMMANDS.get(command, about),
-            None if command else _EXAMPLES,
-            formatter_class=_Formatter,
-            allow_abbrev=False,
-            add_help=False,
-        )
-        self._command, self._switches, self._flags = command, set[str](), set[str]()
-        self._group = self.add_argument_group("flags" if command else "common flags")
-        self._group.add_argument("-h", "--help", action="help", help="show this help")
-        self._common()
-        if command not in ("validate", "version"):
-            self._cluster()
-        if not command:
-            self._running()
-            self._serving()
-        self._logging()
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(
-            f"{message.removeprefix('argument ')}; see descheduler {f'{self._command} ' * bool(self._command)}--help"
-        )
-
-    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
-        words, rest = [], iter(arguments)
-        for word in rest:
-            name, equals, value = word.partition("=")
-            name = name.replace("_", "-")
-            if name in self._switches:  # as in Go, a switch takes a value only after =
-                words.append(f"{name}={value if equals else 'true'}")
-            elif name in self._flags:  # joined, since argparse would take a value such as -1s for a flag
-                value = value if equals else next(rest, None)  # type: ignore[assignment]
-                words.append(name if value is None else f"{name}={value}")
-            elif word.startswith("--") and word != "--help":
-                match = closest(name, self._flags | self._switches)
-                self.error(f"unknown flag {name}" + f"; did you mean {match}?" * bool(match))
-            else:
-                words.append(word)
-        parsed, extra = self.parse_known_args(words)
-        if extra:
-            match = closest(extra[0], COMMANDS) if not self._command else None
-            hint = "; give a switch its value as --flag=false" * (extra[0] in ("true", "false"))
-            self.error(f"unexpected argument {extra[0]!r}{hint}" + f"; did you mean {match}?" * bool(match))
-        return parsed
-
-    def _section(self, title: str) -> None:
-        self._group = self.add_argument_group(title)
-
-    def _flag(
-        self, names: str, metavar: str | None, meaning: str, convert: Callable[[str], Any] = str, **more: Any
-    ) -> None:
-        self._flags.update(names.split())
-        self._group.add_argument(*names.split(), metavar=metavar, help=meaning, type=_checked(convert), **more)
-
-    def _switch(self, name: str, meaning: str, default: bool | None = False) -> None:
-        self._switches.add(name)
-        self._group.add_argument(name, metavar="", help=meaning, type=_checked(boolean), default=default)
-
-    def _common(self) -> None:
-        command = self._command
-        if command == "validate":
-            self._group.add_argument(
-                "file", metavar="FILE", nargs="?", help="a policy, ConfigMap, Helm values, HelmRelease or Application"
-            )
-            self._switch("--strict", "treat warnings as errors")
-        if command == "explain":
-            self._group.add_argument("pod", metavar="NAMESPACE/POD")
-        if command in ("", "explain", "snapshot", "validate"):
-            meaning = "also save the measured load that this policy uses" if command == "snapshot" else "the policy"
-            self._flag("--policy-config-file", "FILE", argparse.SUPPRESS if command == "validate" else meaning)
-        if not command:
-            self._switch("--dry-run", "print the plan, and change nothing")
-            self._switch("--yes", "do not ask before evicting")
-        if command in ("", "explain", "capacity"):
-            self._flag("--snapshot", "FILE", "read this file, not a cluster; - is standard input")
-            self._flag("--scheduler-config", "FILE", "the cluster's KubeSchedulerConfiguration")
-        formats = {
-            "": "table json html",
-            "capacity": "table json html",
-            "explain": "table json",
-            "validate": "text yaml json",
-        }
-        if choices := formats.get(command, "").split():
-            self._flag("--output", None, f"default: {choices[0]}", choices=choices, default=choices[0])
-        if command == "capacity":
-            self._flag(
-                "--pool-label", "KEY", "the node label that names pools (default: the usual cloud labels)", default=""
-            )
-            self._flag(
-                "--node-size",
-                "SIZE",
-                "a machine to compare, as cpu=8,memory=32Gi or 8x32Gi; may be repeated",
-                action="append",
-                default=[],
-            )
-            self._flag("--reserved", "SIZE", "what the system keeps of each such machine, as cpu=200m,memory=1Gi")
-
-    def _cluster(self) -> None:
-        self._section("cluster")
-        self._flag(
-            "--kubeconfig --client-connection-kubeconfig",
-            "FILE",
-            "default: in-cluster, else $KUBECONFIG or ~/.kube/config",
-        )
-        self._flag(
-            "--client-connection-qps",
-            "N",
-            "requests a second; 0 is 5 for each API group, and -1 no limit",
-            _number,
-            default=0,
-        )
-        self._flag("--client-connection-burst", "N", "requests at once; 0 is 10", int, default=0)
-        if self._command in ("", "explain"):
-            self._flag("--state-configmap", "NAMESPACE/NAME", "keeps back-offs and a summary between runs")
-
-    def _running(self) -> None:
-        self._section("running periodically")
-        self._flag(
-            "--descheduling-interval",
-            "DURATION",
-            "start at once, then every 5m, say; 0 runs once",
-            parse_duration,
-            default=0,
-        )
-        self._flag("--schedule", "CRON", "as in a CronJob; UTC, unless it starts with CRON_TZ=zone", Schedule)
-        self._flag("--feature-gates", "NAME=BOOL,...", "EvictionsInBackground", _names, action="extend", default=[])
-        self._section("leader election")
-        self._switch("--leader-elect", "act only while holding a Lease")
-        for name, default in (("lease-duration", "137s"), ("renew-deadline", "107s"), ("retry-period", "26s")):
-            self._flag(f"--leader-elect-{name}", "DURATION", f"default: {default}", parse_duration, default=default)
-        for name, default in (("lock", "leases"), ("name", "descheduler"), ("namespace", "kube-system")):
-            self._flag(f"--leader-elect-resource-{name}", name.upper(), f"default: {default}", default=default)
-
-    def _serving(self) -> None:
-        self._section("HTTPS /metrics and /healthz")
-        self._flag("--secure-port", "PORT", "default: 10258 in a pod or when periodic; 0 is off", int)
-        self._flag("--bind-address", "IP", "default: 0.0.0.0", default="0.0.0.0")
-        self._switch("--disable-metrics", "serve /healthz alone")
-        self._switch("--permit-port-sharing", "listen with SO_REUSEPORT")
-        self._flag("--tls-cert-file", "FILE", "default: a self-signed certificate")
-        self._flag("--tls-private-key-file", "FILE", "its key")
-        self._flag(
-            "--tls-sni-cert-key",
-            "CERT,KEY[:NAMES]",
-            "a certificate for certain host names",
-            action="append",
-            default=[],
-        )
-        self._flag("--tls-min-version", "VERSION", "VersionTLS12, the lowest served, or VersionTLS13")
-        self._flag(
-            "--tls-cipher-suites", "NAMES", "for TLS 1.2, by their IANA names", _names, action="extend", default=[]
-        )
-        self._flag("--tls-curve-preferences", "IDS", "23, 24, 25 or 29", _names, action="extend", default=[])
-        self._section("tracing (needs the otel extra)")
-        self._flag("--otel-collector-endpoint", "HOST:PORT", "OTLP over gRPC")
-        self._flag("--otel-transport-ca-cert", "FILE", "default: plain text")
-        self._flag("--otel-service-name", "NAME", "default: descheduler", default="descheduler")
-        self._flag("--otel-trace-namespace", "NAME", "the service's namespace", default="")
-        self._flag("--otel-sample-rate", "RATE", "default: 1", _number, default=1)
-        for name, is_switch in IGNORED.items():
-            if is_switch:
-                self._switch(f"--{name}", argparse.SUPPRESS, None)
-            else:
-                self._flag(f"--{name}", None, argparse.SUPPRESS)
-
-    def _logging(self) -> None:
-        self._section("logs, on standard error")
-        self._flag("-v --v", "LEVEL", "1 logs each eviction", int, default=0)
-        self._flag("--logging-format", None, "default: text", choices=("text", "json"), default="text")
+        parser = Parser(program, operands="[command]", description=about, epilog=_EXAMPLES.format(program=program))
+        _run(parser)
+    else:
+        meaning, add_flags, operands = COMMANDS[command]
+        parser = Parser(f"{program} {command}", operands=operands, description=meaning)
+        add_flags(parser)
+    parser.section("logs, on standard error")
+    parser.flag("-v --v", "LEVEL", "1 logs each eviction", int, default=0)
+    parser.flag("--logging-format", None, "default: text", choices=("text", "json"), default="text")
+    return parser
 
 
 def split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """The command may follow flags, as with kubectl, unless it is the value of one."""
     for position, word in enumerate(arguments):
-        is_value = position and re.fullmatch(r"-[^=]+", arguments[position - 1])
-        if word in COMMANDS and not is_value:
+        if word in COMMANDS and not (position and _takes_value(arguments[position - 1], word)):
             return word, [*arguments[:position], *arguments[position + 1 :]]
-    return "", list(arguments)
+    return RUN, list(arguments)
+
+
+def _takes_value(flag: str, command: str) -> bool:
+    return any(flag.replace("_", "-") in parser_for(each).valued for each in (RUN, command))

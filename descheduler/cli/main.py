@@ -7,8 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
-from descheduler.cli.deferral import defer
-from descheduler.cli.flags import Parser, split_command
+from descheduler.cli.flags import COMMANDS, RUN, parser_for, split_command
 from descheduler.errors import DeschedulerError, InputError
 from descheduler.report.terminal import plain
 from descheduler.version import VERSION
@@ -21,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags = None
     try:
         command, rest = split_command(sys.argv[1:] if arguments is None else arguments)
-        flags = Parser(command).read(rest)
+        flags = parser_for(command, _program()).read(rest, COMMANDS if command == RUN else ())
         return _dispatch(command, flags)
     except DeschedulerError as error:
         _complain(str(error), flags)
@@ -37,8 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1
 
 
+def _program() -> str:
+    """kubectl runs `kubectl-deschedule` for `kubectl deschedule`."""
+    return "kubectl deschedule" if os.path.basename(sys.argv[0]).startswith("kubectl-") else "descheduler"
+
+
 def _dispatch(command: str, flags: Namespace) -> int:
-    if command == "version":
+    if command == "version" or (command == RUN and flags.version):
         print(f"descheduler {VERSION} (Python {sys.version.split()[0]})")
         return 0
     if command == "validate":
@@ -49,7 +53,6 @@ def _dispatch(command: str, flags: Namespace) -> int:
 
 
 def _validate(flags: Namespace) -> int:
-    defer("numpy")
     import msgspec
 
     from descheduler.decoding.documents import dump

@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
-from descheduler.cli.flags import boolean
+from descheduler.cli.parser import boolean
 from descheduler.errors import InputError
 from descheduler.model.quantity import amount
 from descheduler.options import Election, Options, Serving, Tracing
@@ -32,15 +32,16 @@ def reading_options(flags: Namespace) -> Options:
         "--client-connection-qps needs --client-connection-burst",
     )
     _require(not state or re.fullmatch(f"{_NAME}/{_NAME}", state), "--state-configmap takes NAMESPACE/NAME")
-    _require(given.get("snapshot") != "", "--snapshot is empty")  # an unset variable must not turn into a live run
-    _require(
-        (given.get("snapshot"), given.get("policy_config_file")) != ("-", "-"), "only one file can be standard input"
-    )
+    snapshots = tuple(given.get("snapshot", ()))
+    files = [*snapshots, *(given.get(name) for name in ("policy_config_file", "scheduler_config", "old", "new"))]
+    _require(files.count("-") <= 1, "only one file can be standard input")
     return Options(
         policy_file=given.get("policy_config_file"),
         scheduler_file=given.get("scheduler_config"),
-        snapshot_file=given.get("snapshot"),
+        snapshot_files=snapshots,
+        kubernetes_version=given.get("kubernetes_version"),
         kubeconfig=flags.kubeconfig,
+        context=flags.context,
         qps=flags.client_connection_qps,
         burst=flags.client_connection_burst,
         output=given.get("output", "table"),
@@ -54,15 +55,19 @@ def run_options(flags: Namespace) -> Options:
         not (flags.descheduling_interval and flags.schedule), "give --descheduling-interval or --schedule, not both"
     )
     _require(
-        not (periodic and flags.snapshot == "-"), "standard input can be read only once, so it cannot run periodically"
+        not (periodic and "-" in flags.snapshot), "standard input can be read only once, so it cannot run periodically"
     )
     election = _election(flags, periodic)
     tracing = Tracing(
-        flags.otel_collector_endpoint,
-        flags.otel_transport_ca_cert,
-        flags.otel_service_name,
-        flags.otel_trace_namespace,
-        flags.otel_sample_rate,
+        endpoint=flags.otel_collector_endpoint,
+        ca_file=flags.otel_transport_ca_cert,
+        service=flags.otel_service_name,
+        namespace=flags.otel_trace_namespace,
+        sample_rate=flags.otel_sample_rate,
+    )
+    _require(
+        flags.pushgateway is None or re.fullmatch(r"https?://[^/\s]+\S*", flags.pushgateway),
+        "--pushgateway takes a URL, such as http://pushgateway.monitoring:9091",
     )
     return replace(
         reading_options(flags),
@@ -74,6 +79,7 @@ def run_options(flags: Namespace) -> Options:
         election=None if dry_run else election,
         serving=_serving(flags, periodic),
         tracing=tracing if tracing.endpoint else None,
+        pushgateway=flags.pushgateway,
     )
 
 
@@ -123,7 +129,8 @@ def _election(flags: Namespace, periodic: bool) -> Election | None:
 
 def _serving(flags: Namespace, periodic: bool) -> Serving | None:
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not flags.snapshot
-    port = flags.secure_port if flags.secure_port is not None else _PORT * (periodic or in_pod)
+    usual_port = _PORT if periodic or in_pod else 0
+    port = usual_port if flags.secure_port is None else flags.secure_port
     _require(0 <= port <= 65535, "--secure-port must be from 0 to 65535")
     _require(
         bool(flags.tls_cert_file) == bool(flags.tls_private_key_file),
@@ -137,14 +144,17 @@ def _serving(flags: Namespace, periodic: bool) -> Serving | None:
         ipaddress.ip_address(flags.bind_address)
     except ValueError:
         raise InputError(f"--bind-address {flags.bind_address!r} is not an IP address") from None
-    tls = (
-        flags.tls_cert_file,
-        flags.tls_private_key_file,
-        flags.tls_sni_cert_key,
-        flags.tls_min_version,
-        flags.tls_cipher_suites,
-        flags.tls_curve_preferences,
-    )
-    return (
-        Serving(flags.bind_address, port, not flags.disable_metrics, *tls, flags.permit_port_sharing) if port else None
+    if not port:
+        return None
+    return Serving(
+        address=flags.bind_address,
+        port=port,
+        metrics=not flags.disable_metrics,
+        cert_file=flags.tls_cert_file,
+        key_file=flags.tls_private_key_file,
+        sni=flags.tls_sni_cert_key,
+        min_version=flags.tls_min_version,
+        ciphers=flags.tls_cipher_suites,
+        curves=flags.tls_curve_preferences,
+        share_port=flags.permit_port_sharing,
     )

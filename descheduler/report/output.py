@@ -6,7 +6,6 @@ import msgspec
 
 from descheduler.analysis.capacity import Capacity
 from descheduler.analysis.explain import Explanation
-from descheduler.report import html
 from descheduler.report.capacity import write_capacity
 from descheduler.report.explanation import write_explanation
 from descheduler.report.rows import Report
@@ -20,6 +19,8 @@ def write_report(report: Report | Capacity | Explanation, output: str) -> None:
     elif isinstance(report, Explanation):
         write_explanation(report, Terminal(sys.stdout))
     elif output == "html":
+        from descheduler.report import html  # Jinja2 is slow to import
+
         sys.stdout.write(html.plan_page(report) if isinstance(report, Report) else html.capacity_page(report))
     elif isinstance(report, Report):
         write_plan(report, Terminal(sys.stdout))

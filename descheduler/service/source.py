@@ -27,7 +27,7 @@ class Source:
     def client(self) -> "Client":
         from descheduler.kube.client import Client
 
-        return Client(self._options.kubeconfig, self._options.qps, self._options.burst)
+        return Client(self._options.kubeconfig, self._options.qps, self._options.burst, context=self._options.context)
 
     @property
     def name(self) -> str:
@@ -46,7 +46,7 @@ class Source:
         if not self._options.snapshot_file:
             return self.read_live(policy).builder.snapshot
         self._progress("reading the snapshot")
-        return read_snapshot(self._options.snapshot_file)
+        return read_snapshot(*self._options.snapshot_files)
 
     def ledger(self, memory: Memory, snapshot: Snapshot) -> Ledger:
         if self._options.state and not self._options.snapshot_file:

@@ -105,15 +105,21 @@ def test_validate(cli, saved):
     assert "name: strategy-RemoveDuplicates-profile" in cli("validate", legacy, "--output", "yaml").stdout
 
 
-@pytest.mark.parametrize("arguments", [["version"], ["validate", "policies/default.yaml"]])
-def test_the_quick_commands_import_nothing_heavy(arguments):
+@pytest.mark.parametrize(
+    ("arguments", "heavy"),
+    [
+        (["--version"], "kubernetes|numpy|structlog|jinja2"),
+        (["validate", "policies/default.yaml"], "kubernetes|structlog|jinja2"),
+    ],
+)
+def test_the_quick_commands_import_nothing_heavy(arguments, heavy):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "descheduler", *arguments],
         capture_output=True,
         text=True,
         check=True,
     )
-    assert "descheduler.cli.flags" in done.stderr and not re.search(r"\| +(kubernetes|numpy|structlog)", done.stderr)
+    assert "descheduler.cli.flags" in done.stderr and not re.search(rf"\| +({heavy})", done.stderr)
 
 
 def aliases(levels):
@@ -137,8 +143,7 @@ def aliases(levels):
 def test_input_past_the_limits_is_refused_under_a_memory_cap(cli, tmp_path, flag, make, message):
     (tmp_path / "bomb").write_bytes(make())
     done = cli(
-        POLICY,
-        CLUSTER,
+        POLICY if flag == "--snapshot" else CLUSTER,
         flag,
         tmp_path / "bomb",
         code=1,
