@@ -9,19 +9,29 @@ import msgspec
 from descheduler.decoding import wire
 from descheduler.decoding.demand import amounts, demand_of
 from descheduler.decoding.pods import PodBuilder
-from descheduler.model.node import LEGACY_KEYS, STEERING_KEY, Node, NodeTerm
+from descheduler.decoding.workloads import (
+    budget_of,
+    creation_failure,
+    deployment_of,
+    failures_left,
+    hash_selectors,
+    quota_of,
+)
+from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm
 from descheduler.model.selectors import LabelSelector, Requirement, selector_of
 from descheduler.model.snapshot import (
     METRICS_API,
     PROMETHEUS_RESOURCE,
-    Budget,
     Claim,
     Controller,
+    Service,
     Snapshot,
     StorageClass,
     Usage,
     Volume,
 )
+
+__all__ = ["MALFORMED", "SnapshotBuilder", "budget_of", "decode", "node_of", "outline", "quota_of"]
 
 _DECODERS = {kind: msgspec.json.Decoder(struct) for kind, struct in wire.KINDS.items()}
 MALFORMED = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
@@ -70,6 +80,9 @@ class SnapshotBuilder:
         self.snapshot.pods.sort(key=attrgetter("namespace"))
         for slot, pod in enumerate(self.snapshot.pods):
             pod.slot = slot
+        for listed in (*self.snapshot.services.values(), *self.snapshot.quotas.values()):
+            listed.sort(key=attrgetter("name"))
+        self.snapshot.hash_policies.sort(key=attrgetter("namespace", "name"))
         return self.snapshot
 
     def add(self, kind: str, raw: wire.Object) -> None:
@@ -88,10 +101,19 @@ class SnapshotBuilder:
                 self._add_controller(kind, meta, raw.spec, raw.status or wire.ControllerStatus())
             case wire.PlainSelected() if kind == "Service":
                 if raw.spec.selector:
-                    snapshot.services.setdefault(namespace, []).append(selector_of(raw.spec.selector))
+                    service = Service(meta.name, selector_of(raw.spec.selector))
+                    snapshot.services.setdefault(namespace, []).append(service)
             case wire.PlainSelected():
                 spec = wire.ControllerSpec(raw.spec.replicas, LabelSelector(raw.spec.selector), raw.spec.template)
-                self._add_controller(kind, meta, spec, wire.ControllerStatus())
+                spec.min_ready_seconds = raw.spec.min_ready_seconds
+                self._add_controller(kind, meta, spec, raw.status or wire.ControllerStatus())
+            case wire.Deployment():
+                snapshot.deployments[intern(namespace), meta.name] = deployment_of(raw)
+            case wire.Quota():
+                quota = quota_of(raw)
+                snapshot.quotas.setdefault(namespace, []).append(quota)
+            case wire.NetworkPolicy():
+                snapshot.hash_policies += hash_selectors(raw)
             case wire.PriorityClass():
                 snapshot.priorities[meta.name] = raw.value
             case wire.Claim():
@@ -131,9 +153,8 @@ class SnapshotBuilder:
             self.snapshot.doubted_namespaces.add(namespace)
             cost = f"nothing is evicted in {namespace}"
         if len(self.snapshot.warnings) < _MOST_WARNINGS:
-            self.snapshot.warnings.append(
-                f"cannot read {kind} {namespace}{'/' * bool(namespace)}{name} ({error}); {cost}"
-            )
+            key = f"{namespace}/{name}" if namespace else name
+            self.snapshot.warnings.append(f"cannot read {kind} {key} ({error}); {cost}")
 
     def _add_images(self, node: str, raw: wire.Node) -> None:
         for image in (raw.status and raw.status.images) or ():
@@ -164,7 +185,10 @@ class SnapshotBuilder:
             rolling=status.current_revision not in ("", status.update_revision) and not on_delete,
             ordered=kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
             waits=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
-            failures_left=_failures_left(spec, status) if kind == "Job" else None,
+            failures_left=failures_left(spec, status) if kind == "Job" else None,
+            uid=meta.uid,
+            min_ready_seconds=spec.min_ready_seconds,
+            create_failure=creation_failure(status),
         )
 
 
@@ -182,35 +206,8 @@ def node_of(raw: wire.Node) -> Node:
         pinned="true" in (marks.scale_down_disabled, marks.do_not_disrupt),
         created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
         steered_until=steering[0].expiry if steering else None,
+        doomed=meta.deletion_timestamp is not None or any(taint.key in REMOVAL_TAINTS for taint in taints),
     )
-
-
-def budget_of(raw: wire.Budget) -> Budget:
-    status = raw.status or wire.BudgetStatus()
-    return Budget(
-        intern(raw.metadata.namespace or "default"),
-        raw.metadata.name,
-        raw.spec.selector.compiled() if raw.spec.selector else None,
-        status.disruptions_allowed,
-        status.current_healthy,
-        status.desired_healthy,
-        stale=status.observed_generation < raw.metadata.generation,
-        always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
-    )
-
-
-def _failures_left(spec: wire.ControllerSpec, status: wire.ControllerStatus) -> int | None:
-    for rule in (spec.pod_failure_policy and spec.pod_failure_policy.rules) or ():
-        on_eviction = any(c.type == "DisruptionTarget" and c.status == "True" for c in rule.on_pod_conditions or ())
-        # The first matching rule decides, and one on exit codes may match the killed container.
-        if rule.action.startswith("Fail") and (on_eviction or not rule.on_pod_conditions):
-            return 0
-        if on_eviction:
-            if rule.action == "Ignore":
-                return None
-            break
-    limits = [limit for limit in (spec.backoff_limit, spec.backoff_limit_per_index) if limit is not None]
-    return min(limits, default=6) - status.failed
 
 
 def _claim_of(raw: wire.Claim) -> Claim:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from descheduler.decoding import wire
-from descheduler.model.pod import Demand
+from descheduler.model.pod import Amounts, Demand
 from descheduler.model.quantity import amount
 
 Requests = dict[str, int]
@@ -60,6 +60,17 @@ def demand_of(spec: wire.PodSpec, requests: Callable[[wire.Container], Requests]
         (bound.get("cpu", 0), bound.get("memory", 0)),
         (incoming.get("cpu", 0), incoming.get("memory", 0)),
     )
+
+
+def limits_of(spec: wire.PodSpec) -> Amounts:
+    """The pod's effective limits. Overhead adds only to a limit that is set."""
+    limits = _effective(spec, lambda container: _limits(container.resources)) | _limits(spec.resources)
+    overhead = amounts(spec.overhead)
+    return tuple(sorted((name, value + overhead.get(name, 0)) for name, value in limits.items() if value))
+
+
+def _limits(resources: wire.Resources | None) -> Requests:
+    return amounts(resources.limits) if resources else {}
 
 
 def granted(spec: wire.PodSpec, status: wire.PodStatus) -> Demand | None:

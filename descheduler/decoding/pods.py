@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.decoding.demand import demand_of, granted, qos_of
+from descheduler.decoding.demand import demand_of, granted, limits_of, qos_of
 from descheduler.model.pod import ContainerState, NodeRules, Pod, PodTerm, Shape, Spread, Status
 from descheduler.model.selectors import Labels, LabelSelector, Selector, selector_of
 
@@ -109,6 +109,15 @@ class PodBuilder:
             ephemeral_volumes=tuple(
                 (v.name, v.ephemeral.volume_claim_template.spec.storage_class_name) for v in volumes if v.ephemeral
             ),
+            limits=self.share(limits_of(spec)),
+            priority_class=intern(spec.priority_class_name),
+            has_deadline=spec.active_deadline_seconds is not None,
+            restart_policy=intern(spec.restart_policy or "Always"),
+            gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
+            empty_dirs=any(volume.empty_dir for volume in volumes),
+            host_paths=any(volume.host_path for volume in volumes),
+            group_field=_group_field(spec),
+            eviction_responders=bool(spec.eviction_responders),
         )
 
     def _terms(self, raw: wire.PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
@@ -131,6 +140,12 @@ def spread_of(raw: wire.Spread, labels: Labels) -> Spread:
         raw.node_affinity_policy != "Ignore",
         raw.node_taints_policy == "Honor",
     )
+
+
+def _group_field(spec: wire.PodSpec) -> str:
+    if spec.scheduling_group:
+        return "schedulingGroup"
+    return "workloadRef" if spec.workload_ref else ""
 
 
 def _digest(value: object) -> bytes:

@@ -30,11 +30,13 @@ _SCHEMA = {
     "Pod": "metadata=1:Meta spec=2:Spec status=3:Status",
     "Meta": "name=1! namespace=3 uid=5! creationTimestamp=8:Time! deletionTimestamp=9:Time labels=11:Entry* "
     "annotations=12:Entry*! ownerReferences=13:Owner*",
-    "Owner": "kind=1 name=3 uid=4 controller=6:bool",
+    "Owner": "kind=1 name=3 uid=4 apiVersion=5 controller=6:bool",
     "Spec": "volumes=1:Volume* containers=2:Container* nodeSelector=7:Entry* nodeName=10! hostNetwork=11:bool "
     "affinity=18:Affinity schedulerName=19 initContainers=20:Container* tolerations=22:Toleration* priority=25:int32 "
-    "preemptionPolicy=31 overhead=32:Amount* topologySpreadConstraints=33:Spread* schedulingGates=38:Present* "
-    "resourceClaims=39:Present* resources=40:Resources",
+    "preemptionPolicy=31 overhead=32:Amount* topologySpreadConstraints=33:Spread* schedulingGates=38:Named* "
+    "resourceClaims=39:Present* resources=40:Resources restartPolicy=3 activeDeadlineSeconds=5:int64 "
+    "priorityClassName=24 workloadRef=42:Present schedulingGroup=43:Present evictionResponders=44:Present*",
+    "Named": "name=1",
     "Container": "name=1 image=2 ports=6:Port* resources=8:Resources restartPolicy=24",
     "Port": "hostPort=2:int32 containerPort=3:int32 protocol=4 hostIP=5",
     "Resources": "limits=1:Amount* requests=2:Amount*",

@@ -24,6 +24,10 @@ class Present(Wire):
     """Only its presence matters."""
 
 
+class Named(Wire):
+    name: str = ""
+
+
 class Annotations(Wire):
     evict: str | None = field(name=pod.EVICT, default=None)
     prefer_no_eviction: str | None = field(name=pod.PREFER_NO_EVICTION, default=None)
@@ -33,6 +37,13 @@ class Annotations(Wire):
     safe_to_evict: str | None = field(name=pod.SAFE_TO_EVICT, default=None)
     mirror: str | None = field(name=pod.MIRROR, default=None)
     source: str | None = field(name=pod.SOURCE, default=None)
+    surge: str | None = field(name=pod.SURGE, default=None)
+    nominated: str | None = field(name=pod.NOMINATED, default=None)
+    deletion_cost: str | None = field(name=pod.DELETION_COST, default=None)
+    volcano_group: str | None = field(name=pod.VOLCANO_GROUP, default=None)
+    kai_group: str | None = field(name=pod.KAI_GROUP, default=None)
+    yunikorn_group: str | None = field(name=pod.YUNIKORN_GROUP, default=None)
+    kueue_group: str | None = field(name=pod.KUEUE_GROUP, default=None)
     scale_down_disabled: str | None = field(name="cluster-autoscaler.kubernetes.io/scale-down-disabled", default=None)
     bind_completed: str | None = field(name="pv.kubernetes.io/bind-completed", default=None)
     default_class: str | None = field(name="storageclass.kubernetes.io/is-default-class", default=None)
@@ -169,10 +180,15 @@ class PodSpec(Wire):
     priority: int | None = None
     preemption_policy: str | None = None
     scheduler_name: str = ""
-    scheduling_gates: list[Present] | None = None
+    scheduling_gates: list[Named] | None = None
     resource_claims: list[Present] | None = None
     host_network: bool = False
     restart_policy: str = ""
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
+    workload_ref: Present | None = None
+    scheduling_group: Present | None = None
+    eviction_responders: list[Present] | None = None
 
 
 class Condition(Wire):
@@ -241,6 +257,8 @@ class Node(Object):
 class BudgetSpec(Wire):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
 
 
 class BudgetStatus(Wire):
@@ -283,12 +301,21 @@ class ControllerSpec(Wire):
     backoff_limit_per_index: int | None = None
     pod_failure_policy: FailurePolicy | None = None
     pod_replacement_policy: str | None = None
+    min_ready_seconds: int = 0
+
+
+class ControllerCondition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+    message: str | None = None
 
 
 class ControllerStatus(Wire):
     current_revision: str = ""
     update_revision: str = ""
     failed: int = 0
+    conditions: list[ControllerCondition] | None = None
 
 
 class Controller(Object):
@@ -296,16 +323,91 @@ class Controller(Object):
     status: ControllerStatus | None = None
 
 
+class RollingUpdate(Wire):
+    max_surge: int | str | None = None
+
+
+class DeploymentStrategy(Wire):
+    type: str = ""
+    rolling_update: RollingUpdate | None = None
+
+
+class DeploymentSpec(Wire):
+    replicas: int | None = None
+    strategy: DeploymentStrategy | None = None
+    paused: bool = False
+    min_ready_seconds: int = 0
+
+
+class DeploymentStatus(Wire):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+
+
+class Deployment(Object):
+    spec: DeploymentSpec = field(default_factory=DeploymentSpec)
+    status: DeploymentStatus | None = None
+
+
+class Scope(Wire):
+    scope_name: str = ""
+    operator: str = ""
+    values: tuple[str, ...] | None = None
+
+
+class ScopeSelector(Wire):
+    match_expressions: list[Scope] | None = None
+
+
+class QuotaSpec(Wire):
+    hard: Quantities | None = None
+    scopes: list[str] | None = None
+    scope_selector: ScopeSelector | None = None
+
+
+class QuotaStatus(Wire):
+    hard: Quantities | None = None
+    used: Quantities | None = None
+
+
+class Quota(Object):
+    spec: QuotaSpec = field(default_factory=QuotaSpec)
+    status: QuotaStatus | None = None
+
+
+class Peer(Wire):
+    pod_selector: LabelSelector | None = None
+    namespace_selector: Present | None = None
+
+
+class TrafficRule(Wire):
+    sources: list[Peer] | None = field(name="from", default=None)
+    to: list[Peer] | None = None
+
+
+class NetworkPolicySpec(Wire):
+    pod_selector: LabelSelector | None = None
+    ingress: list[TrafficRule] | None = None
+    egress: list[TrafficRule] | None = None
+
+
+class NetworkPolicy(Object):
+    spec: NetworkPolicySpec = field(default_factory=NetworkPolicySpec)
+
+
 class PlainSelectorSpec(Wire):
     selector: dict[str, str] | None = None
     replicas: int | None = None
     template: Template | None = None
+    min_ready_seconds: int = 0
 
 
 class PlainSelected(Object):
     """A Service or a ReplicationController: their selector is a plain map."""
 
     spec: PlainSelectorSpec = field(default_factory=PlainSelectorSpec)
+    status: ControllerStatus | None = None
 
 
 class PriorityClass(Object):
@@ -410,6 +512,9 @@ KINDS: dict[str, type[Object]] = {
     "Job": Controller,
     "ReplicationController": PlainSelected,
     "Service": PlainSelected,
+    "Deployment": Deployment,
+    "ResourceQuota": Quota,
+    "NetworkPolicy": NetworkPolicy,
     "PriorityClass": PriorityClass,
     "PersistentVolumeClaim": Claim,
     "PersistentVolume": Volume,

@@ -10,7 +10,8 @@ class Resource(NamedTuple):
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
-        return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", self.plural, name)))
+        plural, _, subresource = self.plural.partition("/")
+        return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", plural, name, subresource)))
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -27,6 +28,10 @@ RESOURCES = {
     "ConfigMap": Resource("", "configmaps"),
     "Secret": Resource("", "secrets"),
     "Eviction": Resource("", "pods/eviction"),
+    "PodStatus": Resource("", "pods/status"),
+    "ResourceQuota": Resource("", "resourcequotas"),
+    "CoreEvent": Resource("", "events"),
+    "Deployment": Resource("apps", "deployments"),
     "ReplicaSet": Resource("apps", "replicasets"),
     "StatefulSet": Resource("apps", "statefulsets"),
     "Job": Resource("batch", "jobs"),
@@ -35,6 +40,8 @@ RESOURCES = {
     "StorageClass": Resource("storage.k8s.io", "storageclasses"),
     "CSINode": Resource("storage.k8s.io", "csinodes"),
     "VolumeAttachment": Resource("storage.k8s.io", "volumeattachments"),
+    "NetworkPolicy": Resource("networking.k8s.io", "networkpolicies"),
+    "EndpointSlice": Resource("discovery.k8s.io", "endpointslices"),
     "Event": Resource("events.k8s.io", "events"),
     "Lease": Resource("coordination.k8s.io", "leases"),
     "NodeMetrics": Resource("metrics.k8s.io", "nodes", "v1beta1"),

@@ -21,6 +21,12 @@ POOL_LABELS = (
     "kops.k8s.io/instancegroup",
 )
 STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"  # the taint's value is its expiry, in Unix seconds
+REMOVAL_TAINTS = (
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",  # before Karpenter 1.0
+)
 
 
 class Taint(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -29,7 +35,7 @@ class Taint(Struct, frozen=True, gc=False, omit_defaults=True):
     effect: str = ""
 
     def __str__(self) -> str:
-        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
     @property
     def expiry(self) -> int:
@@ -81,6 +87,7 @@ class Node(Struct, frozen=True, gc=False):
     pinned: bool = False  # marked so that autoscalers leave it alone
     created: float = 0
     steered_until: int | None = None
+    doomed: bool = False  # it is being deleted, or an autoscaler is about to remove it
 
     def place(self, key: str) -> str:
         """The zone or region, under its current or its legacy label."""

@@ -17,13 +17,27 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
+SURGE = "descheduler.alpha.kubernetes.io/surge"
+NOMINATED = "descheduler.alpha.kubernetes.io/nominated"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+LANDING_GATE = "descheduler.alpha.kubernetes.io/landing"  # a scheduling gate
+TEMPLATE_HASH = "pod-template-hash"  # the label by which a Deployment's ReplicaSet holds its pods
+
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+KAI_GROUP = "pod-group-name"
+YUNIKORN_GROUP = "yunikorn.apache.org/task-group-name"
+KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+_GANG_ANNOTATIONS = (VOLCANO_GROUP, KAI_GROUP, YUNIKORN_GROUP, KUEUE_GROUP)
+_GANG_LABELS = (KUEUE_GROUP, "scheduling.x-k8s.io/pod-group", "leaderworkerset.sigs.k8s.io/group-key")
 
 
-class Owner(Struct, frozen=True, gc=False, omit_defaults=True):
+class Owner(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool | None = None
+    api_version: str = ""
 
 
 class PodTerm(Struct, frozen=True, gc=False, cache_hash=True):
@@ -68,7 +82,7 @@ class Demand(Struct, frozen=True, gc=False, cache_hash=True):
         for name, value in self.requests:
             if name == resource:
                 return value
-        return int(resource == "pods")
+        return 1 if resource == "pods" else 0
 
 
 class Shape(Struct, frozen=True, gc=False, cache_hash=True):
@@ -91,6 +105,15 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     device_claims: bool = False
     inline_disks: bool = False
     ephemeral_volumes: tuple[tuple[str, str | None], ...] = ()  # volume name, storage class
+    limits: Amounts = ()  # effective, as a ResourceQuota counts them
+    priority_class: str = ""
+    has_deadline: bool = False  # activeDeadlineSeconds is set
+    restart_policy: str = "Always"
+    gates: tuple[str, ...] = ()
+    empty_dirs: bool = False
+    host_paths: bool = False
+    group_field: str = ""  # the field of the spec that puts it in a pod group
+    eviction_responders: bool = False
 
 
 class ContainerState(Struct, frozen=True, gc=False):
@@ -179,6 +202,24 @@ class Pod(Struct, gc=False, eq=False):
     def fixed(self) -> bool:
         """It belongs to its node, and goes when that does."""
         return self.owned_by("DaemonSet") or self.static
+
+    @property
+    def released(self) -> bool:
+        """A surge has taken it from its ReplicaSet. It serves on until its replacement is available."""
+        return SURGE in self.annotations and TEMPLATE_HASH not in self.labels
+
+    @property
+    def gang(self) -> str:
+        """The mark that shows it to be one of a group that runs only as a whole, such as "label X"; else ""."""
+        if self.shape.group_field:
+            return f"field spec.{self.shape.group_field}"
+        for key in _GANG_LABELS:
+            if self.labels.get(key):
+                return f"label {key}"
+        for key in _GANG_ANNOTATIONS:
+            if self.annotations.get(key):
+                return f"annotation {key}"
+        return ""
 
     @property
     def unschedulable(self) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from descheduler.model.node import Node, NodeTerm
 from descheduler.model.pod import Demand, NodeRules, Owner, Pod
-from descheduler.model.selectors import Labels, Selector
+from descheduler.model.selectors import Labels, Requirement, Selector
 
 METRICS_API = "KubernetesMetrics"
 PROMETHEUS_RESOURCE = "MetricResource"
@@ -23,6 +23,8 @@ class Budget(Struct, frozen=True, gc=False):
     desired: int = 0
     stale: bool = False
     always_allow_unready: bool = False
+    never: bool = False  # maxUnavailable is 0 or 0%
+    floor: bool = False  # minAvailable is set
 
 
 class Controller(Struct, frozen=True, gc=False):
@@ -41,6 +43,49 @@ class Controller(Struct, frozen=True, gc=False):
     ordered: bool = False  # a StatefulSet that recreates a pod only while all lower ordinals are Ready
     waits: bool = False  # a Job that replaces a pod only once it has ended
     failures_left: int | None = None  # evictions that a Job survives; None when they do not count
+    uid: str = ""
+    min_ready_seconds: int = 0
+    create_failure: str = ""  # "reason: message", while it reports that it cannot create pods
+
+
+class Deployment(Struct, frozen=True, gc=False):
+    """What a Deployment says about running one pod more than it asks for."""
+
+    namespace: str
+    name: str
+    uid: str = ""
+    replicas: int = 1
+    recreate: bool = False
+    max_surge: int = 1  # in pods
+    paused: bool = False
+    rolling: bool = False
+    min_ready_seconds: int = 0
+
+
+class Quota(Struct, frozen=True, gc=False):
+    """A ResourceQuota. CPU is in millicores, under each of its keys."""
+
+    namespace: str
+    name: str
+    hard: Mapping[str, int]
+    used: Mapping[str, int]
+    scopes: tuple[Requirement, ...] = ()  # it counts a pod that meets them all
+
+
+class Service(Struct, frozen=True, gc=False):
+    """A Service that selects pods."""
+
+    name: str
+    selector: Selector
+
+
+class NetworkSelector(Struct, frozen=True, gc=False):
+    """One pod selector of a NetworkPolicy: its own, or a peer's."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    anywhere: bool = False  # it may select pods of other namespaces
 
 
 class Claim(Struct, frozen=True, gc=False):
@@ -88,7 +133,7 @@ class Snapshot(Struct):
     namespaces: dict[str, Labels] = field(default_factory=dict)
     budgets: dict[tuple[str, str], Budget] = field(default_factory=dict)
     controllers: dict[tuple[str, str, str], Controller] = field(default_factory=dict)  # namespace, kind, name
-    services: dict[str, list[Selector]] = field(default_factory=dict)
+    services: dict[str, list[Service]] = field(default_factory=dict)
     priorities: dict[str, int] = field(default_factory=dict)
     storage: Storage = field(default_factory=Storage)
     images: dict[str, tuple[int, list[str]]] = field(default_factory=dict)  # size, and the nodes that hold it
@@ -98,6 +143,9 @@ class Snapshot(Struct):
     doubted_namespaces: set[str] = field(default_factory=set)  # they hold a budget that could not be read
     warnings: list[str] = field(default_factory=list)
     taken_at: float | None = None
+    deployments: dict[tuple[str, str], Deployment] = field(default_factory=dict)  # namespace, name
+    quotas: dict[str, list[Quota]] = field(default_factory=dict)  # by namespace
+    hash_policies: list[NetworkSelector] = field(default_factory=list)  # only those that name pod-template-hash
 
     def controller_of(self, pod: Pod) -> Controller | None:
         owner = pod.owner

@@ -1,11 +1,12 @@
 """One attempt to schedule a pod, or its replacement: what filters and scores get to see."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from msgspec.structs import replace
 
-from descheduler.model.pod import NodeRules, Pod, Spread
+from descheduler.model.pod import TEMPLATE_HASH, NodeRules, Pod, PodTerm, Spread
 from descheduler.model.selectors import Selector, SelectorIndex, selector_of
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Indexes, Mask, Values
@@ -16,13 +17,23 @@ _PER_POD_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod
 
 
 class Attempt:
-    """`own`: the old pod still holds its room. `others`: so does every other terminating pod."""
+    """`own`: the old pod still holds its room. `others`: so does every other terminating pod.
+
+    `released`: a surge. The old pod runs on beside its replacement, without the label pod-template-hash.
+    """
 
     def __init__(
-        self, cluster: Cluster, pod: Pod, profile: SchedulerProfile, *, own: bool = False, others: bool = True
+        self,
+        cluster: Cluster,
+        pod: Pod,
+        profile: SchedulerProfile,
+        *,
+        own: bool = False,
+        others: bool = True,
+        released: bool = False,
     ) -> None:
         self.cluster, self.nodes, self.pod, self.profile = cluster, cluster.nodes, pod, profile
-        self.own, self.others = own, others
+        self.own, self.others, self.released = own or released, others, released
         self.shape = cluster.replacement(pod)
         self.steered = cluster.steered
         self.terms_about = cluster.index.terms_about(pod)
@@ -48,6 +59,28 @@ class Attempt:
         """The nodes of those pods, leaving out terminating ones as topology spread does."""
         places: Indexes = self.cluster.where[slots[slots != self.pod.slot]]
         return places
+
+    def counted_by(self, spread: Spread) -> Indexes:
+        """The nodes of the pods that the constraint counts."""
+        places = self.staying(spread_members(self.cluster, self.pod.namespace, spread))
+        selector = spread.selector
+        if self.released and selector and selector.requirements and selector.matches(self._released_labels()):
+            return np.append(places, self.cluster.home(self.pod))
+        return places
+
+    def matching(self, *terms: PodTerm) -> Indexes:
+        """The nodes of the pods that match every one of the terms."""
+        index, pod = self.cluster.index, self.pod
+        slots = reduce(np.intersect1d, map(index.matched_by, terms))
+        if not self.released:
+            return self.present(slots)
+        places, labels = self.present(slots[slots != pod.slot]), self._released_labels()
+        if all(index.selects(term, pod.namespace, labels) for term in terms):
+            return np.append(places, self.cluster.home(pod))
+        return places
+
+    def _released_labels(self) -> dict[str, str]:
+        return {key: value for key, value in self.pod.labels.items() if key != TEMPLATE_HASH}
 
     def present(self, slots: Indexes | Sequence[int]) -> Indexes:
         """The nodes of those pods, and in a second half those of their terminating predecessors."""
@@ -106,7 +139,7 @@ def within(places: Indexes, mask: Mask) -> Indexes:
 
 def _services(cluster: Cluster) -> SelectorIndex[Selector]:
     index: SelectorIndex[Selector] = SelectorIndex()
-    for namespace, selectors in cluster.snapshot.services.items():
-        for selector in selectors:
-            index.add(namespace, selector, selector)
+    for namespace, services in cluster.snapshot.services.items():
+        for service in services:
+            index.add(namespace, service.selector, service.selector)
     return index

@@ -21,6 +21,7 @@ CPU, MEMORY, PODS, SCORED_CPU, SCORED_MEMORY = range(5)  # rows of the resource 
 class Cluster:
     """An evicted pod keeps its room while it terminates, so each slot has two places: `where` and `ghost`.
 
+    A pod that a surge has released is a ghost too.
     Both hold node indexes, or `nowhere`. The matrices have a row for each resource and a column for each node.
     """
 
@@ -49,7 +50,7 @@ class Cluster:
         for pod in self.pods:
             self._on_node[position(pod.node, self.nowhere)].append(pod)
         places[np.fromiter((pod.finished for pod in self.pods), bool, count)] = self.nowhere
-        leaving = np.fromiter((pod.terminating for pod in self.pods), bool, count)
+        leaving = np.fromiter(map(_is_leaving, self.pods), bool, count)
         self.where = np.where(leaving, self.nowhere, places)
         self.ghost = np.where(leaving, places, self.nowhere)
         self.ghosts = int((self.ghost != self.nowhere).sum())
@@ -158,7 +159,7 @@ class Cluster:
 
     def _settle(self, pod: Pod) -> None:
         node = self.nowhere if pod.finished else self.home(pod)
-        self._put(pod, *((self.nowhere, node) if pod.terminating else (node, self.nowhere)))
+        self._put(pod, *((self.nowhere, node) if _is_leaving(pod) else (node, self.nowhere)))
         if not pod.node and pod.active:
             self.waiting[pod.slot] = pod
             if pod.status.nominated:
@@ -187,3 +188,7 @@ class Cluster:
                 vector[self.rows[name]] = value
         vector[PODS], vector[SCORED_CPU], vector[SCORED_MEMORY] = 1, *demand.scored
         return vector
+
+
+def _is_leaving(pod: Pod) -> bool:
+    return pod.terminating or pod.released

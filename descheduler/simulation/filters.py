@@ -1,13 +1,12 @@
 """kube-scheduler's filter plugins. Each yields a reason, and the nodes that pass on that count."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
 
 import numpy as np
 
 from descheduler.model.pod import Pod
 from descheduler.simulation import volumes
-from descheduler.simulation.attempt import Attempt, spread_members, spread_nodes, within
+from descheduler.simulation.attempt import Attempt, spread_nodes, within
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.nodes import Mask
 
@@ -62,7 +61,7 @@ def pod_topology_spread(attempt: Attempt) -> Checks:
     for spread in hard:
         domains = attempt.nodes.domains(spread.key)
         counted = spread_nodes(cluster, spread, attempt.shape.rules, [each.key for each in hard])
-        counts = domains.tally(within(attempt.staying(spread_members(cluster, pod.namespace, spread)), counted))
+        counts = domains.tally(within(attempt.counted_by(spread), counted))
         eligible = np.zeros(len(counts), bool)
         eligible[domains.ids[counted]] = True
         least = counts[eligible].min() if np.count_nonzero(eligible) >= spread.min_domains else 0
@@ -76,7 +75,7 @@ def inter_pod_affinity(attempt: Attempt) -> Checks:
     index, nodes = attempt.cluster.index, attempt.nodes
     if wanted := [term for term in attempt.shape.affinity if not term.weight]:
         # Only a pod that matches every term counts.
-        places = attempt.present(reduce(np.intersect1d, map(index.matched_by, wanted)))
+        places = attempt.matching(*wanted)
         tallies = [(domains, domains.tally(places)) for domains in (nodes.domains(term.key) for term in wanted)]
         first = not any(counts.any() for _, counts in tallies) and all(index.matches(t, attempt.pod) for t in wanted)
         for domains, counts in tallies:
@@ -84,10 +83,7 @@ def inter_pod_affinity(attempt: Attempt) -> Checks:
     for term in attempt.shape.anti_affinity:
         if not term.weight:
             domains = nodes.domains(term.key)
-            yield (
-                "pod anti-affinity not met",
-                (domains.tally(attempt.present(index.matched_by(term))) == 0)[domains.ids],
-            )
+            yield "pod anti-affinity not met", (domains.tally(attempt.matching(term)) == 0)[domains.ids]
     for term, attracts, holders in attempt.terms_about:
         if not attracts and not term.weight:
             domains = nodes.domains(term.key)
@@ -176,5 +172,5 @@ def rejections(results: Iterable[Check], among: Mask) -> dict[str, Mask]:
 
 
 def summary(grouped: dict[str, Mask]) -> str:
-    counts = {reason: np.count_nonzero(mask) for reason, mask in grouped.items()}
-    return ", ".join(f"{reason} ({count} node{'s' * (int(count) != 1)})" for reason, count in counts.items())
+    counts = {reason: int(np.count_nonzero(mask)) for reason, mask in grouped.items()}
+    return ", ".join(f"{reason} ({count} {'node' if count == 1 else 'nodes'})" for reason, count in counts.items())

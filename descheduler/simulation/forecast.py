@@ -33,7 +33,7 @@ class Forecast:
         self._steady = filters.passing(steady, attempt.nodes.all)
         rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
         self.feasible = filters.passing(rest, self._steady)
-        self.needs_own_room = attempt.own and not np.count_nonzero(self.feasible)
+        self.needs_own_room = attempt.own and not attempt.released and not np.count_nonzero(self.feasible)
         if self.needs_own_room:  # it stays Pending until the old pod has gone
             attempt = attempt.variant(own=False, others=True)
             rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
@@ -54,12 +54,12 @@ class Forecast:
     def rejections(self, among: Mask) -> dict[str, Mask]:
         return filters.rejections(self._checks, among)
 
-    def landing(self, acceptable: Mask, steered: Mask | None = None) -> Landing:
+    def landing(self, acceptable: Mask, steered: Mask | None = None, *, least_chance: float = LEAST_CHANCE) -> Landing:
         """Needs at least one acceptable node in `certain`."""
-        now = self._pick(self.attempt, self.feasible, acceptable, steered)
+        now = self._pick(self.attempt, self.feasible, acceptable, steered, least_chance)
         if not now.good or not self.attempt.cluster.ghosts:
             return now
-        later = self._pick(*self._later, acceptable, steered)
+        later = self._pick(*self._later, acceptable, steered, least_chance)
         if not later.good:
             return later
         extra = self.feasible.copy()
@@ -68,7 +68,18 @@ class Forecast:
             True, np.concatenate((now.nodes, later.nodes[extra[later.nodes]])), min(now.chance, later.chance)
         )
 
-    def _pick(self, attempt: Attempt, feasible: Mask, acceptable: Mask, steered: Mask | None) -> Landing:
+    def best(self, among: Mask) -> int:
+        """The node of `among` that would score highest if every feasible node were scored; the first of equals.
+
+        Needs at least one node of `among` in `feasible`.
+        """
+        _, scored, totals = self._totals(self.attempt, self.feasible, None)
+        wanted = among[scored]
+        scored, totals = scored[wanted], totals[wanted]
+        return int(scored[totals == totals.max()].min())
+
+    def _totals(self, attempt: Attempt, feasible: Mask, steered: Mask | None) -> tuple[Indexes, Indexes, Values]:
+        """The feasible nodes' positions in the scan order, their indexes, and their scores."""
         order, key = attempt.nodes.scan_order, feasible.tobytes()
         attempt.steered = attempt.cluster.steered if steered is None else steered
         if key not in self._scored:
@@ -77,8 +88,13 @@ class Forecast:
             steady = sum(scores.weighted(attempt, among, _STEADY_SCORES).values(), np.zeros(len(among)))
             self._scored[key] = positions, among, steady
         positions, among, steady = self._scored[key]
-        totals = sum(scores.weighted(attempt, among, _OTHER_SCORES).values(), steady)
+        return positions, among, sum(scores.weighted(attempt, among, _OTHER_SCORES).values(), steady)
 
+    def _pick(
+        self, attempt: Attempt, feasible: Mask, acceptable: Mask, steered: Mask | None, least_chance: float
+    ) -> Landing:
+        order = attempt.nodes.scan_order
+        positions, among, totals = self._totals(attempt, feasible, steered)
         # The lowest bit lets an unacceptable node win a tie, since ties are broken at random.
         ranks = totals.astype(np.intp) * 2 + ~acceptable[among]
         sample = attempt.profile.sample_size(len(order))
@@ -88,7 +104,7 @@ class Forecast:
             chance = float(not lost[0])
         else:  # a search that starts on an infeasible node runs on to the next feasible one
             chance = 1 - np.diff(positions, prepend=positions[-1] - len(order))[lost].sum() / len(order)
-        good = chance >= LEAST_CHANCE
+        good = chance > 0 and chance >= least_chance
         won = np.zeros(winners.max() + 1, bool)
         won[winners[lost != good]] = True
         chosen = won[ranks].nonzero()[0]

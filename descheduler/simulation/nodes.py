@@ -54,6 +54,7 @@ class NodeTable:
         self.none = _frozen(~self.all)
         self.ready = self.where(lambda node: node.ready)
         self.cordoned = self.where(lambda node: node.cordoned)
+        self.doomed = self.where(lambda node: node.doomed)
         self._uncordoned = _frozen(~self.cordoned)
         self._domains: dict[str, Domains] = {}
         self._tainted: dict[Taint, list[int]] = {}

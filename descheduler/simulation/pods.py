@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler.model.pod import Pod, PodTerm
-from descheduler.model.selectors import Selector, SelectorIndex
+from descheduler.model.pod import TEMPLATE_HASH, Pod, PodTerm
+from descheduler.model.selectors import Labels, Selector, SelectorIndex
 from descheduler.model.snapshot import Snapshot
 from descheduler.simulation.nodes import Indexes
 
@@ -44,7 +44,7 @@ def workload_of(snapshot: Snapshot, pod: Pod) -> Workload:
         if controller and controller.parent:
             return Workload(pod.namespace, controller.parent.kind, controller.parent.name)
         name, _, suffix = owner.name.rpartition("-")
-        if not controller and name and suffix == pod.labels.get("pod-template-hash"):
+        if not controller and name and suffix == pod.labels.get(TEMPLATE_HASH):
             return Workload(pod.namespace, "Deployment", name)
     return Workload(pod.namespace, owner.kind, owner.name)
 
@@ -96,7 +96,10 @@ class PodIndex:
         return spaces[0] if len(spaces) == 1 else np.concatenate([np.empty(0, np.intp), *spaces])
 
     def matches(self, term: PodTerm, pod: Pod) -> bool:
-        return term.selector is not None and term.selector.matches(pod.labels) and pod.namespace in self._reach(term)
+        return self.selects(term, pod.namespace, pod.labels)
+
+    def selects(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
+        return term.selector is not None and term.selector.matches(labels) and namespace in self._reach(term)
 
     def terms_about(self, pod: Pod) -> list[HeldTerm]:
         """The terms, of any pod, that select this one."""

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from descheduler.model.node import HOSTNAME, STEERING, tolerates
-from descheduler.simulation.attempt import Attempt, spread_members, spread_nodes, within
+from descheduler.simulation.attempt import Attempt, spread_nodes, within
 from descheduler.simulation.cluster import SCORED_CPU, SCORED_MEMORY, Cluster
 from descheduler.simulation.nodes import Indexes, Values
 
@@ -89,7 +89,7 @@ def pod_topology_spread(attempt: Attempt, among: Indexes) -> Values | None:
     raw = np.zeros(len(scored))
     for spread in soft:
         domains = nodes.domains(spread.key)
-        places = attempt.staying(spread_members(cluster, attempt.pod.namespace, spread))
+        places = attempt.counted_by(spread)
         if spread.key == HOSTNAME:
             counts = np.bincount(places, minlength=len(nodes) + 1)[scored]
             raw += (counts * math.log(len(scored) + 2) + (spread.max_skew - 1)) * domains.present[scored]
@@ -106,9 +106,9 @@ def pod_topology_spread(attempt: Attempt, among: Indexes) -> Values | None:
 
 
 def inter_pod_affinity(attempt: Attempt, among: Indexes) -> Values | None:
-    index, profile, shape = attempt.cluster.index, attempt.profile, attempt.shape
-    pulls: list[tuple[str, int, Indexes | list[int]]] = [
-        (term.key, sign * term.weight, index.matched_by(term))
+    profile, shape = attempt.profile, attempt.shape
+    pulls = [
+        (term.key, sign * term.weight, attempt.matching(term))
         for sign, terms in ((1, shape.affinity), (-1, shape.anti_affinity))
         for term in terms
         if term.weight
@@ -116,13 +116,13 @@ def inter_pod_affinity(attempt: Attempt, among: Indexes) -> Values | None:
     if pulls or not profile.ignore_others_preferences:
         for term, attracts, holders in attempt.terms_about:
             if weight := (term.weight or profile.hard_affinity_weight) if attracts else -term.weight:
-                pulls.append((term.key, weight, holders))
+                pulls.append((term.key, weight, attempt.present(holders)))
     if not pulls:
         return None
     raw = np.zeros(len(among))
-    for key, weight, slots in pulls:
+    for key, weight, places in pulls:
         domains = attempt.nodes.domains(key)
-        raw += weight * domains.tally(attempt.present(slots))[domains.ids[among]]
+        raw += weight * domains.tally(places)[domains.ids[among]]
     raw -= raw.min()
     return np.floor(100 * (raw / raw.max())) if raw.any() else None
 

@@ -172,7 +172,7 @@ def _attached(snapshot: Snapshot, pod: Pod, *, replacement: bool = False) -> Ite
     storage = snapshot.storage
     named = list(zip(pod.claims, _claims(snapshot, pod), strict=True))
     for volume, storage_class in pod.shape.ephemeral_volumes:
-        name = f"{pod.name}-{volume}{'+' * replacement}"
+        name = f"{pod.name}-{volume}+" if replacement else f"{pod.name}-{volume}"
         named.append((name, storage.claims.get((pod.namespace, name), Claim(storage_class))))
     for name, claim in named:
         if claim and claim.volume in storage.volumes:

@@ -1,0 +1,114 @@
+"""Budgets, Deployments, quotas and network policies: the objects that say how a workload may be disrupted."""
+
+import math
+from collections.abc import Iterator
+from sys import intern
+
+from descheduler.decoding import wire
+from descheduler.model.pod import TEMPLATE_HASH
+from descheduler.model.quantity import amount
+from descheduler.model.selectors import Requirement
+from descheduler.model.snapshot import Budget, Deployment, NetworkSelector, Quota
+
+_DEFAULT_SURGE = "25%"
+
+
+def budget_of(raw: wire.Budget) -> Budget:
+    status = raw.status or wire.BudgetStatus()
+    return Budget(
+        intern(raw.metadata.namespace or "default"),
+        raw.metadata.name,
+        raw.spec.selector.compiled() if raw.spec.selector else None,
+        status.disruptions_allowed,
+        status.current_healthy,
+        status.desired_healthy,
+        stale=status.observed_generation < raw.metadata.generation,
+        always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        never=raw.spec.max_unavailable in (0, "0", "0%"),
+        floor=raw.spec.min_available is not None,
+    )
+
+
+def deployment_of(raw: wire.Deployment) -> Deployment:
+    meta, spec, status = raw.metadata, raw.spec, raw.status
+    strategy = spec.strategy or wire.DeploymentStrategy()
+    replicas = 1 if spec.replicas is None else spec.replicas
+    recreate = strategy.type == "Recreate"
+    surge = (strategy.rolling_update or wire.RollingUpdate()).max_surge
+    unseen_change = status is not None and status.observed_generation < meta.generation
+    old_pods = status is not None and status.updated_replicas < status.replicas
+    return Deployment(
+        intern(meta.namespace or "default"),
+        meta.name,
+        meta.uid,
+        replicas,
+        recreate=recreate,
+        max_surge=0 if recreate else _pods(_DEFAULT_SURGE if surge is None else surge, of=replicas),
+        paused=spec.paused,
+        rolling=unseen_change or old_pods,
+        min_ready_seconds=spec.min_ready_seconds,
+    )
+
+
+def quota_of(raw: wire.Quota) -> Quota:
+    spec, status = raw.spec, raw.status or wire.QuotaStatus()
+    expressions = (spec.scope_selector or wire.ScopeSelector()).match_expressions or ()
+    scopes = [Requirement(scope, "Exists") for scope in spec.scopes or ()]
+    scopes += [Requirement(each.scope_name, each.operator, each.values or ()) for each in expressions]
+    return Quota(
+        intern(raw.metadata.namespace or "default"),
+        raw.metadata.name,
+        hard=_quota_amounts(status.hard or spec.hard),
+        used=_quota_amounts(status.used),
+        scopes=tuple(scopes),
+    )
+
+
+def hash_selectors(raw: wire.NetworkPolicy) -> Iterator[NetworkSelector]:
+    """The policy's pod selectors that would see a pod differently once a surge has released it."""
+    peers = [wire.Peer(pod_selector=raw.spec.pod_selector)]
+    for rule in (*(raw.spec.ingress or ()), *(raw.spec.egress or ())):
+        peers += (*(rule.sources or ()), *(rule.to or ()))
+    for peer in peers:
+        selector = peer.pod_selector.compiled() if peer.pod_selector else None
+        if selector and any(requirement.key == TEMPLATE_HASH for requirement in selector.requirements):
+            anywhere = peer.namespace_selector is not None
+            yield NetworkSelector(raw.metadata.namespace or "default", raw.metadata.name, selector, anywhere)
+
+
+def creation_failure(status: wire.ControllerStatus) -> str:
+    for condition in status.conditions or ():
+        if condition.type == "ReplicaFailure" and condition.status == "True":
+            return ": ".join(filter(None, (condition.reason or condition.type, condition.message)))
+    return ""
+
+
+def failures_left(spec: wire.ControllerSpec, status: wire.ControllerStatus) -> int | None:
+    """How many evictions a Job survives; None when they do not count."""
+    for rule in (spec.pod_failure_policy and spec.pod_failure_policy.rules) or ():
+        on_eviction = any(c.type == "DisruptionTarget" and c.status == "True" for c in rule.on_pod_conditions or ())
+        # The first matching rule decides, and one on exit codes may match the killed container.
+        if rule.action.startswith("Fail") and (on_eviction or not rule.on_pod_conditions):
+            return 0
+        if on_eviction:
+            if rule.action == "Ignore":
+                return None
+            break
+    limits = [limit for limit in (spec.backoff_limit, spec.backoff_limit_per_index) if limit is not None]
+    return min(limits, default=6) - status.failed
+
+
+def _pods(count: int | str, *, of: int) -> int:
+    """A number of pods, or a percentage rounded up."""
+    if isinstance(count, int):
+        return count
+    if not (count.endswith("%") and count[:-1].isdecimal()):
+        raise ValueError(f"maxSurge: {count[:40]!r} is neither a number nor a percentage")
+    return math.ceil(int(count[:-1]) * of / 100)
+
+
+def _quota_amounts(quantities: wire.Quantities | None) -> dict[str, int]:
+    return {
+        key: amount(key.removeprefix("requests.").removeprefix("limits."), quantity)
+        for key, quantity in (quantities or {}).items()
+    }
