@@ -5,18 +5,11 @@ from descheduler.model.duration import Duration
 from descheduler.model.node import Node, Taint, tolerates
 from descheduler.model.pod import Pod, PodTerm, Spread, eviction_order
 from descheduler.model.selectors import LabelSelector, SelectorIndex
+from descheduler.planning.arguments import Arguments, Count, NameFilter, Percent, Problems
 from descheduler.planning.context import Context
-from descheduler.planning.plan import Code, Refusal
-from descheduler.planning.strategy import (
-    Arguments,
-    Count,
-    NameFilter,
-    Percent,
-    Problems,
-    Rank,
-    ScopedStrategy,
-    Strategy,
-)
+from descheduler.planning.disruptions import Rank
+from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.strategy import ScopedStrategy, Strategy
 from descheduler.simulation.nodes import Indexes, Mask, Values
 
 __all__ = [

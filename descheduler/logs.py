@@ -28,8 +28,8 @@ def configure_logs(level: int, as_json: bool) -> None:
 
 def log_eviction(eviction: Eviction, message: str = "Evicted pod") -> None:
     """The message and its first five keys are the Go descheduler's, which people parse."""
-    step = eviction.request.step
-    keys = {"pod": eviction.pod, "reason": eviction.request.reason, "strategy": step.name, "node": eviction.node}
+    step = eviction.step
+    keys = {"pod": eviction.pod, "reason": eviction.reason, "strategy": step.name, "node": eviction.node}
     structlog.get_logger().info(message, **keys, profile=step.profile, expectedNode=",".join(eviction.expected[:3]))
 
 

@@ -10,10 +10,12 @@ from descheduler.errors import InputError
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.budgets import budgets_for
+from descheduler.planning.disruptions import Room
 from descheduler.planning.evictor import DefaultEvictor
 from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
-from descheduler.planning.settings import Policy, Step
+from descheduler.planning.policy import Policy, Step
+from descheduler.planning.queueing import attempt_for
 from descheduler.planning.strategy import Strategy
 from descheduler.simulation import filters, scores, volumes
 from descheduler.simulation.cluster import Cluster
@@ -66,7 +68,7 @@ def find_pod(snapshot: Snapshot, key: str) -> Pod:
 
 
 def explain(planner: Planner, pod: Pod, policy: Policy, schedulers: Schedulers, room_maker: Strategy) -> Explanation:
-    gate, cluster = planner.gate, planner.gate.cluster
+    scene, cluster = planner.scene, planner.scene.cluster
     found = Explanation(namespace=pod.namespace, pod=pod.name, node=pod.node, phase=pod.status.phase)
     with cluster.journal.trial():
         plan = planner.run()
@@ -74,7 +76,7 @@ def explain(planner: Planner, pod: Pod, policy: Policy, schedulers: Schedulers, 
     found.warnings = plan.warnings
     if pod.node:
         evictors = [step.evictor for step in policy.steps] or [DefaultEvictor()]
-        objections = dict.fromkeys(filter(None, (evictor.objection(cluster, pod, gate.now) for evictor in evictors)))
+        objections = dict.fromkeys(filter(None, (evictor.objection(cluster, pod, scene.now) for evictor in evictors)))
         found.holds = [f"protected: {why}" + f"; to change that: {remedy}" * bool(remedy) for why, remedy in objections]
         found.holds += [
             f"PodDisruptionBudget {b.name} allows {b.allowed} now ({b.healthy} healthy, {b.desired} needed)"
@@ -84,40 +86,38 @@ def explain(planner: Planner, pod: Pod, policy: Policy, schedulers: Schedulers, 
         found.verdict = ("It would be evicted." if evicts else "It stays.") if policy.steps else "No policy was given."
     if why := volumes.unjudgeable(cluster.snapshot, pod):
         found.holds.append(f"its placement cannot be judged: {why}")
-    _placement(found, Forecast(gate.placer.attempt(pod)))
+    _placement(found, Forecast(attempt_for(scene, pod)))
     if not pod.node and pod.active:
         found.verdict = (
             "It has scheduling gates." if pod.shape.gated else "It fits." if found.feasible else "It fits nowhere."
         )
         if not (found.feasible or pod.shape.gated):
-            found.making_room = _making_room(cluster.snapshot, pod, policy, schedulers, room_maker, gate.now)
+            found.making_room = _making_room(cluster.snapshot, pod, policy, schedulers, room_maker, scene.now)
     return found
 
 
 def _view(planner: Planner, plan: Plan, step: Step, pod: Pod) -> View:
-    gate = planner.gate
+    scene = planner.scene
     eviction = next((eviction for eviction in plan.evictions if eviction.pod is pod), None)
-    if eviction and eviction.request.step is step:
+    if eviction and eviction.step is step:
         landing = f", expected on {' or '.join(eviction.expected[:5])}" * bool(eviction.expected)
-        return View(
-            step.profile, step.name, f"evicts it in wave {eviction.wave}{landing}: {eviction.request.reason}", True
-        )
-    skips = (*plan.skipped, *gate.skipped.values())
+        return View(step.profile, step.name, f"evicts it in wave {eviction.wave}{landing}: {eviction.reason}", True)
+    skips = (*plan.skipped, *scene.skipped.values())
     if skip := next((skip for skip in skips if skip.pod is pod and skip.step is step), None):
         return View(step.profile, step.name, skip.refusal.detail, False, str(skip.refusal.code), skip.refusal.remedy)
-    home, helpers = gate.cluster.home(pod), [e for e in plan.evictions if e.request.step is step and e.request.group]
+    home, helpers = scene.cluster.home(pod), [e for e in plan.evictions if e.step is step and e.group]
     if eviction:
-        detail = f"has nothing to add, since {eviction.request.step.name} evicts it"
-    elif moved := [e.pod.key for e in helpers if e.request.group and e.request.group.beneficiary is pod]:
+        detail = f"has nothing to add, since {eviction.step.name} evicts it"
+    elif moved := [e.pod.key for e in helpers if isinstance(e.group, Room) and e.group.beneficiary is pod]:
         detail = f"makes room for it, by moving {', '.join(moved)}"
-    elif pod.node and (home == gate.cluster.nowhere or not gate.scope[home]):
+    elif pod.node and (home == scene.cluster.nowhere or not scene.scope[home]):
         detail = "does not see it: its node is not Ready, or the policy's nodeSelector leaves the node out"
     elif any(failure.startswith(f"{step.name} ") for failure in plan.failures):
         detail = "could not run"
     elif not pod.node and not step.strategy.for_pending:
         detail = "looks only at pods that have a node"
     else:
-        detail = step.strategy.opinion(gate.contexts[step], pod)
+        detail = step.strategy.opinion(planner.contexts[step], pod)
     return View(step.profile, step.name, detail)
 
 
@@ -138,7 +138,8 @@ def _placement(found: Explanation, forecast: Forecast) -> None:
 def _making_room(
     snapshot: Snapshot, pod: Pod, policy: Policy, schedulers: Schedulers, strategy: Strategy, now: float
 ) -> str:
-    step = Step("", "MakeRoomForPendingPods", strategy, policy.steps[0].evictor if policy.steps else DefaultEvictor())
+    evictor = policy.steps[0].evictor if policy.steps else DefaultEvictor()
+    step = Step(profile="", name=type(strategy).__name__, evictor=evictor, strategy=strategy)
     settings = replace(
         policy.settings,
         placement=replace(policy.settings.placement, steer=True, check="Enforce"),
@@ -150,7 +151,7 @@ def _making_room(
     plan = planner.run()
     if not plan.evictions:
         why = next((skip.refusal.detail for skip in plan.skipped if skip.pod is pod), None)
-        return f"No: {why}" if why else f"Not yet: {strategy.opinion(planner.gate.contexts[step], pod)}"
+        return f"No: {why}" if why else f"Not yet: {strategy.opinion(planner.contexts[step], pod)}"
     moves = ", ".join(f"{eviction.pod.key} to {eviction.booked}" for eviction in plan.evictions)
     steering = " with placement.steer: true" * any(eviction.steer for eviction in plan.evictions)
     return f"Yes: it would fit on {plan.evictions[0].node} after moving {moves}. {step.name}{steering} does that."

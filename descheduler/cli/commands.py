@@ -16,7 +16,8 @@ from descheduler.execution.memory import Memory
 from descheduler.logs import configure_logs
 from descheduler.options import Options
 from descheduler.planning.planner import Planner
-from descheduler.planning.settings import Policy, Settings
+from descheduler.planning.policy import Policy
+from descheduler.planning.settings import Settings
 from descheduler.policy.loader import read_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.scheduler import read_schedulers

@@ -20,11 +20,12 @@ from descheduler.kube.evictions import Answer, Result, evict
 from descheduler.kube.reader import Reading
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
 from descheduler.planning.budgets import budgets_for
-from descheduler.planning.gate import Gate
-from descheduler.planning.ledger import Ledger
-from descheduler.planning.plan import Code, Eviction, Group, Refusal, Skip
-from descheduler.planning.planner import Planner, schedulers_for
-from descheduler.planning.settings import Policy
+from descheduler.planning.disruptions import Drain, Group
+from descheduler.planning.ledger import Ledger, Passage
+from descheduler.planning.plan import Eviction, Skip
+from descheduler.planning.planner import Planner
+from descheduler.planning.policy import Policy
+from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation.pods import Workload
 from descheduler.simulation.profile import Schedulers
 
@@ -76,7 +77,7 @@ class Executor:
         self._prepared: tuple[str, ...] = ()  # taints for the move that is about to be made
         self._confirmed = False  # the view of the cluster has been shown to be current
         self._quiet_until = 0.0
-        self._misjudged = 0
+        self._misjudged = self._strandings = 0
         self._steering = Steering(client, self._wave_seconds)
         self._mirror = Mirror(client, reading, self._adopt)
 
@@ -98,10 +99,10 @@ class Executor:
     def _enqueue(self, evictions: list[Eviction]) -> None:
         cluster = self._mirror.cluster()
         self._tasks = [_Task(eviction, cluster.workload(eviction.pod)) for eviction in evictions]
-        for group, size in Counter(e.request.group for e in evictions).items():
+        for group, size in Counter(e.group for e in evictions).items():
             if group:
                 self._groups[group] = Progress(group, size)
-                self._ledger.closed[group.node] = group.beneficiary is None
+                self._ledger.closed[group.node] = group
 
     def _work(self) -> str:
         """Returns why it stopped early, if it did."""
@@ -146,18 +147,16 @@ class Executor:
         waves = {flight.workload: flight.eviction.wave for flight in reversed(self._active) if flight.open}
         waves |= {flight.workload: 0 for flight in suspects}
         for task in self._tasks:
-            wave, request = task.eviction.wave, task.eviction.request
+            wave = task.eviction.wave
             earliest = waves[task.workload] = min(waves.get(task.workload, wave), wave)
-            if wave == earliest and task.not_before <= now and not (doubtful and suspects and request.rank):
+            if wave == earliest and task.not_before <= now and not (doubtful and suspects and task.eviction.is_move):
                 return task
         return None
 
     def _attempt(self, task: _Task) -> None:
-        mirror, request = self._mirror, task.eviction.request
+        mirror, request = self._mirror, task.eviction.disruption
         self._prepared = ()
-        group = [
-            t for t in self._tasks if t is not task and request.group and t.eviction.request.group is request.group
-        ]
+        group = [t for t in self._tasks if t is not task and request.group and t.eviction.group is request.group]
         pods = [mirror.latest(each.eviction.pod) for each in (task, *group)]
         if pods[0].terminating:
             return self._drop(task, Refusal(Code.CHANGED, "it was deleted, replaced or evicted by someone else"))
@@ -170,7 +169,7 @@ class Executor:
         mirror.pump(0)
         gate = self._gate()
         requests = [
-            replace(t.eviction.request, pod=mirror.latest(pod)) for t, pod in zip((task, *group), pods, strict=True)
+            replace(t.eviction.disruption, pod=mirror.latest(pod)) for t, pod in zip((task, *group), pods, strict=True)
         ]
         late = [f for f in self._active if f.outcome is None and f.replacement is None and f.eviction.expected]
         verdict = recheck(gate, requests[:1] + [r for r in requests[1:] if not r.pod.terminating], late)
@@ -178,7 +177,8 @@ class Executor:
         if isinstance(verdict, Refusal):
             if verdict.code in _PASSING or verdict is CROWDED:
                 return self._postpone(task, verdict, accounts + [each.workload for each in group])
-            self._misjudged += (1 + len(group)) * (verdict.code in _WORTH_REPLANNING)
+            if verdict.code in _WORTH_REPLANNING:
+                self._misjudged += 1 + len(group)
             return self._drop(task, verdict)
         self._prepared = verdict.steer
         if self._steering.keep_only(self._taints_needed(), self._orders.stopping):
@@ -189,11 +189,11 @@ class Executor:
             self._send(task, replace(verdict, wave=task.eviction.wave), gate, accounts)
         return None
 
-    def _gate(self) -> Gate:
+    def _gate(self) -> Planner:
         cluster, policy, steering = self._mirror.cluster(), self._orders.policy, self._steering
         others = self._mirror.steered - steering.ours.keys() - steering.released
         cluster.steered = cluster.nodes.named(others | steering.held | self._taints_needed())
-        return Gate(cluster, policy, schedulers_for(policy, self._orders.schedulers), self._ledger, time.time())
+        return Planner(cluster, policy, self._orders.schedulers, time.time(), self._ledger)
 
     def _taints_needed(self) -> set[str]:
         nodes = {
@@ -206,30 +206,30 @@ class Executor:
             )
         return nodes
 
-    def _send(self, task: _Task, eviction: Eviction, gate: Gate, accounts: Sequence[object]) -> None:
-        pod, step, was_ready = eviction.pod, eviction.request.step, eviction.pod.ready
+    def _send(self, task: _Task, eviction: Eviction, gate: Planner, accounts: Sequence[object]) -> None:
+        pod, step, was_ready = eviction.pod, eviction.step, eviction.pod.ready
         answer = evict(self._client, pod, self._settings.grace_period_seconds, f"{step.profile}/{step.name}")
         now, task.tries, self._prepared = time.monotonic(), task.tries + 1, ()
         background = (
             answer.result == Result.IN_BACKGROUND and self._orders.background and REQUEST_EVICT_ONLY in pod.annotations
         )
         if answer.result in (Result.ACCEPTED, Result.UNCERTAIN) or background:
-            self._ledger.charge(gate.cluster.journal, pod, pod.node, task.workload, step)
+            self._ledger.charge(gate.scene.cluster.journal, pod, task.workload, step)
         if answer.result != Result.ACCEPTED and not background:
             return self._refused(task, eviction, answer)
         self._tasks.remove(task)
         self._drawn_on |= dict.fromkeys(accounts, now)
         replaced = pod.active and bool(pod.owners) and not background
-        awaited = replaced and (was_ready or eviction.request.rank is not None)
+        awaited = replaced and (was_ready or eviction.is_move)
         flight = Flight(eviction, task.workload, helpful_nodes(gate, eviction), now, awaited)
         flight.outcome = None if awaited else Outcome.BACKGROUND if background else Outcome.REMOVED
         self._record.flights.append(flight)
-        if replaced or eviction.request.group:
+        if replaced or eviction.group:
             self._active.append(flight)
-        if eviction.request.group:
-            self._groups[eviction.request.group].flights.append(flight)
-        if eviction.request.rank:
-            self._ledger.leave(gate.cluster.journal, task.workload, eviction.node)
+        if eviction.group:
+            self._groups[eviction.group].flights.append(flight)
+        if eviction.is_move:
+            self._ledger.leave(gate.scene.cluster.journal, task.workload, eviction.node)
         if background:
             self._ledger.halted[task.workload] = "one of its pods is being evicted in the background"
         else:
@@ -269,7 +269,7 @@ class Executor:
         if task not in self._tasks:
             return
         self._tasks.remove(task)
-        request = task.eviction.request
+        request = task.eviction.disruption
         self._record.dropped.append(Skip(request.pod, request.step, refusal))
         if request.group and task.eviction.pod.terminating and refusal.code == Code.CHANGED:
             self._groups[request.group].size -= 1  # it has left the node anyway
@@ -284,14 +284,15 @@ class Executor:
         if not self._groups[group].broken:
             self._groups[group].broken = True
             refusal = Refusal(Code.INCOMPLETE, f"its group of moves was stopped, since {why}")
-            self._drop_where(lambda task: task.eviction.request.group is group, refusal)
+            self._drop_where(lambda task: task.eviction.group is group, refusal)
 
     def _adopt(self, pod: Pod) -> None:
         if flight := next((flight for flight in self._active if flight.claims(pod)), None):
-            flight.replacement, self._ledger.touched[pod.key] = pod, True
+            flight.replacement = pod
+            self._ledger.replacements.add(pod.key)
 
     def _stranded(self) -> int:
-        return self._ledger.count("stranded")
+        return self._strandings
 
     def _follow(self, now: float) -> None:
         for flight in list(self._active):
@@ -314,18 +315,18 @@ class Executor:
 
     def _landed(self, flight: Flight) -> None:
         ledger, eviction, journal = self._ledger, flight.eviction, self._mirror.cluster().journal
-        if flight.landed and eviction.request.rank and flight.landed != eviction.node:
-            ledger.land(journal, flight.pod, flight.workload, eviction.node, flight.landed)
+        if flight.landed and eviction.is_move and flight.landed != eviction.node:
+            ledger.land(journal, flight.workload, Passage(flight.pod, eviction.node, flight.landed))
         if not (why := self._announcer.landed(flight)):
             return
         self._record.warnings.append(why)
         if eviction.expected:  # without a forecast nothing has gone against one, and the plan goes on
             ledger.halted[flight.workload] = why
             self._drop_where(lambda task: task.workload == flight.workload, Refusal(Code.BACKOFF, why))
-        if eviction.request.group:
-            self._break(eviction.request.group, why)
+        if eviction.group:
+            self._break(eviction.group, why)
         if flight.outcome == Outcome.PENDING:
-            journal.add(ledger.counts, ("stranded",))
+            self._strandings += 1
         if self._stranded() >= MOST_STRANDED and not ledger.moves_halted:
             ledger.moves_halted = (
                 f"{MOST_STRANDED} replacements stayed Pending against the forecast, so this cycle moves no more"
@@ -339,22 +340,25 @@ class Executor:
             for flight in progress.flights:
                 flight.overdue = time.monotonic() - flight.sent > self._wave_seconds
             progress.result = self._record.groups[group] = progress.conclude(self._mirror, final=final)
-            if progress.result == EMPTIED and group.hold and self._settings.placement.steer:
+            if (
+                progress.result == EMPTIED
+                and isinstance(group, Drain)
+                and group.hold
+                and self._settings.placement.steer
+            ):
                 self._steering.hold(group.node, group.hold)
 
     def _replan(self) -> list[Eviction]:
         """Stands in for the moves that were dropped, and never adds to their number."""
         orders, room, self._misjudged = self._orders, self._misjudged, 0
         self._mirror.reload_budgets()
-        self._ledger.closed = {
-            g.node: g.beneficiary is None for g, progress in self._groups.items() if progress.flights
-        }
+        self._ledger.closed = {g.node: g for g, progress in self._groups.items() if progress.flights}
         cluster = self._mirror.cluster(fresh=True)
         with cluster.journal.trial():
             evictions = Planner(cluster, orders.policy, orders.schedulers, time.time(), self._ledger).run().evictions
         refused = {eviction.pod for eviction, _ in self._record.refused}
-        cut = {e.request.group for i, e in enumerate(evictions) if i >= room or e.pod in refused} - {None}
-        return [e for e in evictions[:room] if e.request.group not in cut and e.pod not in refused]
+        cut = {e.group for i, e in enumerate(evictions) if i >= room or e.pod in refused} - {None}
+        return [e for e in evictions[:room] if e.group not in cut and e.pod not in refused]
 
     def _finish(self, halt: str) -> None:
         try:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from descheduler.execution.mirror import GONE, Mirror
 from descheduler.model.pod import Pod
-from descheduler.planning.pacing import replaced_at_once
+from descheduler.planning.health import replaced_at_once
 from descheduler.planning.plan import Eviction
 from descheduler.simulation.pods import Workload
 
@@ -79,7 +79,7 @@ class Flight:
         if new and new.node:
             self.landed = new.node
             helped = new.node != self.eviction.node if self.helpful is None else new.node in self.helpful
-            unexpected = Outcome.ELSEWHERE if helped or not self.eviction.request.rank else Outcome.NO_HELP
+            unexpected = Outcome.ELSEWHERE if helped or not self.eviction.is_move else Outcome.NO_HELP
             self.outcome = Outcome.AS_EXPECTED if new.node in self.eviction.expected else unexpected
         elif new and new.unschedulable and (self.gone_at or self.overdue or not self.eviction.needs_own_room):
             self.stuck_at = self.stuck_at or now

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from descheduler.execution.flights import Flight, Outcome
 from descheduler.execution.mirror import Mirror
-from descheduler.planning.plan import Group
+from descheduler.planning.disruptions import Group, Room
 
 EMPTIED = "Emptied"
 
@@ -19,7 +19,7 @@ class Progress:
 
     def conclude(self, mirror: Mirror, *, final: bool) -> str:
         """The result, or "" while it is still open."""
-        beneficiary = self.group.beneficiary and mirror.latest(self.group.beneficiary)
+        beneficiary = mirror.latest(self.group.beneficiary) if isinstance(self.group, Room) else None
         moved = sum(flight.outcome is not Outcome.NO_HELP for flight in self.flights)
         done = moved == self.size and all(flight.outcome for flight in self.flights)
         if beneficiary and beneficiary.node:

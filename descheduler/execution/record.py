@@ -11,7 +11,9 @@ from descheduler.kube.events import Events
 from descheduler.kube.evictions import REQUESTER, Answer
 from descheduler.logs import log_eviction
 from descheduler.model.duration import format_duration
-from descheduler.planning.plan import Code, Eviction, Group, Plan, Skip
+from descheduler.planning.disruptions import Group
+from descheduler.planning.plan import Eviction, Plan, Skip
+from descheduler.planning.refusals import Code
 from descheduler.planning.settings import Settings
 
 log = structlog.get_logger()
@@ -34,7 +36,7 @@ class Announcer:
 
     def evicted(self, eviction: Eviction) -> None:
         log_eviction(eviction)
-        self._events.emit(eviction.pod, eviction.request.step.name, _note(eviction.node))
+        self._events.emit(eviction.pod, eviction.step.name, _note(eviction.node))
 
     def refused(self, eviction: Eviction, answer: Answer) -> None:
         log.warning("Error evicting pod", pod=eviction.pod, result=answer.result, err=answer.message)

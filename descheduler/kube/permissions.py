@@ -8,8 +8,8 @@ from descheduler.kube.client import Client
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.snapshot import METRICS_API
 from descheduler.options import Election
-from descheduler.planning.planner import ASSUMPTIONS
-from descheduler.planning.settings import Policy
+from descheduler.planning.kinds import ASSUMPTIONS
+from descheduler.planning.policy import Policy
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 NO_STEERING = "steering is off"

@@ -12,8 +12,8 @@ from descheduler.kube.lists import BrokenList, list_objects, list_pods_quickly
 from descheduler.kube.prometheus import query_prometheus
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.snapshot import METRICS_API
-from descheduler.planning.planner import kinds_needed
-from descheduler.planning.settings import Policy
+from descheduler.planning.kinds import kinds_needed
+from descheduler.planning.policy import Policy
 
 B = TypeVar("B", bound=SnapshotBuilder)
 ESSENTIAL = ("Node", "Pod", "PodDisruptionBudget", "PriorityClass")

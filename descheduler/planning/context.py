@@ -1,37 +1,41 @@
 """What a strategy gets: a view of the simulated cluster, and the gate to put requests to."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from descheduler.model.pod import Pod, Spread
-from descheduler.planning.plan import Code, Goal, Group, Refusal, Request, Skip, Verdict
-from descheduler.planning.settings import Step
-from descheduler.planning.strategy import Rank
+from descheduler.planning.disruptions import Drain, Group, Move, Origin, Rank, Removal, Room
+from descheduler.planning.gate import Gate
+from descheduler.planning.ledger import Passage, StepOnNode
+from descheduler.planning.node_fit import plain_fit
+from descheduler.planning.plan import Skip, Verdict
+from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation import filters, volumes
 from descheduler.simulation.attempt import Attempt, default_spread, spread_members, spread_nodes
 from descheduler.simulation.journal import Transaction
 from descheduler.simulation.nodes import Indexes, Mask
 
-if TYPE_CHECKING:
-    from descheduler.planning.gate import Gate
-
 T = TypeVar("T")
+Goal = Callable[["Context", Pod], Mask] | Iterable[str] | None
 _FILTER_SETS = {"all": filters.ALL, "node": filters.IGNORE_PODS, "rules": filters.ALL - {"NodeResourcesFit"}}
 
 
 class Context:
-    def __init__(self, gate: "Gate", step: Step) -> None:
-        self._gate, self._step = gate, step
+    """One strategy's view of one round of planning. It is all that a plugin can see or do."""
+
+    def __init__(self, gate: Gate, step: Origin) -> None:
+        self._gate, self._scene, self._step = gate, gate.scene, step
         self._group: Group | None = None
-        self.cluster = gate.cluster
-        self.nodes = gate.cluster.nodes
-        self.scope = gate.scope  # the Ready nodes that the policy's nodeSelector admits
-        self.now = gate.now
-        self.checked = gate.settings.placement.check == "Enforce"
-        self.steering = self.checked and gate.settings.placement.steer
+        placement = gate.scene.settings.placement
+        self.cluster = gate.scene.cluster
+        self.nodes = self.cluster.nodes
+        self.scope = gate.scene.scope  # the Ready nodes that the policy's nodeSelector admits
+        self.now = gate.scene.now
+        self.checked = placement.checked
+        self.steering = placement.checked and placement.steer
 
     def pods(self) -> Iterator[Pod]:
         """The pods on the nodes in scope, node by node, without those that are terminating or already planned."""
@@ -39,7 +43,7 @@ class Context:
             yield from self.pods_on(node)
 
     def pods_on(self, node: int) -> list[Pod]:
-        planned = self._gate.planned
+        planned = self._scene.planned
         return [pod for pod in self.cluster.pods_on(node) if not pod.terminating and pod.slot not in planned]
 
     def move(self, pod: Pod, reason: str, *, onto: Goal = None, rank: Rank = Rank.SOFT, check: bool = True) -> Verdict:
@@ -49,28 +53,29 @@ class Context:
         on the live cluster just before the eviction, so it should return no node once the fault is gone.
         """
         onto = onto if onto is None or callable(onto) else (onto,) if isinstance(onto, str) else tuple(onto)
-        return self._gate.submit(Request(self._step, pod, reason, rank, onto, check, self._group))
+        move = Move(step=self._step, pod=pod, reason=reason, rank=rank, onto=onto, check=check, group=self._group)
+        return self._gate.submit(move)
 
     def remove(self, pod: Pod, reason: str, *, when: "Callable[[Context, Pod], bool] | None" = None) -> Verdict:
         """Evict the pod wherever its replacement goes, provided that a Ready pod's has somewhere to go.
 
         `when` is asked again just before the eviction, for a fault that can pass by itself.
         """
-        return self._gate.submit(Request(self._step, pod, reason, group=self._group, when=when))
+        return self._gate.submit(Removal(step=self._step, pod=pod, reason=reason, when=when, group=self._group))
 
     def obstacle(self, pod: Pod, rank: Rank = Rank.SOFT) -> Refusal | None:
         """What would refuse a move of the pod, placement aside. Records nothing."""
-        return self._gate.obstacle(Request(self._step, pod, "", rank))
+        return self._gate.obstacle(Move(step=self._step, pod=pod, reason="", rank=rank))
 
     @contextmanager
     def group(
         self, purpose: str, node: int, *, beneficiary: Pod | None = None, hold: float = 0
     ) -> Iterator[Transaction]:
         """Moves that empty `node`, or make room on it. All are undone unless the transaction's `keep` is called."""
-        gate, name = self._gate, self.nodes.names[node]
+        name = self.nodes.names[node]
         with self.cluster.journal.trial() as transaction:
-            self._group = Group(purpose, name, beneficiary, hold)
-            self.cluster.journal.set(gate.ledger.closed, name, beneficiary is None)
+            self._group = Room(purpose, name, beneficiary) if beneficiary else Drain(purpose, name, hold)
+            self._scene.ledger.close(self.cluster.journal, self._group)
             try:
                 yield transaction
             finally:
@@ -80,13 +85,13 @@ class Context:
 
     def skip(self, pod: Pod, code: Code, detail: str, remedy: str = "") -> None:
         """Report a pod that the strategy itself holds back."""
-        self._gate.skipped[pod.slot, self._step] = Skip(pod, self._step, Refusal(code, detail, remedy))
+        self._scene.skipped[pod.slot, self._step] = Skip(pod, self._step, Refusal(code, detail, remedy))
 
     def warn(self, message: str) -> None:
-        self._gate.warnings[f"{self._step.name}: {message}"] = None
+        self._scene.warnings[f"{self._step.name}: {message}"] = None
 
     def note(self, message: str) -> None:
-        self._gate.notes[f"{self._step.name}: {message}"] = None
+        self._scene.notes[f"{self._step.name}: {message}"] = None
 
     def fits(self, pod: Pod, *, only: str = "all", settled: bool = False) -> Mask:
         """The nodes that pass the scheduler's filters for the pod, or for its replacement.
@@ -94,22 +99,22 @@ class Context:
         `only` may be "node", for the filters that ignore other pods, or "rules", for all but resources. With
         `settled`, terminating pods have gone.
         """
-        return filters.feasible(self._attempt(pod, settled), _FILTER_SETS[only])
+        return filters.feasible(self._attempt(pod, settled=settled), _FILTER_SETS[only])
 
     def rejections(self, pod: Pod, *, only: str = "all") -> dict[str, Mask]:
         """The nodes that fail those filters, by reason."""
-        return filters.rejections(filters.checks(self._attempt(pod, True), _FILTER_SETS[only]), self.nodes.all)
+        return filters.rejections(filters.checks(self._attempt(pod, settled=True), _FILTER_SETS[only]), self.nodes.all)
 
     def fits_plainly(self, pod: Pod) -> Mask:
         """The Go descheduler's nodeFit, which reserves nothing."""
-        return self._gate.placer.plain_fit(pod)
+        return plain_fit(self.cluster, pod)
 
     def unjudgeable(self, pod: Pod) -> str | None:
-        return None if self._gate.settings.placement.allow_unknown else volumes.unjudgeable(self.cluster.snapshot, pod)
+        return None if self._scene.settings.placement.allow_unknown else volumes.unjudgeable(self.cluster.snapshot, pod)
 
     def spread_of(self, pod: Pod) -> tuple[Spread, ...]:
         """Its own constraints, or else the defaultConstraints of its scheduler."""
-        profile = self._gate.schedulers[pod.shape.scheduler]
+        profile = self._scene.schedulers[pod.shape.scheduler]
         return pod.shape.spread or (default_spread(self.cluster, pod, profile) if profile.default_spread else ())
 
     def spread_members(self, namespace: str, spread: Spread) -> Indexes:
@@ -123,21 +128,26 @@ class Context:
 
     def evicted_from(self, node: int) -> int:
         """By this strategy, in this cycle."""
-        return self._gate.ledger.count(self._step, self.nodes.names[node])
+        return self._scene.ledger.evicted_by_step.get(StepOnNode(self._step, self.nodes.names[node]), 0)
 
     def received(self, node: int) -> int:
         """Replacements that moves have put there in this cycle."""
-        return self._gate.ledger.count("arrivals", self.nodes.names[node])
+        return self._scene.ledger.arrivals.get(self.nodes.names[node], 0)
 
     @property
-    def closed(self) -> dict[str, bool]:
-        """Nodes that take no more pods in this cycle: True if being emptied, False if kept for a Pending pod."""
-        return self._gate.ledger.closed
+    def closed(self) -> Collection[str]:
+        """The nodes that take no more pods in this cycle: they are being emptied, or kept for a Pending pod."""
+        return self._scene.ledger.closed.keys()
 
     @property
-    def trail(self) -> list[tuple[Pod, str, str]]:
+    def emptying(self) -> Collection[str]:
+        """Those of them that are being emptied."""
+        return self._scene.ledger.emptying
+
+    @property
+    def trail(self) -> Sequence[Passage]:
         """This cycle's moves so far: pod, from, to."""
-        return self._gate.ledger.trail
+        return self._scene.ledger.trail
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Keeps a value until the nodes change. For what moves do not affect."""
@@ -145,11 +155,11 @@ class Context:
 
     def once(self, key: str, build: Callable[[], T]) -> T:
         """Keeps a value for the whole cycle, over any new plan. It should hold node names, not indexes."""
-        memory = self._gate.ledger.memory.setdefault(self._step, {})
+        memory = self._scene.ledger.memory.setdefault(self._step, {})
         if key not in memory:
             memory[key] = build()
         found: T = memory[key]
         return found
 
-    def _attempt(self, pod: Pod, settled: bool) -> Attempt:
-        return Attempt(self.cluster, pod, self._gate.schedulers[pod.shape.scheduler], others=not settled)
+    def _attempt(self, pod: Pod, *, settled: bool) -> Attempt:
+        return Attempt(self.cluster, pod, self._scene.schedulers[pod.shape.scheduler], others=not settled)

@@ -11,9 +11,9 @@ from descheduler.model.duration import Duration
 from descheduler.model.pod import EVICT, PREFER_NO_EVICTION, Pod
 from descheduler.model.selectors import LabelSelector, Selector, SelectorText
 from descheduler.model.snapshot import Snapshot
+from descheduler.planning.arguments import Arguments, Count
 from descheduler.planning.budgets import budgets_for
-from descheduler.planning.pacing import health
-from descheduler.planning.strategy import Arguments, Count
+from descheduler.planning.health import health
 from descheduler.simulation.cluster import Cluster
 
 SYSTEM_CRITICAL = 2_000_000_000

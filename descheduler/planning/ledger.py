@@ -2,26 +2,49 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from descheduler.model.pod import Pod
-from descheduler.planning.settings import Step
+from descheduler.planning.disruptions import Drain, Group, Origin
 from descheduler.simulation.journal import Journal
 from descheduler.simulation.pods import Workload
 
 
+class Passage(NamedTuple):
+    """One pod's way from node to node."""
+
+    pod: Pod
+    source: str
+    destination: str
+
+
+class StepOnNode(NamedTuple):
+    step: Origin
+    node: str
+
+
 class Ledger:
+    """The counts that limits are held against. Writes go through a journal, so that a trial can take them back."""
+
     def __init__(self, backoff: Mapping[str, float] | None = None) -> None:
         self.backoff = backoff or {}  # workload: until when it is left alone
-        self.counts: dict[tuple[Any, ...], int] = {}
-        self.touched: dict[str, bool] = {}  # keys of the pods evicted, and of their replacements
+        self.halted: dict[Workload, str] = {}  # for the rest of this cycle, and why
+        self.moves_halted = ""
+
+        self.evicted: dict[str, Pod] = {}  # by key
+        self.replacements: set[str] = set()  # keys
+        self.evicted_by_node: dict[str, int] = {}
+        self.evicted_by_namespace: dict[str, int] = {}
+        self.evicted_by_workload: dict[Workload, int] = {}
+        self.evicted_by_step: dict[StepOnNode, int] = {}
+        self.arrivals: dict[str, int] = {}  # by node
+        self.waiting: dict[Workload, int] = {}  # replacements that are expected to stay Pending
+
         self.left: dict[Workload, tuple[str, ...]] = {}
         self.landed: dict[Workload, tuple[str, ...]] = {}
-        self.closed: dict[str, bool] = {}  # nodes that are being emptied, or cleared for a Pending pod
-        self.halted: dict[Workload, str] = {}
-        self.moves_halted = ""
-        self.memory: dict[Step, dict[str, Any]] = {}
-        self.trail: list[tuple[Pod, str, str]] = []  # pod, from, to
+        self.trail: list[Passage] = []
+        self.closed: dict[str, Group] = {}  # nodes that take no more pods
+        self.memory: dict[Origin, dict[str, Any]] = {}
 
     def fork(self) -> "Ledger":
         """A copy for a plan to write in. The strategies' memory stays shared."""
@@ -29,21 +52,32 @@ class Ledger:
         twin.__dict__ = {name: value if name == "memory" else copy(value) for name, value in vars(self).items()}
         return twin
 
-    def count(self, *key: object) -> int:
-        return self.counts.get(key, 0)
+    def touched(self, pod: Pod) -> bool:
+        return pod.key in self.evicted or pod.key in self.replacements
 
-    def charge(self, journal: Journal, pod: Pod, node: str, workload: Workload, step: Step | None = None) -> None:
+    @property
+    def emptying(self) -> list[str]:
+        return [node for node, group in self.closed.items() if isinstance(group, Drain)]
+
+    def charge(self, journal: Journal, pod: Pod, workload: Workload, step: Origin | None = None) -> None:
         """Counts an eviction against every limit."""
-        for key in (("total",), ("node", node), ("namespace", pod.namespace), ("workload", workload), (step, node)):
-            journal.add(self.counts, key)
-        journal.set(self.touched, pod.key, True)
+        journal.set(self.evicted, pod.key, pod)
+        journal.add(self.evicted_by_node, pod.node)
+        journal.add(self.evicted_by_namespace, pod.namespace)
+        journal.add(self.evicted_by_workload, workload)
+        if step:
+            journal.add(self.evicted_by_step, StepOnNode(step, pod.node))
+
+    def close(self, journal: Journal, group: Group) -> None:
+        journal.set(self.closed, group.node, group)
 
     def leave(self, journal: Journal, workload: Workload, node: str) -> None:
         if node not in (left := self.left.get(workload, ())):
             journal.set(self.left, workload, (*left, node))
 
-    def land(self, journal: Journal, pod: Pod, workload: Workload, source: str, node: str) -> None:
+    def land(self, journal: Journal, workload: Workload, passage: Passage) -> None:
+        node = passage.destination
         if node not in (landed := self.landed.get(workload, ())):
             journal.set(self.landed, workload, (*landed, node))
-        journal.add(self.counts, ("arrivals", node))
-        journal.append(self.trail, (pod, source, node))
+        journal.add(self.arrivals, node)
+        journal.append(self.trail, passage)

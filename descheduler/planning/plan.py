@@ -1,87 +1,17 @@
 """Decisions as data."""
 
-from collections.abc import Callable, Iterable
-from enum import StrEnum
-from typing import TYPE_CHECKING
-
 from msgspec import Struct, field
 
 from descheduler.model.pod import Pod
-from descheduler.planning.settings import Step
-from descheduler.planning.strategy import Rank
-from descheduler.simulation.nodes import Mask, Values
-
-if TYPE_CHECKING:
-    from descheduler.planning.context import Context
-
-Goal = Callable[["Context", Pod], Mask] | Iterable[str] | None
+from descheduler.planning.disruptions import Disruption, Group, Move, Origin
+from descheduler.planning.refusals import Refusal
+from descheduler.simulation.nodes import Values
 
 
-class Code(StrEnum):
-    """Why a pod stays. The names are stable: reports and metrics carry them."""
+class Eviction(Struct, frozen=True, gc=False, kw_only=True):
+    """A disruption that the gate has accepted: how it is carried out, and what is expected of it."""
 
-    PROTECTED = "Protected"
-    OPTED_OUT = "OptedOut"
-    ALREADY_EVICTED = "AlreadyEvicted"
-    JOB_WOULD_FAIL = "JobWouldFail"
-    ROLLOUT = "Rollout"
-    BACKOFF = "Backoff"
-    INCIDENT = "ClusterIncident"
-    OUTSIDE_WINDOW = "OutsideWindow"
-    TOTAL_LIMIT = "TotalLimit"
-    NODE_LIMIT = "NodeLimit"
-    NAMESPACE_LIMIT = "NamespaceLimit"
-    BUDGET = "DisruptionBudget"
-    SEVERAL_BUDGETS = "SeveralBudgets"
-    STALE_BUDGET = "StaleBudget"
-    PACING = "Pacing"
-    UNKNOWN = "PlacementUnknown"
-    NO_FIT = "NoFit"
-    NO_BETTER_NODE = "NoBetterNode"
-    WOULD_LOOP = "WouldLoop"
-    FORECAST = "SchedulerWouldNotHelp"
-    WOULD_PREEMPT = "WouldPreempt"
-    RECOVERED = "Recovered"
-    CHANGED = "PodChanged"
-    DEFERRED = "Deferred"
-    REFUSED = "EvictionRefused"
-    INCOMPLETE = "GroupIncomplete"
-    NO_ROOM = "NoRoomPossible"
-
-
-class Refusal(Struct, frozen=True, gc=False):
-    """False in a test, so that `if ctx.move(...)` reads as "if it was accepted"."""
-
-    code: Code
-    detail: str
-    remedy: str = ""  # the setting that would change the outcome
-
-    def __bool__(self) -> bool:
-        return False
-
-
-class Group(Struct, eq=False):
-    """Moves that are worth making only together."""
-
-    purpose: str
-    node: str
-    beneficiary: Pod | None = None  # the Pending pod that gets the room; None when the node is being emptied
-    hold: float = 0  # seconds for which an emptied node keeps its steering taint
-
-
-class Request(Struct, frozen=True, gc=False):
-    step: Step
-    pod: Pod
-    reason: str
-    rank: Rank | None = None  # None: a removal
-    onto: Goal = None
-    check: bool = True
-    group: Group | None = None
-    when: Callable[["Context", Pod], bool] | None = None
-
-
-class Eviction(Struct, frozen=True, gc=False):
-    request: Request
+    disruption: Disruption
     node: str
     wave: int = 1
     expected: tuple[str, ...] = ()  # the likeliest first
@@ -94,15 +24,33 @@ class Eviction(Struct, frozen=True, gc=False):
 
     @property
     def pod(self) -> Pod:
-        return self.request.pod
+        return self.disruption.pod
+
+    @property
+    def step(self) -> Origin:
+        return self.disruption.step
+
+    @property
+    def reason(self) -> str:
+        return self.disruption.reason
+
+    @property
+    def group(self) -> Group | None:
+        return self.disruption.group
+
+    @property
+    def is_move(self) -> bool:
+        return isinstance(self.disruption, Move)
 
 
 Verdict = Eviction | Refusal
 
 
 class Skip(Struct, frozen=True, gc=False):
+    """A pod that a strategy asked for, and that stays."""
+
     pod: Pod
-    step: Step
+    step: Origin
     refusal: Refusal
 
 
@@ -114,10 +62,12 @@ class NodeUsage(Struct, frozen=True):
 
 
 class Plan(Struct):
+    """All that one round of planning decided. A dry run prints it, and a live run carries it out."""
+
     usage: NodeUsage
     evictions: list[Eviction] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # strategies that could not run
-    seconds: list[tuple[Step, float]] = field(default_factory=list)
+    seconds: list[tuple[Origin, float]] = field(default_factory=list)

@@ -6,67 +6,29 @@ from collections.abc import Callable
 import numpy as np
 
 from descheduler.errors import DeschedulerError
+from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
+from descheduler.planning.context import Context
+from descheduler.planning.disruptions import Move, Origin, Rank, Removal
 from descheduler.planning.gate import Gate
+from descheduler.planning.kinds import ASSUMPTIONS, kinds_needed
 from descheduler.planning.ledger import Ledger
 from descheduler.planning.placement import STEER
-from descheduler.planning.plan import Code, NodeUsage, Plan, Refusal, Skip
-from descheduler.planning.settings import Policy, Step
+from descheduler.planning.plan import NodeUsage, Plan, Skip
+from descheduler.planning.policy import Policy, Step
+from descheduler.planning.queueing import book_pending
+from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.scene import Scene
+from descheduler.planning.strategy import Strategy
 from descheduler.simulation.cluster import PODS, Cluster
-from descheduler.simulation.nodes import Values
+from descheduler.simulation.nodes import Mask, Values
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, SchedulerProfile, Schedulers
-
-# What planning does when it knows nothing of a kind.
-ASSUMPTIONS = {
-    "PodDisruptionBudget": "no budget is taken into account",
-    "Namespace": "namespaces are selected by name alone",
-    "ReplicaSet": "replica counts and templates are taken from the pods",
-    "StatefulSet": "replica counts and templates are taken from the pods",
-    "ReplicationController": "replica counts and templates are taken from the pods",
-    "Job": "Job pods are not moved",
-    "Service": "default spreading is forecast from owners alone",
-    "PersistentVolumeClaim": "pods with volumes stay",
-    "PersistentVolume": "pods with volumes stay",
-    "StorageClass": "pods that need a new volume stay",
-    "CSINode": "attach limits are not checked",
-    "VolumeAttachment": "attach limits count only the volumes of pods",
-}
-_STORAGE_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode", "VolumeAttachment")
-
-
-def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> list[str]:
-    """Beyond nodes and pods, which the snapshot must hold already. Without a policy: all that any might need."""
-    steps = policy.steps if policy else ()
-    checked = policy is None or policy.settings.placement.check == "Enforce"
-    owners: set[str] = set()
-    volumes = by_namespace = False
-    previous = None
-    for pod in snapshot.pods:
-        if previous is None or pod.shape is not previous.shape or pod.owners is not previous.owners or pod.claims:
-            owners.update(owner.kind for owner in pod.owners)
-            volumes = volumes or bool(pod.claims or pod.shape.ephemeral_volumes)
-            by_namespace = by_namespace or any(
-                t.namespace_selector for t in pod.shape.affinity + pod.shape.anti_affinity
-            )
-            previous = pod
-    kinds: list[str] = [
-        kind for kind in ("ReplicaSet", "StatefulSet", "ReplicationController", "Job") if kind in owners
-    ]
-    if policy is None or by_namespace or any(step.evictor.namespace_label_selector for step in steps):
-        kinds.append("Namespace")
-    if policy is None or any(
-        step.evictor.priority_threshold and step.evictor.priority_threshold.name for step in steps
-    ):
-        kinds.append("PriorityClass")
-    if policy is None or (checked and any(step.strategy.moves for step in steps)):
-        kinds.append("Service")
-    if volumes:
-        kinds += _STORAGE_KINDS if checked else _STORAGE_KINDS[:1]
-    return [*kinds, "PodDisruptionBudget"]  # last, so that it is the freshest
 
 
 def schedulers_for(policy: Policy, configured: Schedulers) -> Schedulers:
-    scoring = policy.settings.placement.scoring_strategy or ("MostAllocated" if _implies_packing(policy) else None)
+    scoring = policy.settings.placement.scoring_strategy
+    if scoring is None and (step := _assuming(policy)):
+        scoring = step.strategy.assumes_scoring
     if configured.stated or scoring is None:
         return configured
     return Schedulers({DEFAULT_SCHEDULER: SchedulerProfile(scoring=scoring)})
@@ -78,50 +40,78 @@ def make_plan(
     return Planner(Cluster(snapshot), policy, schedulers, now, ledger).run()
 
 
+class _Advocate:
+    """Puts the gate's questions to a strategy, with that strategy's context."""
+
+    def __init__(self, strategy: Strategy, context: Context) -> None:
+        self._strategy, self._context = strategy, context
+        self.guards = type(strategy).harm is not Strategy.harm
+
+    def goal(self, move: Move) -> Mask:
+        nodes = self._context.nodes
+        if move.onto is None:
+            return nodes.all
+        return move.onto(self._context, move.pod) if callable(move.onto) else nodes.named(move.onto)
+
+    def persists(self, removal: Removal) -> bool:
+        return removal.when is None or removal.when(self._context, removal.pod)
+
+    def harm(self, pod: Pod, rank: Rank) -> Mask | None:
+        return self._strategy.harm(self._context, pod, rank)
+
+
 class Planner:
-    """Changes the cluster that it is given, into what the plan predicts."""
+    """Joins a policy's strategies to one gate. It changes the cluster that it is given, into what the plan predicts."""
 
     def __init__(
         self, cluster: Cluster, policy: Policy, schedulers: Schedulers, now: float, ledger: Ledger | None = None
     ) -> None:
         self._policy, self._configured = policy, schedulers
-        self.gate = Gate(
-            cluster, policy, schedulers_for(policy, schedulers), ledger.fork() if ledger else Ledger(), now
+        self.scene = Scene(
+            cluster,
+            settings=policy.settings,
+            schedulers=schedulers_for(policy, schedulers),
+            ledger=ledger.fork() if ledger else Ledger(),
+            now=now,
         )
+        self.gate = Gate(self.scene)
+        self.contexts: dict[Origin, Context] = {step: Context(self.gate, step) for step in policy.steps}
+        for step in policy.steps:
+            self.scene.advocates[step] = _Advocate(step.strategy, self.contexts[step])
 
     def run(self, stopwatch: Callable[[], float] = float) -> Plan:
         """`stopwatch` times the strategies for the metrics; it has no bearing on the plan."""
-        gate, cluster = self.gate, self.gate.cluster
+        scene, cluster = self.scene, self.scene.cluster
         for step in self._policy.steps:
             if step.evictor.priority_threshold:
                 step.evictor.priority_threshold.resolve(cluster.snapshot)
         before = _percentages(cluster)
         plan = Plan(NodeUsage(before, before), warnings=self._preamble())
-        if np.count_nonzero(gate.scope) < 2:
+        if np.count_nonzero(scene.scope) < 2:
             plan.warnings.append("fewer than two Ready nodes match the policy, so nothing is evicted")
             return plan
-        if gate.settings.placement.check == "Enforce":
-            gate.placer.book_pending()
+        if scene.settings.placement.checked:
+            book_pending(scene)
         for step in self._policy.steps:
             started = stopwatch()
             self._run_step(step, plan)
             plan.seconds.append((step, stopwatch() - started))
-        plan.skipped = [skip for skip in gate.skipped.values() if skip.pod.slot not in gate.planned]
-        plan.notes = list(gate.notes)
-        plan.warnings += [*gate.warnings, *self._advice(plan)]
-        if closed := gate.settings.pacing.closed(gate.now):
+        plan.skipped = [skip for skip in scene.skipped.values() if skip.pod.slot not in scene.planned]
+        plan.notes = list(scene.notes)
+        plan.warnings += [*scene.warnings, *self._advice(plan)]
+        if closed := scene.settings.pacing.closed(scene.now):
             refusal = Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")
-            plan.skipped += [Skip(eviction.pod, eviction.request.step, refusal) for eviction in gate.planned.values()]
+            plan.skipped += [Skip(eviction.pod, eviction.step, refusal) for eviction in scene.planned.values()]
             plan.warnings.append(closed)
         else:
-            plan.evictions = list(gate.planned.values())
+            plan.evictions = list(scene.planned.values())
             plan.usage = NodeUsage(before, _percentages(cluster))
         return plan
 
     def _run_step(self, step: Step, plan: Plan) -> None:
-        with self.gate.cluster.journal.trial() as transaction:
+        with self.scene.cluster.journal.trial() as transaction:
             try:
-                step.strategy.plan(self.gate.contexts[step])
+                step.strategy.plan(self.contexts[step])
                 transaction.keep()
             except Exception as error:  # a plugin that raises loses only its own moves
                 why = str(error) if isinstance(error, DeschedulerError) else repr(error)
@@ -129,7 +119,7 @@ class Planner:
                 plan.warnings.append(plan.failures[-1])
 
     def _preamble(self) -> list[str]:
-        snapshot, policy = self.gate.cluster.snapshot, self._policy
+        snapshot, policy = self.scene.cluster.snapshot, self._policy
         warnings = [*policy.warnings, *self._configured.warnings, *snapshot.warnings]
         unknown: dict[str, list[str]] = {}
         for kind in kinds_needed(policy, snapshot):
@@ -140,17 +130,19 @@ class Planner:
             warnings.append("Pod objects are unknown: there is nothing to evict")
         if self._configured.stated and policy.settings.placement.scoring_strategy:
             warnings.append("placement.scoringStrategy is ignored, since --scheduler-config is given")
-        elif not (self._configured.stated or policy.settings.placement.scoring_strategy) and _implies_packing(policy):
+        elif not (self._configured.stated or policy.settings.placement.scoring_strategy) and (
+            step := _assuming(policy)
+        ):
             warnings.append(
-                "HighNodeUtilization needs a scheduler that scores MostAllocated, so that is assumed; "
+                f"{step.name} needs a scheduler that scores {step.strategy.assumes_scoring}, so that is assumed; "
                 "set placement.scoringStrategy to say what yours does"
             )
-        if self.gate.incident:
-            warnings.append(f"{self.gate.incident}: the cluster is in an incident, and no pod is moved")
+        if self.scene.incident:
+            warnings.append(f"{self.scene.incident}: the cluster is in an incident, and no pod is moved")
         return warnings
 
     def _advice(self, plan: Plan) -> list[str]:
-        acted = {eviction.request.step for eviction in self.gate.planned.values()}
+        acted = {eviction.step for eviction in self.scene.planned.values()}
         blocked = [skip for skip in plan.skipped if skip.refusal.code == Code.FORECAST]
         steerable = {skip.step for skip in blocked if skip.refusal.remedy == STEER}
         advice = []
@@ -168,8 +160,9 @@ class Planner:
         return advice
 
 
-def _implies_packing(policy: Policy) -> bool:
-    return any(step.name == "HighNodeUtilization" for step in policy.steps)
+def _assuming(policy: Policy) -> Step | None:
+    """The first strategy that works only under a certain scoring."""
+    return next((step for step in policy.steps if step.strategy.assumes_scoring), None)
 
 
 def _percentages(cluster: Cluster) -> Values:

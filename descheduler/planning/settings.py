@@ -1,17 +1,14 @@
-"""A loaded policy, as planning sees it."""
+"""The top-level keys of a policy."""
 
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
-from msgspec import Struct
-
 from descheduler.model.duration import Duration
 from descheduler.model.schedule import Schedule, time_zone
 from descheduler.model.selectors import SelectorText
-from descheduler.planning.evictor import DefaultEvictor
-from descheduler.planning.strategy import Arguments, Count, Strategy
+from descheduler.planning.arguments import Arguments, Count
 
 
 class Share(str):
@@ -24,6 +21,14 @@ class Share(str):
     def of(self, whole: int) -> int:
         return whole * int(self[:-1]) // 100 if self.endswith("%") else int(self)
 
+    @property
+    def zero(self) -> bool:
+        return self.of(100) == 0
+
+    def at_least_one_of(self, whole: int) -> int:
+        """A share of a small cluster rounds down to nothing, which only a written zero should mean."""
+        return 0 if self.zero else max(self.of(whole), 1)
+
 
 class Placement(Arguments, frozen=True, kw_only=True):
     check: Literal["Enforce", "Disabled"] = "Enforce"
@@ -31,6 +36,10 @@ class Placement(Arguments, frozen=True, kw_only=True):
     allow_unknown: bool = False
     steer: bool = False
     scoring_strategy: Literal["LeastAllocated", "MostAllocated"] | None = None
+
+    @property
+    def checked(self) -> bool:
+        return self.check == "Enforce"
 
 
 class Window(Arguments, frozen=True, kw_only=True):
@@ -101,23 +110,3 @@ class Settings(Arguments, frozen=True, kw_only=True):
     eviction_failure_event_notification: bool = False
     placement: Placement = Placement()
     pacing: Pacing = Pacing()
-
-
-class Step(Struct, frozen=True, eq=False):
-    """One strategy, as one profile enables it."""
-
-    profile: str
-    name: str
-    strategy: Strategy
-    evictor: DefaultEvictor
-
-
-class Policy(Struct, frozen=True):
-    settings: Settings
-    steps: tuple[Step, ...]  # in the order in which they run
-    prometheus: Prometheus | None = None
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def usage_sources(self) -> list[str]:
-        return sorted({source for step in self.steps if (source := step.strategy.usage_source())})

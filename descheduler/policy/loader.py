@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 from descheduler.decoding.documents import Map, read_text
 from descheduler.errors import InputError
 from descheduler.model.snapshot import METRICS_API
+from descheduler.planning.arguments import Arguments
 from descheduler.planning.evictor import DefaultEvictor
-from descheduler.planning.settings import Pacing, Placement, Policy, Prometheus, Settings, Step
-from descheduler.planning.strategy import Arguments, Strategy
+from descheduler.planning.policy import Policy, Step
+from descheduler.planning.settings import Pacing, Placement, Prometheus, Settings
+from descheduler.planning.strategy import Strategy
 from descheduler.policy import legacy
 from descheduler.policy.binding import Findings, Place, keys_of
 from descheduler.policy.plugins import Plugins
@@ -16,7 +18,6 @@ from descheduler.spelling import suggestion
 
 CURRENT, LEGACY = "descheduler/v1alpha2", "descheduler/v1alpha1"
 EVICTOR = "DefaultEvictor"
-_PACKING = ("HighNodeUtilization", "ConsolidateNodes")
 _HOMES = {
     **dict.fromkeys(("thresholds", "targetThresholds", "namespaces", "evictableNamespaces"), "in a strategy's args"),
     **dict.fromkeys(keys_of(DefaultEvictor), "in the args of DefaultEvictor, under a profile's pluginConfig"),
@@ -164,10 +165,10 @@ class _Loader:
                 elif strategy := self._strategy(name, key, configured, here):
                     steps.append(
                         Step(
-                            profile.name,
-                            name,
-                            strategy,
-                            evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor(),
+                            profile=profile.name,
+                            name=name,
+                            strategy=strategy,
+                            evictor=evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor(),
                         )
                     )
                     self._places[steps[-1]] = here
@@ -250,10 +251,12 @@ class _Loader:
             warn(place, "no strategy is enabled, so nothing is ever evicted")
         if (settings.grace_period_seconds or 0) < 0:
             warn(Place("gracePeriodSeconds", place.line), "is negative, which the API server takes as 1")
-        spreading = next((step for step in steps if step.name == "LowNodeUtilization"), None)
-        for step in (step for step in steps if spreading and step.name in _PACKING):
+        spreading = next((step for step in steps if step.strategy.tendency == "spreads"), None)
+        if spreading is None:
+            return
+        for step in (step for step in steps if step.strategy.tendency == "packs"):
             warn(
                 self._places[step],
-                f"{step.name} packs the same nodes that LowNodeUtilization spreads over; "
+                f"{step.name} packs the same nodes that {spreading.name} spreads over; "
                 "neither may undo the other's work, so each will do less. Keep one",
             )

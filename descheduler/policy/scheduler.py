@@ -8,7 +8,7 @@ from descheduler.decoding import wire
 from descheduler.decoding.documents import Block, Map, documents, read_text
 from descheduler.decoding.pods import PodBuilder, spread_of
 from descheduler.errors import InputError
-from descheduler.planning.strategy import Arguments, Count, Problems
+from descheduler.planning.arguments import Arguments, Count, Problems
 from descheduler.policy.binding import Findings, Place
 from descheduler.simulation.filters import FILTERS
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, DEFAULT_WEIGHTS, SchedulerProfile, Schedulers

@@ -6,8 +6,9 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from descheduler.model.node import ZONE
 from descheduler.model.snapshot import Snapshot
-from descheduler.planning.plan import Eviction, Group, Plan, Skip
-from descheduler.planning.settings import Policy
+from descheduler.planning.disruptions import Drain, Group, Room
+from descheduler.planning.plan import Eviction, Plan, Skip
+from descheduler.planning.policy import Policy
 
 if TYPE_CHECKING:
     from descheduler.execution.record import Record
@@ -100,7 +101,7 @@ def report_of(
         row.actual_node, row.outcome = flight.landed, str(flight.outcome)
     results = record.groups if record else {}
     moves: dict[Group, int] = dict.fromkeys(results, 0)
-    for group in filter(None, (eviction.request.group for eviction in evictions)):
+    for group in filter(None, (eviction.group for eviction in evictions)):
         moves[group] = moves.get(group, 0) + 1
     evicted = {eviction.pod for eviction in evictions}
     steering = policy.settings.placement.steer
@@ -117,9 +118,9 @@ def report_of(
             GroupRow(
                 g.node,
                 g.purpose,
-                g.beneficiary.key if g.beneficiary else "",
+                g.beneficiary.key if isinstance(g, Room) else "",
                 count,
-                g.hold * steering,
+                g.hold if isinstance(g, Drain) and steering else 0,
                 results.get(g, UNSET),
             )
             for g, count in moves.items()
@@ -128,9 +129,7 @@ def report_of(
         thresholds=[
             Threshold(step.name, name, resource, percent)
             for step in policy.steps
-            if not getattr(step.strategy, "use_deviation_thresholds", False)
-            for name, attribute in (("thresholds", "thresholds"), ("targetThresholds", "target_thresholds"))
-            if isinstance(marks := getattr(step.strategy, attribute, None), dict)
+            for name, marks in step.strategy.marks().items()
             for resource, percent in marks.items()
         ],
     )
@@ -146,7 +145,7 @@ def node_rows(plan: Plan, snapshot: Snapshot) -> list[NodeRow]:
 
 
 def _eviction_row(eviction: Eviction) -> EvictionRow:
-    pod, request = eviction.pod, eviction.request
+    pod, request = eviction.pod, eviction.disruption
     where = (pod.namespace, pod.name, eviction.node, request.step.profile, request.step.name)
     return EvictionRow(
         *where, request.reason, eviction.expected, eviction.wave, round(float(eviction.chance), 3), eviction.steer

@@ -20,7 +20,7 @@ from descheduler.options import Options
 from descheduler.planning.ledger import Ledger
 from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
-from descheduler.planning.settings import Policy
+from descheduler.planning.policy import Policy
 from descheduler.report.output import write_report
 from descheduler.report.rows import Report, node_rows, report_of
 from descheduler.report.terminal import Progress, Terminal, plain
@@ -142,7 +142,7 @@ class Cycles:
         for pod in cluster.pods:
             under_way = EVICTION_IN_PROGRESS in pod.annotations or pod.uid in self._background
             if under_way and REQUEST_EVICT_ONLY in pod.annotations and pod.active:
-                ledger.charge(cluster.journal, pod, pod.node, cluster.workload(pod))
+                ledger.charge(cluster.journal, pod, cluster.workload(pod))
 
     def _remember(self, plan: Plan, record: "Record", failures: list[str]) -> None:
         from descheduler.kube.updates import update_config_map

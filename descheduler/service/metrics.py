@@ -13,7 +13,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from descheduler.planning.plan import Code, Eviction, Skip
+from descheduler.planning.plan import Eviction, Skip
+from descheduler.planning.refusals import Code
 from descheduler.service.cycle import Outcome
 from descheduler.version import VERSION
 
@@ -99,7 +100,7 @@ class Metrics:
         for eviction, _ in record.refused if record else ():
             self._count("error", eviction)
         for flight in record.flights if record else ():
-            eviction, strategy = flight.eviction, flight.eviction.request.step.name
+            eviction, strategy = flight.eviction, flight.eviction.step.name
             self._count("background" if flight.outcome == "InBackground" else "success", eviction)
             self._outcomes.labels(flight.outcome, flight.workload.kind, strategy).inc()
             expected = flight.landed if flight.landed in eviction.expected else next(iter(eviction.expected), "")
@@ -107,5 +108,5 @@ class Metrics:
                 self._placements.labels(expected, flight.landed, strategy).inc()
 
     def _count(self, result: str, about: Eviction | Skip) -> None:
-        step = about.step if isinstance(about, Skip) else about.request.step
+        step = about.step
         self._evicted.labels(result, step.name, step.profile, about.pod.namespace, about.pod.node).inc()

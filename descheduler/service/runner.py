@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from descheduler.decoding.documents import read_text
 from descheduler.errors import ClusterError, DeschedulerError, InputError
 from descheduler.options import Options
-from descheduler.planning.settings import Policy
+from descheduler.planning.policy import Policy
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.service.cycle import Cycles, Outcome

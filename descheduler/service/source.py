@@ -12,7 +12,7 @@ from descheduler.execution.memory import DAMAGED_KEY, Memory
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
 from descheduler.planning.ledger import Ledger
-from descheduler.planning.settings import Policy
+from descheduler.planning.policy import Policy
 
 if TYPE_CHECKING:
     from descheduler.kube.client import Client

@@ -29,6 +29,9 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
         if 0 < self.max_blast_radius <= 1:
             yield "maxBlastRadius", "is a percentage: write 30 or 30% for three tenths"
 
+    def marks(self) -> dict[str, dict[str, float]]:
+        return {"thresholds": self.thresholds, "targetThresholds": self.target_thresholds}
+
     def plan(self, ctx: Context) -> None:
         before = self._summary(ctx)
         for node, pods in self.candidates(ctx):
@@ -77,7 +80,7 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
         in_use, zones = self.in_use(ctx) & ctx.scope, self._numbered(ctx, by_zone=True)
         if ctx.nodes[node].pinned:
             return Code.OPTED_OUT, "its node is marked for autoscalers to leave alone", "remove the node's annotation"
-        if sum(ctx.closed.values()) >= self.max_nodes_per_cycle:
+        if len(ctx.emptying) >= self.max_nodes_per_cycle:
             return Code.NODE_LIMIT, f"maxNodesPerCycle ({self.max_nodes_per_cycle}) is reached", "maxNodesPerCycle"
         if np.count_nonzero(in_use) <= self.min_nodes:
             return Code.NODE_LIMIT, f"minNodes ({self.min_nodes}) is reached", "minNodes"

@@ -10,6 +10,8 @@ from descheduler_strategies.utilization import Load, UtilizationStrategy
 
 
 class DrainingStrategy(UtilizationStrategy, frozen=True, kw_only=True):
+    tendency = "packs"
+
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         """Landing on an empty node that stays underused would only give this strategy a node to empty."""
         load = self.load(ctx)

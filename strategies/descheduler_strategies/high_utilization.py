@@ -7,6 +7,8 @@ from descheduler_strategies.draining import DrainingStrategy
 
 
 class HighNodeUtilization(DrainingStrategy, frozen=True, kw_only=True):
+    assumes_scoring = "MostAllocated"
+
     number_of_nodes: int = 0
     eviction_modes: tuple[Literal["OnlyThresholdingResources"], ...] = ()
 

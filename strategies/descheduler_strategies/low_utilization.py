@@ -41,6 +41,8 @@ class _Classes(NamedTuple):
 
 
 class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
+    tendency = "spreads"
+
     target_thresholds: Thresholds
     use_deviation_thresholds: bool = False
     number_of_nodes: int = 0
@@ -59,6 +61,11 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         names = {"cpu", "memory", "pods"} if source == METRICS_API else {"MetricResource"}
         if source and not self.thresholds.keys() <= names:
             yield "thresholds", f"with this metrics source only {', '.join(sorted(names))} can be named"
+
+    def marks(self) -> dict[str, dict[str, float]]:
+        if self.use_deviation_thresholds:
+            return {}
+        return {"thresholds": self.thresholds, "targetThresholds": self.target_thresholds}
 
     def usage_source(self) -> str | None:
         metrics = self.metrics_utilization or MetricsUtilization()

@@ -110,7 +110,7 @@ class _Search:
     def run(self) -> tuple[str, str] | None:
         """Plans the moves; or else returns what blocks each kind of node, and a setting that would help."""
         ctx, pod = self._ctx, self._pod
-        usable = ctx.scope & ~ctx.nodes.named(name for name, emptied in ctx.closed.items() if emptied)
+        usable = ctx.scope & ~ctx.nodes.named(ctx.emptying)
         if (free := np.flatnonzero(usable & ctx.fits(pod, settled=True))).size:
             with ctx.group(f"room for {pod.key}", int(free[0]), beneficiary=pod) as group:
                 group.keep()  # pods that are leaving anyway free enough, so the room need only be kept

@@ -31,6 +31,9 @@ class UtilizationStrategy(Strategy, frozen=True, kw_only=True):
         if all(0 < value < 1 for value in self.thresholds.values()):
             yield "thresholds", "are percentages: 0.2 means 0.2%, so write 20 for a fifth"
 
+    def marks(self) -> dict[str, dict[str, float]]:
+        return {"thresholds": self.thresholds}
+
     def evictable(self, pod: Pod) -> bool:
         return self.evictable_namespaces is None or self.evictable_namespaces.admits(pod.namespace)
 

@@ -1,14 +1,12 @@
-"""How many pods a workload can spare at once, and which wave has a place for one more."""
+"""How a workload is doing, and how many pods it can spare at once."""
 
 from collections import Counter
-from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
 
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Controller
 from descheduler.simulation.cluster import Cluster
-from descheduler.simulation.journal import Journal
 from descheduler.simulation.pods import Workload
 
 STARTING_SECONDS = 600  # a Deployment's default progress deadline
@@ -78,30 +76,6 @@ def spare(state: Health, allowance: int, floor: int, *, urgent: bool, now: float
         room = 1
     elif urgent and room == 0 and now - state.last_upset > STARTING_SECONDS:
         room = 1  # one replica that has long been broken must not block a hard rule for ever
-    return min(room, state.ready - max(floor, state.replicas > 1))
-
-
-class Waves:
-    """Hands out waves so that none takes more from a workload, or a budget, than it has."""
-
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._latest: dict[Hashable, tuple[int, int]] = {}  # its last wave, and the places used there
-        self._lost: dict[Hashable, int] = {}  # places that never come back: the pod has no replacement in sight
-
-    def exhausted(self, account: Hashable, places: int) -> bool:
-        return places <= self._lost.get(account, 0)
-
-    def first_free(self, accounts: dict[Hashable, int]) -> int:
-        wave = 1
-        for account, places in accounts.items():
-            latest, used = self._latest.get(account, (1, 0))
-            wave = max(wave, latest + (used + self._lost.get(account, 0) >= places))
-        return wave
-
-    def take(self, accounts: dict[Hashable, int], wave: int, *, returns: bool) -> None:
-        for account in accounts:
-            latest, used = self._latest.get(account, (1, 0))
-            self._journal.set(self._latest, account, (wave, used * (latest == wave) + returns))
-            if not returns:
-                self._journal.add(self._lost, account)
+    if state.replicas > 1:
+        floor = max(floor, 1)
+    return min(room, state.ready - max(floor, 0))

@@ -1,0 +1,100 @@
+"""The rules that keep a pod where it is, whatever its replacement would do: protections, history and limits."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from descheduler.model.duration import parse_duration
+from descheduler.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
+from descheduler.planning.disruptions import Disruption, Move, Rank
+from descheduler.planning.health import health
+from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.scene import Scene
+from descheduler.simulation.pods import Workload
+
+
+def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
+    """The first rule that keeps the pod."""
+    cluster, pod = scene.cluster, disruption.pod
+    if objection := disruption.step.evictor.objection(cluster, pod, scene.now):
+        return Refusal(Code.PROTECTED, *objection)
+    if scene.ledger.touched(pod):
+        return Refusal(Code.ALREADY_EVICTED, "it was evicted, or replaces a pod that was, in this cycle")
+    if pod.node not in cluster.nodes.index or not scene.scope[cluster.home(pod)]:
+        return Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
+    workload = cluster.workload(pod)
+    refusal = _history(scene, disruption, workload)
+    if refusal is None and isinstance(disruption, Move):  # a removal is what the operator asked for by name
+        refusal = _immovable(scene, disruption, workload)
+    return _limits(scene, pod) if refusal is None else refusal
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _history(scene: Scene, disruption: Disruption, workload: Workload) -> Refusal | None:
+    ledger = scene.ledger
+    if workload in ledger.halted:
+        return Refusal(Code.BACKOFF, ledger.halted[workload])
+    if ledger.backoff and disruption.pod.active and (until := ledger.backoff.get(str(workload), 0)) > scene.now:
+        detail = f"an earlier eviction did not help, so {workload} is left alone until {moment(until)}"
+        return Refusal(Code.BACKOFF, detail)
+    return None
+
+
+def _immovable(scene: Scene, move: Move, workload: Workload) -> Refusal | None:
+    pod, ledger = move.pod, scene.ledger
+    if scene.incident:
+        return Refusal(Code.INCIDENT, scene.incident, "pacing.maxNotReadyNodes")
+    if ledger.moves_halted:
+        return Refusal(Code.INCIDENT, ledger.moves_halted)
+    if pod.annotations and (mark := _opt_out(pod, scene.now)):
+        return Refusal(Code.OPTED_OUT, f"it is annotated {mark}", "remove the annotation")
+    if workload.kind == "Job" and (refusal := _job_at_risk(scene, pod, workload)) is not None:
+        return refusal
+    if move.rank < Rank.HARD and health(scene.cluster, pod).rolling:
+        return Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")
+    if pod.node in ledger.landed.get(workload, ()):
+        return Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
+    return None
+
+
+def _job_at_risk(scene: Scene, pod: Pod, workload: Workload) -> Refusal | None:
+    job = scene.cluster.snapshot.controller_of(pod)
+    if job is None:
+        if scene.settings.placement.allow_unknown:
+            return None
+        detail = "its Job could not be read, and an eviction may fail it"
+        return Refusal(Code.UNKNOWN, detail, "placement.allowUnknown: true")
+    if job.failures_left is not None and job.failures_left <= scene.ledger.evicted_by_workload.get(workload, 0):
+        remedy = "give the Job a podFailurePolicy that ignores DisruptionTarget"
+        return Refusal(Code.JOB_WOULD_FAIL, f"an eviction would fail the Job {job.name}", remedy)
+    return None
+
+
+def _opt_out(pod: Pod, now: float) -> str | None:
+    if pod.annotations.get(SAFE_TO_EVICT) == "false":
+        return f'{SAFE_TO_EVICT}: "false"'
+    value = pod.annotations.get(DO_NOT_DISRUPT, "")
+    holds = value == "true"
+    with suppress(ValueError):  # Karpenter also takes a duration, counted from the pod's start
+        holds = now - (pod.started or now) < parse_duration(value)
+    return f'{DO_NOT_DISRUPT}: "{value}"' if holds else None
+
+
+def _limits(scene: Scene, pod: Pod) -> Refusal | None:
+    settings, ledger = scene.settings, scene.ledger
+    limit = settings.max_no_of_pods_to_evict_total
+    if limit is not None and len(ledger.evicted) >= limit:
+        return _reached(Code.TOTAL_LIMIT, "maxNoOfPodsToEvictTotal", limit)
+    limit = settings.max_no_of_pods_to_evict_per_node
+    if limit is not None and ledger.evicted_by_node.get(pod.node, 0) >= limit:
+        return _reached(Code.NODE_LIMIT, "maxNoOfPodsToEvictPerNode", limit)
+    limit = settings.max_no_of_pods_to_evict_per_namespace
+    if limit is not None and ledger.evicted_by_namespace.get(pod.namespace, 0) >= limit:
+        return _reached(Code.NAMESPACE_LIMIT, "maxNoOfPodsToEvictPerNamespace", limit)
+    return None
+
+
+def _reached(code: Code, key: str, limit: int) -> Refusal:
+    return Refusal(code, f"{key} ({limit}) is reached", remedy=key)

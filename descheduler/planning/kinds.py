@@ -1,0 +1,52 @@
+"""Which kinds of object planning needs, and what it assumes without each."""
+
+from descheduler.model.snapshot import Snapshot
+from descheduler.planning.policy import Policy
+
+# What planning does when it knows nothing of a kind.
+ASSUMPTIONS = {
+    "PodDisruptionBudget": "no budget is taken into account",
+    "Namespace": "namespaces are selected by name alone",
+    "ReplicaSet": "replica counts and templates are taken from the pods",
+    "StatefulSet": "replica counts and templates are taken from the pods",
+    "ReplicationController": "replica counts and templates are taken from the pods",
+    "Job": "Job pods are not moved",
+    "Service": "default spreading is forecast from owners alone",
+    "PersistentVolumeClaim": "pods with volumes stay",
+    "PersistentVolume": "pods with volumes stay",
+    "StorageClass": "pods that need a new volume stay",
+    "CSINode": "attach limits are not checked",
+    "VolumeAttachment": "attach limits count only the volumes of pods",
+}
+_STORAGE_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode", "VolumeAttachment")
+
+
+def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> list[str]:
+    """Beyond nodes and pods, which the snapshot must hold already. Without a policy: all that any might need."""
+    steps = policy.steps if policy else ()
+    checked = policy is None or policy.settings.placement.checked
+    owners: set[str] = set()
+    volumes = by_namespace = False
+    previous = None
+    for pod in snapshot.pods:
+        if previous is None or pod.shape is not previous.shape or pod.owners is not previous.owners or pod.claims:
+            owners.update(owner.kind for owner in pod.owners)
+            volumes = volumes or bool(pod.claims or pod.shape.ephemeral_volumes)
+            by_namespace = by_namespace or any(
+                t.namespace_selector for t in pod.shape.affinity + pod.shape.anti_affinity
+            )
+            previous = pod
+    kinds: list[str] = [
+        kind for kind in ("ReplicaSet", "StatefulSet", "ReplicationController", "Job") if kind in owners
+    ]
+    if policy is None or by_namespace or any(step.evictor.namespace_label_selector for step in steps):
+        kinds.append("Namespace")
+    if policy is None or any(
+        step.evictor.priority_threshold and step.evictor.priority_threshold.name for step in steps
+    ):
+        kinds.append("PriorityClass")
+    if policy is None or (checked and any(step.strategy.moves for step in steps)):
+        kinds.append("Service")
+    if volumes:
+        kinds += _STORAGE_KINDS if checked else _STORAGE_KINDS[:1]
+    return [*kinds, "PodDisruptionBudget"]  # last, so that it is the freshest

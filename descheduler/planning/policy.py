@@ -1,0 +1,31 @@
+"""A loaded policy, as planning sees it."""
+
+from msgspec import Struct
+
+from descheduler.planning.disruptions import Origin
+from descheduler.planning.settings import Prometheus, Settings
+from descheduler.planning.strategy import Strategy
+
+
+class Step(Origin, frozen=True, eq=False):
+    """One strategy, as one profile enables it."""
+
+    strategy: Strategy
+
+
+class Policy(Struct, frozen=True):
+    """What the operator asks for: the settings, and the strategies of all profiles."""
+
+    settings: Settings
+    steps: tuple[Step, ...]  # in the order in which they run
+    prometheus: Prometheus | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def usage_sources(self) -> list[str]:
+        return sorted({source for step in self.steps if (source := step.strategy.usage_source())})
+
+    @property
+    def annotations(self) -> frozenset[str]:
+        """The pod annotations that its strategies declare."""
+        return frozenset(key for step in self.steps for key in step.strategy.annotations)

@@ -1,0 +1,48 @@
+"""Why a pod stays."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Code(StrEnum):
+    """Why a pod stays. The names are stable: reports and metrics carry them."""
+
+    PROTECTED = "Protected"
+    OPTED_OUT = "OptedOut"
+    ALREADY_EVICTED = "AlreadyEvicted"
+    JOB_WOULD_FAIL = "JobWouldFail"
+    ROLLOUT = "Rollout"
+    BACKOFF = "Backoff"
+    INCIDENT = "ClusterIncident"
+    OUTSIDE_WINDOW = "OutsideWindow"
+    TOTAL_LIMIT = "TotalLimit"
+    NODE_LIMIT = "NodeLimit"
+    NAMESPACE_LIMIT = "NamespaceLimit"
+    BUDGET = "DisruptionBudget"
+    SEVERAL_BUDGETS = "SeveralBudgets"
+    STALE_BUDGET = "StaleBudget"
+    PACING = "Pacing"
+    UNKNOWN = "PlacementUnknown"
+    NO_FIT = "NoFit"
+    NO_BETTER_NODE = "NoBetterNode"
+    WOULD_LOOP = "WouldLoop"
+    FORECAST = "SchedulerWouldNotHelp"
+    WOULD_PREEMPT = "WouldPreempt"
+    RECOVERED = "Recovered"
+    CHANGED = "PodChanged"
+    DEFERRED = "Deferred"
+    REFUSED = "EvictionRefused"
+    INCOMPLETE = "GroupIncomplete"
+    NO_ROOM = "NoRoomPossible"
+
+
+class Refusal(Struct, frozen=True, gc=False):
+    """False in a test, so that `if ctx.move(...)` reads as "if it was accepted"."""
+
+    code: Code
+    detail: str
+    remedy: str = ""  # the setting that would change the outcome
+
+    def __bool__(self) -> bool:
+        return False

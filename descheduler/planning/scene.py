@@ -1,0 +1,57 @@
+"""What one round of planning works on."""
+
+from typing import Protocol
+
+import numpy as np
+
+from descheduler.model.pod import Pod
+from descheduler.model.selectors import Selector
+from descheduler.planning.disruptions import Move, Origin, Rank, Removal
+from descheduler.planning.ledger import Ledger
+from descheduler.planning.plan import Eviction, Skip
+from descheduler.planning.settings import Settings
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.nodes import Mask
+from descheduler.simulation.profile import Schedulers
+
+
+class Advocate(Protocol):
+    """Answers the gate's questions to one strategy, so that the gate need not know what a strategy is."""
+
+    guards: bool  # whether `harm` is worth asking
+
+    def goal(self, move: Move) -> Mask:
+        """The nodes that would mend the fault."""
+
+    def persists(self, removal: Removal) -> bool:
+        """Whether the fault is still there."""
+
+    def harm(self, pod: Pod, rank: Rank) -> Mask | None:
+        """The nodes where the pod would make work for this strategy."""
+
+
+class Scene:
+    """The cluster, the settings and the time, and the decisions made so far. The gate and the contexts share one."""
+
+    def __init__(
+        self, cluster: Cluster, *, settings: Settings, schedulers: Schedulers, ledger: Ledger, now: float
+    ) -> None:
+        self.cluster, self.settings, self.schedulers = cluster, settings, schedulers
+        self.ledger, self.now = ledger, now
+        selector = settings.node_selector.selector if settings.node_selector else Selector()
+        self.selected = cluster.nodes.selected(selector)
+        self.scope = self.selected & cluster.nodes.ready
+        self.scope.flags.writeable = False
+        self.incident = self._incident()
+        self.advocates: dict[Origin, Advocate] = {}
+        self.planned: dict[int, Eviction] = {}  # by slot
+        self.skipped: dict[tuple[int, Origin], Skip] = {}
+        self.warnings: dict[str, None] = {}  # in order, and each once
+        self.notes: dict[str, None] = {}
+
+    def _incident(self) -> str:
+        nodes, limit = self.cluster.nodes, self.settings.pacing.max_not_ready_nodes
+        down = int(np.count_nonzero(~nodes.ready))
+        if down <= limit.at_least_one_of(len(nodes)):
+            return ""
+        return f"{down} of {len(nodes)} nodes are not Ready, more than pacing.maxNotReadyNodes ({limit})"
