@@ -1,0 +1,49 @@
+"""GPUs and other extended resources: how many there are, how many are requested, and how many are stranded."""
+
+import numpy as np
+from msgspec import Struct
+
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.nodes import Mask, Values
+from descheduler.simulation.stranding import Stranding
+
+STRANDED = "A stranded unit is free, but its node lacks the CPU or memory that even the smallest pod needs with it."
+
+
+class Units(Struct, rename="camel", gc=False):
+    requested: int
+    stranded: int
+
+
+class ExtendedResource(Struct, rename="camel", gc=False):
+    """One resource, on one node or summed over several."""
+
+    name: str
+    allocatable: int
+    before: Units
+    after: Units
+
+
+class ExtendedUse:
+    """Of a cluster that a plan or a repacking has changed: as it was read, and as it is now."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        stranding = Stranding(cluster)
+        self._tables: dict[str, Values] = {}
+        for name, row in stranding.rows.items():
+            lines = [cluster.allocatable[row]]
+            for requested in (cluster.requested_at_start, cluster.requested):
+                lines += [requested[row], stranding.stranded(name, cluster.allocatable - requested)]
+            self._tables[name] = np.array(lines)
+
+    def total(self, among: Mask | None = None) -> list[ExtendedResource]:
+        sums = {name: table.sum(1, where=True if among is None else among) for name, table in self._tables.items()}
+        return [_resource(name, column) for name, column in sums.items() if column[0]]
+
+    def on(self, node: int) -> list[ExtendedResource]:
+        return [_resource(name, table[:, node]) for name, table in self._tables.items() if table[0, node]]
+
+
+def _resource(name: str, column: Values) -> ExtendedResource:
+    allocatable, *units = map(int, column)
+    return ExtendedResource(name, allocatable, before=Units(*units[:2]), after=Units(*units[2:]))
