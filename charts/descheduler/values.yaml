@@ -1,7 +1,8 @@
 # Values written for the Go descheduler's chart work here unchanged, apart from the image.
 
 # CronJob, or Deployment for the periodic, highly available form.
-kind: CronJob
+# Auto is a CronJob, unless the webhook is installed: then it is a Deployment, which Kubernetes restarts promptly.
+kind: Auto
 
 image:
   # No image is published. Build and push your own, and name it here.
@@ -25,12 +26,22 @@ schedulerConfig: {}
 state:
   enabled: true
 
+# The webhook that placement.direct needs.
+webhook:
+  # Null follows the policy. Set it if you supply the ConfigMap.
+  enabled: null
+  timeoutSeconds: 1
+  # Without cert-manager, the chart makes a certificate and keeps it over upgrades.
+  certManager:
+    enabled: false
+    issuerRef: {} # empty: a self-signed Issuer of the chart's
+
 command: [/bin/descheduler]
 # Each becomes --key=value, or --key when null.
 cmdOptions:
   v: 3
 
-# CronJob only.
+# CronJob only, but a Deployment that Auto chose also keeps to a schedule that you set.
 schedule: "*/2 * * * *"
 suspend: false
 cronJobApiVersion: batch/v1
@@ -101,6 +112,9 @@ initContainers: []
 
 rbac:
   create: true
+  # The right to patch pods, which comes with a ValidatingAdmissionPolicy that confines it.
+  # Null: granted if the policy surges or directs, and then kept over upgrades, so that a later run can clear up.
+  patchPods: null
 serviceAccount:
   create: true
   name: ""

@@ -110,8 +110,16 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - ''
+  resources:
+  - resourcequotas
+  - events
+  verbs:
+  - list
+- apiGroups:
   - apps
   resources:
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -128,6 +136,26 @@ rules:
   - storageclasses
   - csinodes
   - volumeattachments
+  verbs:
+  - list
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - list
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  - resourceslices
+  - deviceclasses
   verbs:
   - list
 - apiGroups:

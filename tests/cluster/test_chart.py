@@ -8,16 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from deploy.render import manifests
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.scheduler import parse_schedulers
 from descheduler.testing import node, policy
+from tests.cluster.charts import CHART, account_token, grants
 from tests.cluster.plane import wait_for
 from tests.specs import LOW, STEER, taints
 
-CHART = "charts/descheduler"
+pytest_plugins = ["tests.cluster.charts"]
 HIGHLY_AVAILABLE = {
     "kind": "Deployment",
     "replicas": 2,
@@ -26,69 +26,8 @@ HIGHLY_AVAILABLE = {
 }
 
 
-@pytest.fixture
-def helm(tool, tmp_path):
-    def run(*arguments, values=None):
-        (tmp_path / "values.json").write_text(json.dumps(values or {}))
-        command = [tool("helm"), *map(str, arguments), *["-f", tmp_path / "values.json"] * (values is not None)]
-        homes = {f"HELM_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=os.environ | homes | {"KUBECONFIG": os.devnull}, timeout=120
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout + done.stderr * (arguments[0] != "template")
-
-    return run
-
-
-@pytest.fixture
-def render(helm):
-    def run(values, release="descheduler"):
-        objects = filter(None, yaml.safe_load_all(helm("template", release, CHART, "-n", "ops", values=values)))
-        return {(item["kind"], item["metadata"]["name"]): item for item in objects}
-
-    return run
-
-
-@pytest.fixture
-def release(helm, stage):
-    labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
-    space = f"{stage.namespace}-ops"
-    stage.plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space, "labels": labels}})
-    where = ("-n", space, "--kubeconfig", stage.plane.admin_config)
-
-    def install(values):
-        assert "PodSecurity" not in helm("upgrade", "--install", "descheduler", CHART, *where, values=values)
-        return space
-
-    yield install
-    helm("uninstall", "descheduler", *where)
-    for path in ("/apis/batch/v1/namespaces/{}/cronjobs", "/apis/apps/v1/namespaces/{}/deployments"):
-        assert stage.plane.items(path.format(space)) == []
-    assert (
-        stage.plane.call("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/descheduler", may_fail=True)["code"]
-        == 404
-    )
-    stage.plane.call("DELETE", f"/apis/apps/v1/namespaces/{space}/replicasets")  # no garbage collector runs here
-    wait_for(
-        "its pods to go",
-        lambda: not stage.plane.call("DELETE", f"/api/v1/namespaces/{space}/pods", {"gracePeriodSeconds": 0})["items"],
-    )
-
-
 def rendered_policy(objects):
     return objects["ConfigMap", "descheduler"]["data"]["policy.yaml"]
-
-
-def grants(objects):
-    roles = [item for (kind, _), item in objects.items() if kind in ("Role", "ClusterRole")]
-    return {
-        (resource, verb)
-        for role in roles
-        for rule in role["rules"]
-        for resource in rule["resources"]
-        for verb in rule["verbs"]
-    }
 
 
 def test_lint_and_the_generated_files_are_current(helm, tool):
@@ -228,12 +167,6 @@ def test_the_plain_manifests_apply(stage, tool, kind):
         f"{kind}.batch/descheduler created"
         in subprocess.run(command, capture_output=True, text=True, check=True).stdout
     )
-
-
-def account_token(stage, space):
-    return stage.plane.call("POST", f"/api/v1/namespaces/{space}/serviceaccounts/descheduler/token", {"spec": {}})[
-        "status"
-    ]["token"]
 
 
 def test_the_cronjobs_pod_evicts_as_user_1000_on_a_read_only_root(drain, release, unavailable):

@@ -10,6 +10,11 @@
 {{ .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{/* The controller adds 11 characters to name each Job, so the API server refuses more than 52. */}}
+{{- define "descheduler.cronJobName" -}}
+{{ regexReplaceAll "[-.]+$" (include "descheduler.fullname" . | trunc 52) "" }}
+{{- end }}
+
 {{- define "descheduler.namespace" -}}
 {{ .Values.namespaceOverride | default .Release.Namespace }}
 {{- end }}

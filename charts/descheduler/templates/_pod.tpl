@@ -6,8 +6,21 @@
 {{- if include "descheduler.keepsState" . }}
 - --state-configmap={{ include "descheduler.namespace" . }}/{{ include "descheduler.fullname" . }}-state
 {{- end }}
-{{- if eq .Values.kind "Deployment" }}
+{{- if eq (include "descheduler.kind" .) "Deployment" }}
+{{- with include "descheduler.deploymentSchedule" . }}
+- {{ print "--schedule=" . | quote }}
+{{- else }}
 - --descheduling-interval={{ required "a Deployment needs deschedulingInterval" .Values.deschedulingInterval }}
+{{- end }}
+{{- end }}
+{{- if include "descheduler.directs" . }}
+{{- if hasKey (.Values.cmdOptions | default dict) "tls-cert-file" }}
+{{- /* The metrics keep the certificate that was given; the API server asks for the Service by name. */}}
+- --tls-sni-cert-key=/webhook-tls/tls.crt,/webhook-tls/tls.key
+{{- else }}
+- --tls-cert-file=/webhook-tls/tls.crt
+- --tls-private-key-file=/webhook-tls/tls.key
+{{- end }}
 {{- end }}
 {{- with include "descheduler.lease" . }}
 - --leader-elect=true
@@ -30,12 +43,18 @@
 {{- define "descheduler.pod" -}}
 {{- $checksum := print (include "descheduler.policy" .) (include "descheduler.schedulerConfig" .) | sha256sum -}}
 {{- $extras := not .Values.automountServiceAccountToken -}}
+{{- $directs := include "descheduler.directs" . -}}
+{{- $annotations := dict "checksum/config" $checksum -}}
+{{- if and $directs (not (include "descheduler.usesCertManager" .)) -}}
+{{- /* A new pair restarts the pod: the kubelet would take a minute or more to update the mounted Secret. */ -}}
+{{- $_ := set $annotations "checksum/certificate" (get (include "descheduler.certificate" . | fromYaml) "tls.crt" | sha256sum) -}}
+{{- end -}}
 metadata:
   labels: {{- merge (include "descheduler.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 4 }}
-  annotations: {{- merge (dict "checksum/config" $checksum) (.Values.podAnnotations | default dict) | toYaml | nindent 4 }}
+  annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ include "descheduler.account" . | quote }}
-  {{- if eq .Values.kind "CronJob" }}
+  {{- if eq (include "descheduler.kind" .) "CronJob" }}
   restartPolicy: Never
   {{- end }}
   {{- if kindIs "bool" .Values.automountServiceAccountToken }}
@@ -45,6 +64,12 @@ spec:
   {{- with get $.Values $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
+  {{- end }}
+  {{- if and $directs (not .Values.tolerations) }}
+  # If our node dies, a gated pod waits for our successor. Kubernetes' own default is 300 seconds.
+  tolerations:
+    - { key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30 }
+    - { key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30 }
   {{- end }}
   {{- with .Values.podSecurityContext }}
   securityContext: {{- toYaml . | nindent 4 }}
@@ -64,6 +89,9 @@ spec:
         {{- if .Values.schedulerConfig }}
         - { name: scheduler-volume, mountPath: /scheduler-dir }
         {{- end }}
+        {{- if $directs }}
+        - { name: webhook-tls, mountPath: /webhook-tls, readOnly: true }
+        {{- end }}
         {{- with and $extras .Values.extraServiceAccountVolumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -75,6 +103,11 @@ spec:
     - name: scheduler-volume
       configMap:
         name: {{ include "descheduler.fullname" . }}-scheduler
+    {{- end }}
+    {{- if $directs }}
+    - name: webhook-tls
+      secret:
+        secretName: {{ include "descheduler.webhookSecret" . | quote }}
     {{- end }}
     {{- with and $extras .Values.extraServiceAccountVolumes }}
     {{- toYaml . | nindent 4 }}

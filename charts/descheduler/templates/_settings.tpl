@@ -27,8 +27,49 @@ kind: DeschedulerPolicy
 {{/* The Lease as namespace/name, when there is an election. The misspelt key is the Go chart's, and wins there too. */}}
 {{- define "descheduler.lease" -}}
 {{- with .Values.leaderElection }}
-{{- if and .enabled (eq $.Values.kind "Deployment") -}}
+{{- if and .enabled (eq (include "descheduler.kind" $) "Deployment") -}}
 {{ coalesce .resourceNamescape .resourceNamespace "kube-system" }}/{{ .resourceName | default "descheduler" }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- define "descheduler.surges" -}}
+{{- $pacing := (include "descheduler.policy" . | fromYaml).pacing -}}
+{{- $ownConfigMap := not (kindIs "map" .Values.deschedulerPolicy) -}}
+{{- if and (kindIs "map" $pacing) (not $ownConfigMap) (not .Values.dryRun) -}}
+{{ if has ($pacing.surge | toString | lower) (list "whenneeded" "always") }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Whether the webhook is installed: as webhook.enabled says, or else as the policy's placement.direct does. */}}
+{{- define "descheduler.directs" -}}
+{{- $placement := (include "descheduler.policy" . | fromYaml).placement -}}
+{{- $wanted := (.Values.webhook).enabled -}}
+{{- if not (kindIs "bool" $wanted) -}}
+{{- $wanted = and (kindIs "map" $placement) (eq ($placement.direct | toString | lower) "true") -}}
+{{- end -}}
+{{ if and $wanted (not .Values.dryRun) }}true{{ end }}
+{{- end }}
+
+{{/* A pod stays gated until our next start, and a Deployment restarts us in seconds. It cannot be suspended, though. */}}
+{{- define "descheduler.kind" -}}
+{{- if ne (toString .Values.kind) "Auto" -}}
+{{ .Values.kind }}
+{{- else if and (include "descheduler.directs" .) (not .Values.suspend) -}}
+Deployment
+{{- else -}}
+CronJob
+{{- end }}
+{{- end }}
+
+{{/* Where Auto chose the Deployment, it keeps to a schedule that was given: nightly must not become every 5 minutes. */}}
+{{- define "descheduler.deploymentSchedule" -}}
+{{- $given := and .Values.schedule (ne (toString .Values.schedule) "*/2 * * * *") -}}
+{{- if and $given (eq (toString .Values.kind) "Auto") -}}
+{{ with .Values.timeZone }}CRON_TZ={{ . }} {{ end }}{{ .Values.schedule }}
+{{- end }}
+{{- end }}
+
+{{- define "descheduler.port" -}}
+{{ .Values.cmdOptions | default dict | dig "secure-port" 10258 | int }}
 {{- end }}

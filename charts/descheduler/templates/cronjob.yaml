@@ -1,7 +1,7 @@
-{{- if eq .Values.kind "CronJob" }}
+{{- if eq (include "descheduler.kind" .) "CronJob" }}
 apiVersion: {{ .Values.cronJobApiVersion | default "batch/v1" }}
 kind: CronJob
-{{ include "descheduler.metadata" (dict "root" . "labels" .Values.cronJobLabels "annotations" .Values.cronJobAnnotations) }}
+{{ include "descheduler.metadata" (dict "root" . "name" (include "descheduler.cronJobName" .) "labels" .Values.cronJobLabels "annotations" .Values.cronJobAnnotations) }}
 spec:
   schedule: {{ .Values.schedule | quote }}
   # A run whose waves outlast the schedule makes the next one wait.

@@ -1,4 +1,4 @@
-{{- if eq .Values.kind "Deployment" }}
+{{- if eq (include "descheduler.kind" .) "Deployment" }}
 {{- $replicas := .Values.replicas | default 1 | int }}
 {{- if and (gt $replicas 1) (not (include "descheduler.lease" .)) }}
 {{- fail "more than one replica needs leaderElection.enabled: true" }}

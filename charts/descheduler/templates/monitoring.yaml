@@ -1,6 +1,6 @@
 {{- $service := .Values.service | default dict }}
 {{- $monitor := .Values.serviceMonitor | default dict }}
-{{- if eq .Values.kind "Deployment" }}
+{{- if eq (include "descheduler.kind" .) "Deployment" }}
 {{- if or $service.enabled $monitor.enabled }}
 ---
 apiVersion: v1

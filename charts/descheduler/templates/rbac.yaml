@@ -54,14 +54,22 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, services, replicationcontrollers, persistentvolumeclaims, persistentvolumes]
     verbs: [list]
-  - { apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list] }
+  - { apiGroups: [""], resources: [resourcequotas, events], verbs: [list] }
+  - { apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list] }
   - { apiGroups: [batch], resources: [jobs], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
+  - { apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list] }
   {{- if $acts }}
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
   {{- end }}
-  {{- if and $acts (regexMatch `"steer":"?[tT]rue` $text) }}
+  {{- with include "descheduler.patched" . }}
+  # The ValidatingAdmissionPolicy of the same name confines this.
+  - { apiGroups: [""], resources: {{ . }}, verbs: [patch] }
+  {{- end }}
+  {{- if and $acts (or (regexMatch `"steer":"?[tT]rue` $text) (include "descheduler.directs" .)) }}
   - { apiGroups: [""], resources: [nodes], verbs: [get, patch] }
   {{- end }}
   {{- if or (regexMatch `"priorityThreshold":\{"name"|"thresholdPriorityClassName"` $text) (not (kindIs "map" .Values.deschedulerPolicy)) }}
