@@ -3,6 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
+from descheduler.model.snapshot import Snapshot
+from descheduler.planning.plan import Plan
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Mask, Values
 from descheduler.simulation.stranding import Stranding
@@ -42,6 +44,20 @@ class ExtendedUse:
 
     def on(self, node: int) -> list[ExtendedResource]:
         return [_resource(name, table[:, node]) for name, table in self._tables.items() if table[0, node]]
+
+
+def extended_use(plan: Plan, snapshot: Snapshot) -> ExtendedUse | None:
+    """Before and after the plan's evictions. None if no node offers an extended resource."""
+    if not any(amount and "/" in name for node in snapshot.nodes.values() for name, amount in node.allocatable.items()):
+        return None
+    cluster = Cluster(snapshot)
+    for eviction in plan.evictions:
+        cluster.evict(eviction.pod)
+        if eviction.booked:
+            cluster.bind(eviction.pod, cluster.nodes.index[eviction.booked])
+        if (group := eviction.request.group) and group.beneficiary:
+            cluster.bind(group.beneficiary, cluster.nodes.index[group.node])
+    return ExtendedUse(cluster)
 
 
 def _resource(name: str, column: Values) -> ExtendedResource:
