@@ -3,7 +3,7 @@
 from descheduler.errors import DeschedulerError
 from descheduler.model.duration import Duration
 from descheduler.model.node import Node, Taint, tolerates
-from descheduler.model.pod import Pod, PodTerm, Spread, eviction_order
+from descheduler.model.pod import NodeRules, Pod, PodTerm, Spread, eviction_order
 from descheduler.model.selectors import LabelSelector, SelectorIndex
 from descheduler.planning.arguments import Arguments, Count, NameFilter, Percent, Problems
 from descheduler.planning.context import Context
@@ -24,6 +24,7 @@ __all__ = [
     "Mask",
     "NameFilter",
     "Node",
+    "NodeRules",
     "Percent",
     "Pod",
     "PodTerm",

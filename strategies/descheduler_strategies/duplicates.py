@@ -1,10 +1,26 @@
 """RemoveDuplicates: spreads the replicas of one owner that crowd a node."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from descheduler import Context, Indexes, Mask, NameFilter, Pod, Rank, Strategy, eviction_order
+from descheduler import Context, Indexes, Mask, NameFilter, NodeRules, Pod, Rank, Strategy, eviction_order
+
+
+class _Census(NamedTuple):
+    """Where a pod's duplicates run, itself included."""
+
+    counts: Indexes  # on each node
+    share: int  # how many a node may keep before this pod is asked to leave
+    least_share: int  # the same for the duplicate that is asked first
+
+
+class _Kind(NamedTuple):
+    """Those duplicates that choose their nodes by the same rules."""
+
+    slots: Indexes
+    homes: Mask
 
 
 class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
@@ -22,14 +38,14 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         if rank > Rank.SOFT or not self._covers(pod):
             return None
-        counts, share = _census(ctx, pod)
-        worse: Mask = counts >= max(share, counts[ctx.cluster.home(pod)])
+        counts, _, least_share = _census(ctx, pod)
+        worse: Mask = counts >= max(least_share, counts[ctx.cluster.home(pod)])
         return worse
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
         if not self._covers(pod):
             return "leaves it out, by namespaces or owner"
-        counts, share = _census(ctx, pod)
+        counts, share, _ = _census(ctx, pod)
         return f"its node runs {counts[ctx.cluster.home(pod)]} of its replicas, and may keep {share}"
 
     def _covers(self, pod: Pod) -> bool:
@@ -46,31 +62,42 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
         ]
         for _, node, pod in sorted(queue, key=lambda entry: -entry[0]):
             if node < len(ctx.nodes) and ctx.scope[node] and self._covers(pod):
-                counts, share = _census(ctx, pod)
+                counts, share, _ = _census(ctx, pod)
                 if counts[node] > share:
                     ctx.move(pod, f"{counts[node]} replicas on one node, whose share is {share}", onto=_sparser_nodes)
 
 
-def _census(ctx: Context, pod: Pod) -> tuple[Indexes, int]:
-    """How many duplicates of the pod each node runs, and how many a node may keep."""
-    cluster, siblings = ctx.cluster, ctx.cluster.siblings(pod)
-    images = sorted(pod.shape.images)
+def _census(ctx: Context, pod: Pod) -> _Census:
+    key = (pod.namespace, pod.owner, pod.shape.images, len(ctx.cluster.siblings(pod)))
+    kinds = ctx.cached(key, lambda: _kinds(ctx, pod))
+    tallies = {
+        rules: np.bincount(ctx.cluster.where[kind.slots], minlength=len(ctx.nodes) + 1)[:-1]
+        for rules, kind in kinds.items()
+    }
+    counts = sum(tallies.values(), np.zeros(len(ctx.nodes), np.intp))
+    shares = {}
+    for rules, (_, homes) in kinds.items():
+        # A sibling that is pinned somewhere else takes none of these nodes' room.
+        total = int(tallies[rules].sum() + (counts - tallies[rules])[homes].sum())
+        shares[rules] = max(math.ceil(total / max(np.count_nonzero(homes), 1)), 1)
+    return _Census(counts, share=shares[pod.shape.rules], least_share=min(shares.values()))
 
-    def build() -> tuple[Indexes, int]:
-        alike = (
-            p for p in siblings if p.owner == pod.owner and (p.shape is pod.shape or sorted(p.shape.images) == images)
-        )
-        homes = int(np.count_nonzero(ctx.nodes.open_to(pod.shape.rules) & ctx.scope))
-        return np.array([p.slot for p in alike], np.intp), homes
 
-    slots, homes = ctx.cached((pod.namespace, pod.owner, pod.shape.images, len(siblings)), build)
-    counts = np.bincount(cluster.where[slots], minlength=len(ctx.nodes) + 1)
-    total = len(slots) - int(counts[-1])
-    return counts[:-1], max(math.ceil(total / homes) if homes > 1 else total, 1)
+def _kinds(ctx: Context, pod: Pod) -> dict[NodeRules, _Kind]:
+    """Replicas can differ: one may be pinned, or come from an older template."""
+    images, alike = sorted(pod.shape.images), dict[NodeRules, list[Pod]]()
+    for other in ctx.cluster.siblings(pod):
+        if other.owner == pod.owner and (other.shape is pod.shape or sorted(other.shape.images) == images):
+            alike.setdefault(other.shape.rules, []).append(other)
+    kinds = {}
+    for rules, pods in alike.items():
+        homes = ctx.nodes.open_to(rules) | ctx.nodes.open_to(ctx.cluster.replacement(pods[0]).rules)
+        kinds[rules] = _Kind(np.array([each.slot for each in pods], np.intp), homes=homes & ctx.scope)
+    return kinds
 
 
 def _sparser_nodes(ctx: Context, pod: Pod) -> Mask:
-    counts, share = _census(ctx, pod)
+    counts, share, _ = _census(ctx, pod)
     here = counts[ctx.cluster.home(pod)]
     if here <= share:
         return ctx.nodes.none

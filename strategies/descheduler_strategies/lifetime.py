@@ -10,6 +10,10 @@ State = Literal[
     "PodInitializing", "ContainerCreating", "ImagePullBackOff", "CrashLoopBackOff", "CreateContainerConfigError",
     "ErrImagePull", "CreateContainerError", "InvalidImageName",
     "OOMKilled", "Error", "Completed", "DeadlineExceeded", "Evicted", "ContainerCannotRun", "StartError",
+    "ContainerStatusUnknown", "RunContainerError", "PreStartHookError", "PostStartHookError", "PreCreateHookError",
+    "ErrImageNeverPull", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed",
+    "Terminated", "NodeShutdown", "Preempting", "TopologyAffinityError", "SMTAlignmentError",
+    "OutOfcpu", "OutOfmemory", "OutOfpods", "OutOfephemeral-storage",
 ]  # fmt: skip
 
 

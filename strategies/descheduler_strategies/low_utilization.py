@@ -5,9 +5,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values, eviction_order
-from descheduler_strategies.utilization import METRICS_API, Load, MeasuredLoad, Thresholds, UtilizationStrategy
+from descheduler_strategies.reach import reach_of
+from descheduler_strategies.utilization import (
+    MEASURABLE,
+    METRICS_API,
+    Load,
+    MeasuredLoad,
+    Thresholds,
+    UtilizationStrategy,
+)
 
 _IDLE = 0.05  # of a node's excess: a pod that measures less is tried last, whatever its priority
+_FROM_PROMETHEUS = "MetricResource"
 
 
 class Query(Arguments, frozen=True, kw_only=True):
@@ -35,6 +44,9 @@ class EvictionLimits(Arguments, frozen=True, kw_only=True):
 
 
 class _Classes(NamedTuple):
+    """How the nodes stood as the cycle began. The marks are percentages."""
+
+    lows: dict[str, float]
     targets: dict[str, float]
     under: list[str]
     over: list[str]  # the fullest first
@@ -58,9 +70,16 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
                 if low > self.target_thresholds[name]:
                     yield "thresholds", f"{name} ({low:g}) is above its target ({self.target_thresholds[name]:g})"
         source = self.usage_source()
-        names = {"cpu", "memory", "pods"} if source == METRICS_API else {"MetricResource"}
-        if source and not self.thresholds.keys() <= names:
-            yield "thresholds", f"with this metrics source only {', '.join(sorted(names))} can be named"
+        if source == METRICS_API and _FROM_PROMETHEUS in self.thresholds:
+            yield "thresholds", f"{_FROM_PROMETHEUS} needs the source Prometheus"
+        if source not in (None, METRICS_API) and self.thresholds.keys() != {_FROM_PROMETHEUS}:
+            yield "thresholds", f"with this metrics source only {_FROM_PROMETHEUS} can be named"
+
+    def cautions(self) -> Problems:
+        yield from super().cautions()
+        unmeasured = sorted(self.thresholds.keys() - {*MEASURABLE, "pods"})
+        if unmeasured and self.usage_source() == METRICS_API:
+            yield "thresholds", f"the metrics API does not measure {', '.join(unmeasured)}, so requests count there"
 
     def marks(self) -> dict[str, dict[str, float]]:
         if self.use_deviation_thresholds:
@@ -84,6 +103,8 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             for name in classes.over:
                 if name in ctx.nodes.index:
                     self._relieve(ctx, ctx.nodes.index[name])
+        if standstill := self._standstill(ctx):
+            ctx.note(standstill)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         source = self.usage_source()
@@ -103,6 +124,8 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         if not self._triggered(ctx):
             remedy = "raise them, or lower numberOfNodes"
             return f"{state}, but only {len(classes.under)} node(s) are under thresholds; {remedy}"
+        if not self._invited(ctx, pod):
+            return f"{state}, but too few of the underused nodes are open to it"
         if not self.evictable(pod):
             return "evictableNamespaces leaves it out"
         return f"{state}, but other moves are enough, or it uses none of what is above the target"
@@ -118,14 +141,57 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         load = self._load(ctx)
         judged, percent = ctx.scope & load.known, load.percent(ctx, at_start=True)
         lows, highs = dict(self.thresholds), dict(self.target_thresholds)
+        reach = reach_of(ctx)
         if self.use_deviation_thresholds:
+            peers = judged & reach.working if (judged & reach.working).any() else judged
             for name, row, capacity in zip(load.resources, percent, load.capacity, strict=True):
-                mean = float(row[reporting].mean()) if (reporting := judged & (capacity > 0)).any() else 0
+                mean = float(row[reporting].mean()) if (reporting := peers & (capacity > 0)).any() else 0
                 lows[name], highs[name] = max(mean - lows[name], 0), min(mean + highs[name], 100)
-        under = judged & load.within(ctx, lows, at_start=True) & ~ctx.nodes.cordoned
+        under = judged & load.within(ctx, lows, at_start=True) & reach.receiving
         over = np.flatnonzero(judged & ~load.within(ctx, highs, at_start=True))
         over = over[np.argsort(-percent.max(0)[over], kind="stable")]
-        return _Classes(highs, ctx.nodes.names_of(under), [ctx.nodes.names[node] for node in over.tolist()])
+        names = [ctx.nodes.names[node] for node in over.tolist()]
+        return _Classes(lows=lows, targets=highs, under=ctx.nodes.names_of(under), over=names)
+
+    def _standstill(self, ctx: Context) -> str:
+        """Which threshold keeps an uneven cluster as it is."""
+        load, classes = self._load(ctx), self._classes(ctx)
+        percent, judged = load.percent(ctx, at_start=True), ctx.scope & load.known
+        if classes.under and not classes.over:
+            busy = judged & reach_of(ctx).working & ~ctx.nodes.named(classes.under)
+            if not busy.any():
+                return ""
+            gaps = np.array([[classes.targets[name]] for name in load.resources]) - percent
+            row, node = np.unravel_index(np.where(busy, gaps, np.inf).argmin(), gaps.shape)
+            name = load.resources[row]
+            remedy = "lower them" if self.use_deviation_thresholds else "lower them, or set useDeviationThresholds"
+            return (
+                f"{classes.under[0]} stays underused, since no node is above targetThresholds: the nearest is "
+                f"{ctx.nodes.names[node]}, at {percent[row, node]:.0f}% {name} against {classes.targets[name]:.0f}%; "
+                f"to fill it, {remedy}"
+            )
+        if not classes.over or self._triggered(ctx):
+            return ""
+        stays = f"{classes.over[0]} stays above the target, since"
+        if classes.under:
+            return f"{stays} no more than numberOfNodes ({self.number_of_nodes}) are underused"
+        quiet = judged & reach_of(ctx).receiving & ~ctx.nodes.named(classes.over)
+        if not quiet.any():
+            return f"{stays} no node that could take a pod is below targetThresholds"
+        gaps = percent - np.array([[classes.lows[name]] for name in load.resources])
+        node = np.where(quiet, gaps.max(0), np.inf).argmin()
+        row = gaps[:, node].argmax()
+        name = load.resources[row]
+        return (
+            f"{stays} no node that could take a pod is under thresholds: the nearest is "
+            f"{ctx.nodes.names[node]}, at {percent[row, node]:.0f}% {name} against {classes.lows[name]:.0f}%"
+        )
+
+    def _invited(self, ctx: Context, pod: Pod) -> bool:
+        """An idle node starts balancing only for the pods that it could take."""
+        under = ctx.cached("under", lambda: ctx.nodes.named(self._classes(ctx).under))
+        open_to_it = ctx.nodes.open_to(pod.shape.rules) | ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
+        return np.count_nonzero(under & open_to_it) > max(self.number_of_nodes, 0)
 
     def _triggered(self, ctx: Context) -> bool:
         return len(self._classes(ctx).under) > max(self.number_of_nodes, 0)
@@ -169,6 +235,8 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         load, ceilings, home = self._load(ctx), self._ceilings(ctx), ctx.cluster.home(pod)
         used, takes, adds = load.used(ctx), load.of(ctx, pod), load.arriving(ctx, pod)
         if takes is None or adds is None or not takes[used[:, home] > ceilings[:, home]].any():
+            return ctx.nodes.none
+        if not self._invited(ctx, pod):
             return ctx.nodes.none
         roomy: Mask = (used + adds[:, None] <= ceilings).all(0) & load.known
         return roomy if ctx.checked else roomy & ctx.scope & ctx.nodes.open_to(pod.shape.rules)

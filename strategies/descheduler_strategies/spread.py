@@ -9,6 +9,8 @@ from descheduler import Context, Indexes, Mask, Pod, Rank, ScopedStrategy, Selec
 
 
 class _Constraint(NamedTuple):
+    """One spread constraint, over the nodes that it counts for the pods that hold it."""
+
     namespace: str
     spread: Spread
     domain: Indexes  # of each node, numbered over the eligible ones; `size` for a node that is not counted
@@ -43,13 +45,13 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         worse = None
         for hard in (True, False) if rank <= Rank.SOFT else (True,):
-            if constraints := self._counting(ctx, pod, hard):
+            if constraints := self._counting(ctx, pod, hard=hard):
                 here = sum(_change(ctx, pod, constraint) for constraint in constraints) > np.zeros(len(ctx.nodes))
                 worse = here if worse is None else worse | here
         return worse
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
-        found = self._counting(ctx, pod, True) + self._counting(ctx, pod, False)
+        found = self._counting(ctx, pod, hard=True) + self._counting(ctx, pod, hard=False)
         skews = [
             f"{c.spread.key} has skew {c.skews(c.counts(c.places(ctx))).max()} of {c.spread.max_skew}" for c in found
         ]
@@ -88,7 +90,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
                     index.add(pod.namespace, spread.selector, constraint)
         return list(found.values()), index
 
-    def _counting(self, ctx: Context, pod: Pod, hard: bool) -> list[_Constraint]:
+    def _counting(self, ctx: Context, pod: Pod, *, hard: bool) -> list[_Constraint]:
         matching = self._known(ctx)[1].matching(pod.namespace, pod.labels)
         return [c for c in matching if c.spread.hard == hard and c.spread.selector and c.spread.selector.requirements]
 
@@ -124,12 +126,12 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
 
     def _better_nodes(self, hard: bool, ctx: Context, pod: Pod) -> Mask:
         """All constraints of one kind that count the pod are judged together."""
-        total, counted = np.zeros(len(ctx.nodes), np.intp), ctx.nodes.all
-        for constraint in self._counting(ctx, pod, hard):
-            total += _change(ctx, pod, constraint)
-            if constraint.domain[ctx.cluster.home(pod)] < constraint.size:  # leaving the count mends nothing
-                counted = counted & (constraint.domain[:-1] < constraint.size)
-        better: Mask = counted & (total < 0)
+        total = np.zeros(len(ctx.nodes), np.intp)
+        for constraint in self._counting(ctx, pod, hard=hard):
+            change = _change(ctx, pod, constraint)
+            # Leaving a count mends nothing. It is no obstacle either: a pinned sibling's count may span one zone.
+            total += np.where(constraint.domain[:-1] < constraint.size, change, np.maximum(change, 0))
+        better: Mask = total < 0
         if not ctx.checked and self.topology_balance_node_fit:
             better &= ctx.fits_plainly(pod)
         if better.any() and not (ctx.checked and self.topology_balance_node_fit):

@@ -10,6 +10,7 @@ from msgspec import Meta
 from descheduler import Context, DeschedulerError, Mask, NameFilter, Percent, Pod, Problems, Strategy, Values
 
 METRICS_API = "KubernetesMetrics"
+MEASURABLE = ("cpu", "memory")  # what the metrics API reports
 Thresholds = Annotated[dict[str, Percent], Meta(min_length=1)]
 _RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|MetricResource|hugepages-.+|.+/.+")
 
@@ -77,12 +78,13 @@ class Load:
 
     def describe(self, ctx: Context, node: int) -> str:
         return ", ".join(
-            f"{name} {row[node]:.0f}%" for name, row in zip(self.resources, self.percent(ctx, True), strict=True)
+            f"{name} {row[node]:.0f}%"
+            for name, row in zip(self.resources, self.percent(ctx, at_start=True), strict=True)
         )
 
 
 class MeasuredLoad(Load):
-    """Usage as the cycle began, shifted by its moves since."""
+    """Usage as the cycle began, shifted by its moves since. What the source does not measure counts by requests."""
 
     def __init__(self, ctx: Context, resources: Sequence[str], source: str) -> None:
         super().__init__(ctx, resources)
@@ -91,7 +93,9 @@ class MeasuredLoad(Load):
             raise DeschedulerError(f"it needs {self.basis}, and there is none")
         self._usage, self._by_pod = ctx.cluster.snapshot.usage[source], source == METRICS_API
         readings = [self._usage.nodes.get(name, {}) for name in ctx.nodes.names]
-        self.known = np.array([all(name in each or name == "pods" for name in resources) for each in readings], bool)
+        self._requested = [name for name in resources if self._by_pod and name not in MEASURABLE]
+        measured = [name for name in resources if name not in self._requested]
+        self.known = np.array([all(name in each for name in measured) for each in readings], bool)
         self._measured = np.array([[each.get(name, 0) for each in readings] for name in resources], float)
         if not self._by_pod:
             self.capacity = np.full_like(self.capacity, 100)
@@ -107,15 +111,17 @@ class MeasuredLoad(Load):
                 for sign, name in ((-1, move[1]), (1, move[2])):
                     if name in ctx.nodes.index:
                         self._shifted[:, ctx.nodes.index[name]] += sign * load
-        if "pods" in self.resources:
-            self._shifted[self.resources.index("pods")] = ctx.cluster.requested_of("pods", at_start)
+        for name in self._requested:
+            self._shifted[self.resources.index(name)] = ctx.cluster.requested_of(name, at_start)
         return self._shifted.copy()
 
     def of(self, ctx: Context, pod: Pod) -> Values | None:
         if self._by_pod:
             reading = self._usage.pods.get(pod.key)
-            named = reading and {"cpu": reading[0], "memory": reading[1], "pods": 1}
-            return np.array([named[name] for name in self.resources], float) if named else None
+            if reading is None:
+                return None
+            measured = dict(zip(MEASURABLE, reading, strict=True))
+            return np.array([measured.get(name, pod.demand.of(name)) for name in self.resources], float)
         node = ctx.cluster.home(pod)  # Prometheus says nothing of pods, so each gets an equal part of its node's load
         return self._measured[:, node] / max(len(ctx.cluster.pods_on(node)), 1) if node < len(ctx.nodes) else None
 
