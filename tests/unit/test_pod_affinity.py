@@ -42,7 +42,7 @@ def test_one_partner_must_match_all_the_terms():
 
 
 def test_of_two_that_need_each_other_one_moves():
-    assert moves(run(ABC + replicas("web", "ab", affinity=beside("web")))) == {"web-0": "b"}
+    assert moves(run(ABC + replicas("web", "ab", owner="StatefulSet", affinity=beside("web")))) == {"web-0": "b"}
     assert moves(run(ABC + replicas("web", "aabb", affinity=beside("web")))) == {}
 
 
