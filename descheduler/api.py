@@ -7,6 +7,7 @@ from descheduler.model.pod import NodeRules, Pod, PodTerm, Spread, eviction_orde
 from descheduler.model.selectors import LabelSelector, SelectorIndex
 from descheduler.planning.arguments import Arguments, Count, NameFilter, Percent, Problems
 from descheduler.planning.context import Context
+from descheduler.planning.costs import Cost
 from descheduler.planning.disruptions import Rank
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.strategy import ScopedStrategy, Strategy
@@ -16,6 +17,7 @@ __all__ = [
     "Arguments",
     "Code",
     "Context",
+    "Cost",
     "Count",
     "DeschedulerError",
     "Duration",

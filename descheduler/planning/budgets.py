@@ -1,12 +1,16 @@
 """PodDisruptionBudgets, by the API server's own rules."""
 
 from descheduler.model.pod import Pod
-from descheduler.model.selectors import SelectorIndex
+from descheduler.model.selectors import Labels, SelectorIndex
 from descheduler.model.snapshot import Budget
 from descheduler.simulation.cluster import Cluster
 
 
 def budgets_for(cluster: Cluster, pod: Pod) -> list[Budget]:
+    return budgets_selecting(cluster, pod.namespace, pod.labels)
+
+
+def budgets_selecting(cluster: Cluster, namespace: str, labels: Labels) -> list[Budget]:
     budgets = cluster.snapshot.budgets
 
     def build() -> SelectorIndex[str]:
@@ -16,8 +20,8 @@ def budgets_for(cluster: Cluster, pod: Pod) -> list[Budget]:
                 index.add(budget.namespace, budget.selector, budget.name)
         return index
 
-    names = cluster.cached("budgets", build).matching(pod.namespace, pod.labels)
-    return [budgets[pod.namespace, name] for name in sorted(names) if (pod.namespace, name) in budgets]
+    names = cluster.cached("budgets", build).matching(namespace, labels)
+    return [budgets[namespace, name] for name in sorted(names) if (namespace, name) in budgets]
 
 
 def consults_budgets(pod: Pod) -> bool:

@@ -6,13 +6,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from descheduler.model.pod import Pod, Spread
+from descheduler.model.pod import Pod, Spread, eviction_order
+from descheduler.planning.costs import Cost
 from descheduler.planning.disruptions import Drain, Group, Move, Origin, Rank, Removal, Room
 from descheduler.planning.gate import Gate
 from descheduler.planning.ledger import Passage, StepOnNode
 from descheduler.planning.node_fit import plain_fit
 from descheduler.planning.plan import Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.wishes import keeping_wishes
 from descheduler.simulation import filters, volumes
 from descheduler.simulation.attempt import Attempt, default_spread, spread_members, spread_nodes
 from descheduler.simulation.journal import Transaction
@@ -36,6 +38,8 @@ class Context:
         self.now = gate.scene.now
         self.checked = placement.checked
         self.steering = placement.checked and placement.steer
+        self.directing = placement.checked and placement.direct
+        self.prices = gate.scene.settings.prices
 
     def pods(self) -> Iterator[Pod]:
         """The pods on the nodes in scope, node by node, without those that are terminating or already planned."""
@@ -44,7 +48,9 @@ class Context:
 
     def pods_on(self, node: int) -> list[Pod]:
         planned = self._scene.planned
-        return [pod for pod in self.cluster.pods_on(node) if not pod.terminating and pod.slot not in planned]
+        return [
+            pod for pod in self.cluster.pods_on(node) if not (pod.terminating or pod.released or pod.slot in planned)
+        ]
 
     def move(self, pod: Pod, reason: str, *, onto: Goal = None, rank: Rank = Rank.SOFT, check: bool = True) -> Verdict:
         """Evict the pod if its replacement is predicted on a node in `onto`, by default any other.
@@ -66,6 +72,19 @@ class Context:
     def obstacle(self, pod: Pod, rank: Rank = Rank.SOFT) -> Refusal | None:
         """What would refuse a move of the pod, placement aside. Records nothing."""
         return self._gate.obstacle(Move(step=self._step, pod=pod, reason="", rank=rank))
+
+    def cost(self, pod: Pod) -> Cost:
+        """What moving the pod costs its workload, given that the policy may let it surge."""
+        return self._gate.cost(pod)
+
+    def order(self, pod: Pod) -> tuple[bool, int, Cost, int, bool, str, str]:
+        """Sort key for pods that mend a fault equally: `eviction_order`, with the cost between priority and QoS."""
+        has_priority, priority, qos, unwilling, namespace, name = eviction_order(pod)
+        return has_priority, priority, self.cost(pod), qos, unwilling, namespace, name
+
+    def keeps_wishes(self, pod: Pod) -> Mask:
+        """The nodes that are no worse than its own for its soft spread, preferred affinities and soft taints."""
+        return keeping_wishes(self._scene, pod)
 
     @contextmanager
     def group(

@@ -1,63 +1,151 @@
 """The one gate that judges every disruption, cheapest test first: holds, budget, pacing, placement."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from descheduler.model.pod import EVICT, Pod
+from descheduler.model.snapshot import Budget
 from descheduler.planning import budgets
+from descheduler.planning.costs import Cost, cost_of, means_downtime
 from descheduler.planning.disruptions import Disruption, Move, Rank
-from descheduler.planning.health import health, spare
-from descheduler.planning.holds import hold_on
+from descheduler.planning.health import health, is_starting, spare
+from descheduler.planning.holds import hold_on, moment
 from descheduler.planning.ledger import Passage
-from descheduler.planning.placement import Placer
+from descheduler.planning.placement import Manner, Placer
 from descheduler.planning.plan import Eviction, Skip, Verdict
+from descheduler.planning.quotas import book_growth
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
+from descheduler.planning.surge import surge_obstacle
 from descheduler.planning.waves import Accounts, Waves
+
+
+class _Terms(NamedTuple):
+    """On what terms a pod may go, placement aside."""
+
+    manner: Manner
+    accounts: Accounts
+    no_surge: str = ""  # why it does not surge, where the policy would have it do so
 
 
 class Gate:
     """An accepted disruption is applied to the cluster and the ledger, so room and budget are promised once."""
 
     def __init__(self, scene: Scene) -> None:
-        self.scene, self._cluster = scene, scene.cluster
+        self.scene, self._cluster, self._pacing = scene, scene.cluster, scene.settings.pacing
         self.placer = Placer(scene)
         self._waves = Waves(scene.cluster.journal)
 
     def submit(self, disruption: Disruption) -> Verdict:
-        accounts = self._admit(disruption)
-        if isinstance(accounts, Refusal):
-            return self._refuse(disruption, accounts)
-        verdict = self.placer.place(disruption)
+        terms = self._admit(disruption)
+        if isinstance(terms, Refusal):
+            return self._refuse(disruption, terms)
+        verdict = self.placer.place(disruption, terms.manner)
+        if isinstance(verdict, Refusal) and terms.manner.surge and _old_pod_may_be_in_the_way(disruption, verdict):
+            plainly = self.placer.place(disruption, self._without_surge(disruption.pod))
+            if isinstance(plainly, Eviction):
+                terms = self._plain_terms(disruption, no_surge=f"beside the old pod, {verdict.detail}")
+                verdict = plainly
+        if isinstance(terms, Refusal):
+            return self._refuse(disruption, terms)
         if isinstance(verdict, Refusal):
             return self._refuse(disruption, verdict)
-        return self._accept(verdict, accounts)
+        return self._accept(verdict, terms)
 
     def obstacle(self, disruption: Disruption) -> Refusal | None:
         """What would refuse it, placement aside. Records nothing."""
-        accounts = self._admit(disruption)
-        return accounts if isinstance(accounts, Refusal) else None
+        terms = self._admit(disruption)
+        return terms if isinstance(terms, Refusal) else None
 
-    def _admit(self, disruption: Disruption) -> Accounts | Refusal:
-        if (refusal := hold_on(self.scene, disruption)) is not None:
-            return refusal
-        budget = self._budget(disruption.pod)
-        if isinstance(budget, Refusal):
-            return budget
-        workload = self._pacing(disruption)
-        return workload if isinstance(workload, Refusal) else budget | workload
+    def obstacles(self, disruption: Disruption) -> Iterator[Refusal]:
+        """The first of each kind: a hold, the budget or the pacing, and placement. Records nothing."""
+        if (hold := hold_on(self.scene, disruption)) is not None:
+            yield hold
+        terms = self._terms(disruption)
+        if isinstance(terms, Refusal):
+            yield terms
+        manner = self._without_surge(disruption.pod) if isinstance(terms, Refusal) else terms.manner
+        if isinstance(verdict := self.placer.place(disruption, manner), Refusal):
+            yield verdict
+
+    def cost(self, pod: Pod) -> Cost:
+        """Of moving the pod in the way that the policy allows."""
+        now = self.scene.now
+        if not pod.ready and is_starting(self._cluster, pod, now):
+            return Cost.DOWNTIME if health(self._cluster, pod).available(now) == 0 else Cost.PROGRESS
+        downtime = means_downtime(self._cluster, pod, now)
+        surges = downtime and self._pacing.surge != "Never" and not surge_obstacle(self.scene, pod)
+        return cost_of(pod, downtime=downtime and not surges)
+
+    def _admit(self, disruption: Disruption) -> _Terms | Refusal:
+        hold = hold_on(self.scene, disruption)
+        return self._terms(disruption) if hold is None else hold
+
+    def _terms(self, disruption: Disruption) -> _Terms | Refusal:
+        if not self._wants_surge(disruption.pod):
+            return self._plain_terms(disruption)
+        if why := surge_obstacle(self.scene, disruption.pod):
+            return self._plain_terms(disruption, no_surge=why)
+        accounts = self._accounts(disruption, surge=True)
+        return accounts if isinstance(accounts, Refusal) else _Terms(Manner(surge=True), accounts)
+
+    def _wants_surge(self, pod: Pod) -> bool:
+        if self._pacing.surge == "Never" or not pod.ready:
+            return False
+        if self._pacing.surge == "Always" or means_downtime(self._cluster, pod, self.scene.now):
+            return True
+        # A budget that is spent on a pod which is away only asks us to wait.
+        state = health(self._cluster, pod)
+        whole = state.available(self.scene.now) >= state.replicas
+        return whole and any(b.floor and not b.allowed for b in budgets.budgets_for(self._cluster, pod))
+
+    def _without_surge(self, pod: Pod) -> Manner:
+        return Manner(downtime=means_downtime(self._cluster, pod, self.scene.now))
+
+    def _plain_terms(self, disruption: Disruption, *, no_surge: str = "") -> _Terms | Refusal:
+        manner, accounts = self._without_surge(disruption.pod), self._accounts(disruption, surge=False)
+        if isinstance(accounts, Refusal):
+            refusal = accounts
+        elif manner.downtime and (objection := self._against_downtime(disruption)) is not None:
+            refusal = objection
+        else:
+            return _Terms(manner, accounts, no_surge)
+        return replace(refusal, detail=f"{refusal.detail}; it cannot surge: {no_surge}") if no_surge else refusal
+
+    def _against_downtime(self, disruption: Disruption) -> Refusal | None:
+        workload = self._cluster.workload(disruption.pod)
+        detail = f"{workload} would be left with no available pod"
+        if not self._pacing.allow_downtime:
+            return Refusal(Code.DOWNTIME, detail, "pacing.allowDowntime: true")
+        if self._pacing.max_workloads_down.zero:
+            return Refusal(Code.DOWNTIME, detail, "pacing.maxWorkloadsDown: 1")
+        until = self.scene.ledger.resting.get(str(workload), 0)
+        if isinstance(disruption, Move) and until > self.scene.now:
+            return Refusal(Code.RESTING, f"{workload} was down for an earlier move, and rests until {moment(until)}")
+        return None
 
     def _refuse(self, disruption: Disruption, refusal: Refusal) -> Refusal:
-        self.scene.skipped[disruption.pod.slot, disruption.step] = Skip(disruption.pod, disruption.step, refusal)
+        skip = Skip(disruption.pod, disruption.step, refusal, disruption)
+        self.scene.skipped[disruption.pod.slot, disruption.step] = skip
         return refusal
 
-    def _accept(self, eviction: Eviction, accounts: Accounts) -> Eviction:
+    def _accept(self, eviction: Eviction, terms: _Terms) -> Eviction:
         scene, cluster, pod = self.scene, self._cluster, eviction.pod
         ledger, journal, workload = scene.ledger, cluster.journal, cluster.workload(pod)
-        if accounts:
-            eviction = replace(eviction, wave=self._waves.first_free(accounts))
-            stays_pending = eviction.waits and self.placer.checks(eviction.disruption)
-            self._waves.take(accounts, eviction.wave, returns=bool(pod.owners) and not stays_pending)
+        eviction = replace(
+            eviction,
+            wave=self._waves.first_free(terms.accounts),
+            surge=terms.manner.surge,
+            downtime=terms.manner.downtime,
+            no_surge=terms.no_surge,
+            cost=cost_of(pod, downtime=terms.manner.downtime),
+        )
+        stays_pending = eviction.waits and self.placer.checks(eviction.disruption)
+        self._waves.take(terms.accounts, eviction.wave, returns=bool(pod.owners) and not stays_pending)
         ledger.charge(journal, pod, workload, eviction.step)
+        book_growth(scene, pod)
         cluster.evict(pod)
         if eviction.booked:
             cluster.bind(pod, cluster.nodes.index[eviction.booked])
@@ -70,7 +158,14 @@ class Gate:
         journal.set(scene.planned, pod.slot, eviction)
         return eviction
 
-    def _budget(self, pod: Pod) -> Accounts | Refusal:
+    def _accounts(self, disruption: Disruption, *, surge: bool) -> Accounts | Refusal:
+        budget = self._budget_account(disruption.pod, surge=surge)
+        if isinstance(budget, Refusal):
+            return budget
+        workload = self._workload_account(disruption, surge=surge)
+        return workload if isinstance(workload, Refusal) else budget | workload
+
+    def _budget_account(self, pod: Pod, *, surge: bool) -> Accounts | Refusal:
         if not budgets.consults_budgets(pod):
             return {}
         if not self._cluster.snapshot.doubted_namespaces.isdisjoint((pod.namespace, "")):
@@ -83,27 +178,41 @@ class Gate:
             return {}
         if budget.stale:
             return Refusal(Code.STALE_BUDGET, f"the status of PodDisruptionBudget {budget.name} is out of date")
+        if surge:  # the replacement adds the healthy pod that the eviction takes, so the budget need only be met
+            return {} if budget.healthy >= budget.desired else _spent(budget)
         account = (budget.namespace, budget.name)
-        if self._waves.exhausted(account, budget.allowed):
-            allows = "no further disruption" if budget.allowed > 0 else "no disruption"
-            state = f"{budget.healthy} healthy, {budget.desired} needed"
-            detail = f"PodDisruptionBudget {budget.name} allows {allows} ({state})"
-            return Refusal(Code.BUDGET, detail, f"loosen PodDisruptionBudget {budget.name}, or add a replica")
-        return {account: budget.allowed}
+        return _spent(budget) if self._waves.exhausted(account, budget.allowed) else {account: budget.allowed}
 
-    def _pacing(self, disruption: Disruption) -> Accounts | Refusal:
-        scene, pod = self.scene, disruption.pod
+    def _workload_account(self, disruption: Disruption, *, surge: bool) -> Accounts | Refusal:
+        pod, now = disruption.pod, self.scene.now
         if not pod.ready:
             return {}
         state, workload = health(self._cluster, pod), self._cluster.workload(pod)
         places = spare(
             state,
-            allowance=max(scene.settings.pacing.max_unavailable_per_workload.of(state.replicas), 1),
-            floor=0 if EVICT in pod.annotations else disruption.step.evictor.min_replicas - 1,
+            allowance=max(self._pacing.max_unavailable_per_workload.of(state.replicas), 1),
+            floor=0 if surge or EVICT in pod.annotations else disruption.step.evictor.min_replicas - 1,
             urgent=isinstance(disruption, Move) and disruption.rank == Rank.HARD,
-            now=scene.now,
+            now=now,
         )
+        if surge:  # with one at a time, a later run can tell whose replacement a new pod is
+            places = min(places, 1)
         if self._waves.exhausted(workload, places):
-            detail = f"{workload} can spare no more: {state.ready} of {state.replicas} pods are Ready"
-            return Refusal(Code.PACING, detail, "pacing.maxUnavailablePerWorkload" if state.ready > 1 else "")
+            available = state.available(now)
+            condition = "Ready" if available == state.ready else "available"
+            detail = f"{workload} can spare no more: {available} of {state.replicas} pods are {condition}"
+            return Refusal(Code.PACING, detail, "pacing.maxUnavailablePerWorkload" if available > 1 else "")
         return {workload: places}
+
+
+def _old_pod_may_be_in_the_way(disruption: Disruption, refusal: Refusal) -> bool:
+    """A terminating pod holds its room too, so a second forecast is worth its time only where more than room counts."""
+    shape = disruption.pod.shape
+    counts_pods = bool(shape.spread or shape.affinity or shape.anti_affinity)
+    return refusal.code == Code.NO_FIT or (refusal.code == Code.FORECAST and counts_pods)
+
+
+def _spent(budget: Budget) -> Refusal:
+    allows = "no further disruption" if budget.allowed > 0 else "no disruption"
+    detail = f"PodDisruptionBudget {budget.name} allows {allows} ({budget.healthy} healthy, {budget.desired} needed)"
+    return Refusal(Code.BUDGET, detail, f"loosen PodDisruptionBudget {budget.name}, or add a replica")

@@ -11,16 +11,26 @@ from descheduler.simulation.pods import Workload
 
 STARTING_SECONDS = 600  # a Deployment's default progress deadline
 _REPLACE_AT_ONCE = ("ReplicaSet", "ReplicationController")
+_STARTING_UP = ("", "ContainerCreating", "PodInitializing")  # any other reason for a container to wait is a fault
 
 
 class Health(NamedTuple):
+    """A workload as observed. A pod that a surge has released is no longer one of its pods."""
+
     replicas: int
     ready: int
     by_owner: dict[str, int]  # active pods
     rolling: bool
     ordered: bool
     pending: bool  # one of its pods waits for a node
-    last_upset: float  # when its newest unready pod was made; infinite while one is terminating
+    last_upset: float  # when its newest unready pod was made; infinite while one is terminating or missing
+    surging: bool
+    min_ready_seconds: int
+    available_from: tuple[float, ...]  # of each Ready pod, if there is a minReadySeconds
+
+    def available(self, now: float) -> int:
+        """The pods that have been Ready for minReadySeconds."""
+        return self.ready - sum(1 for moment in self.available_from if moment > now)
 
 
 def replaced_at_once(pod: Pod) -> bool:
@@ -30,30 +40,63 @@ def replaced_at_once(pod: Pod) -> bool:
 
 def health(cluster: Cluster, pod: Pod) -> Health:
     """Of the pod's workload, as observed: planned evictions do not change it."""
-    workload = cluster.workload(pod)
+    return health_of(cluster, cluster.workload(pod))
+
+
+def health_of(cluster: Cluster, workload: Workload) -> Health:
     if workload not in cluster.observed:
         cluster.observed[workload] = _health(cluster, workload)
     found: Health = cluster.observed[workload]
     return found
 
 
+def trouble_of(pod: Pod) -> str:
+    """What is wrong with the pod's containers, in the kubelet's words."""
+    if pod.status.phase == "Failed":
+        return pod.status.reason or "Failed"
+    containers = pod.status.of_containers(init=True)
+    for container in containers:
+        if container.waiting not in _STARTING_UP:
+            return container.waiting
+    for container in containers:
+        if container.exit_code:
+            return container.terminated or "Error"
+    return ""
+
+
+def is_starting(cluster: Cluster, pod: Pod, now: float) -> bool:
+    """It is on its way to being available, and an eviction would send it back to the start."""
+    if pod.ready:
+        seconds = health(cluster, pod).min_ready_seconds
+        return seconds > 0 and now < (pod.changed_at("Ready") or 0) + seconds
+    return pod.active and now - pod.created < STARTING_SECONDS and not trouble_of(pod)
+
+
 def _health(cluster: Cluster, workload: Workload) -> Health:
-    pods = cluster.index.workloads.get(workload, [])
+    everyone = cluster.index.workloads.get(workload, [])
+    pods = [pod for pod in everyone if not pod.released]
     active = [pod for pod in pods if pod.active]
     by_owner = Counter(pod.owner.name for pod in active if pod.owner)
     controllers = cluster.cached("controllers", partial(_controllers, cluster)).get(workload, [])
     wanted = {c.name: c.replicas for c in controllers if c.replicas}
     leaving = [pod for pod in pods if pod.terminating and not pod.finished and pod.node]
-    unreplaced = sum(not replaced_at_once(pod) for pod in leaving) if workload.kind != "Job" else 0
+    unreplaced = [pod for pod in leaving if not replaced_at_once(pod) and workload.kind != "Job"]
     unready = [pod for pod in active if not pod.status.ready]
+    replicas = sum(wanted.values()) or len(active) + len(unreplaced)
+    min_ready = max((c.min_ready_seconds for c in controllers), default=0)
+    warming = [pod for pod in active if pod.status.ready] if min_ready else []
+    incomplete = bool(leaving) or len(active) < replicas
     return Health(
-        replicas=sum(wanted.values()) or len(active) + unreplaced,
+        replicas=replicas,
         ready=len(active) - len(unready),
         by_owner=by_owner,
         rolling=len(wanted.keys() | by_owner.keys()) > 1 or any(c.rolling for c in controllers),
         ordered=any(c.ordered for c in controllers),
         pending=any(not pod.node for pod in unready),
-        last_upset=float("inf") if leaving else max((pod.created for pod in unready), default=0),
+        last_upset=float("inf") if incomplete else max((pod.created for pod in unready), default=0),
+        surging=len(pods) < len(everyone) and any(pod.released and pod.active for pod in everyone),
+        min_ready_seconds=min_ready,
+        available_from=tuple((pod.changed_at("Ready") or 0) + min_ready for pod in warming),
     )
 
 
@@ -66,16 +109,18 @@ def _controllers(cluster: Cluster) -> dict[Workload, list[Controller]]:
     return grouped
 
 
-def spare(state: Health, allowance: int, floor: int, *, urgent: bool, now: float) -> int:
-    """Ready pods that one wave may take. `floor` of them always stay, and one does if there are two replicas."""
-    unavailable = max(state.replicas - state.ready, 0)
+def spare(state: Health, *, allowance: int, floor: int, urgent: bool, now: float) -> int:
+    """Available pods that one wave may take. `floor` of them always stay, and one does if there are two replicas."""
+    available = state.available(now)
+    unavailable = max(state.replicas - available, 0)
     room = allowance - unavailable
+    long_broken = available == state.ready and now - state.last_upset > STARTING_SECONDS
     if state.ordered:  # it recreates no pod while a lower ordinal is down
         room = min(room, 1 - unavailable)
     elif urgent and state.rolling:
         room = 1
-    elif urgent and room == 0 and now - state.last_upset > STARTING_SECONDS:
+    elif urgent and room == 0 and long_broken:
         room = 1  # one replica that has long been broken must not block a hard rule for ever
     if state.replicas > 1:
         floor = max(floor, 1)
-    return min(room, state.ready - max(floor, 0))
+    return min(room, available - max(floor, 0))

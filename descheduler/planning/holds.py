@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from descheduler.model.duration import parse_duration
 from descheduler.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from descheduler.planning.disruptions import Disruption, Move, Rank
-from descheduler.planning.health import health
+from descheduler.planning.health import health, is_starting
+from descheduler.planning.quotas import quota_obstacle
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
 from descheduler.simulation.pods import Workload
@@ -25,6 +26,8 @@ def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
     refusal = _history(scene, disruption, workload)
     if refusal is None and isinstance(disruption, Move):  # a removal is what the operator asked for by name
         refusal = _immovable(scene, disruption, workload)
+    if refusal is None and pod.active and (pod.ready or isinstance(disruption, Move)):
+        refusal = _irreplaceable(scene, pod)
     return _limits(scene, pod) if refusal is None else refusal
 
 
@@ -33,11 +36,15 @@ def moment(seconds: float) -> str:
 
 
 def _history(scene: Scene, disruption: Disruption, workload: Workload) -> Refusal | None:
-    ledger = scene.ledger
+    ledger, pod = scene.ledger, disruption.pod
     if workload in ledger.halted:
         return Refusal(Code.BACKOFF, ledger.halted[workload])
-    if ledger.backoff and disruption.pod.active and (until := ledger.backoff.get(str(workload), 0)) > scene.now:
-        detail = f"an earlier eviction did not help, so {workload} is left alone until {moment(until)}"
+    if pod.released or (pod.active and health(scene.cluster, pod).surging):
+        return Refusal(Code.PACING, f"a surge of {workload} is under way")
+    # A pod that is broken where it landed may still go for a reason that the policy names, such as its restarts.
+    backs_off = pod.ready or (pod.active and isinstance(disruption, Move))
+    if ledger.backoff and backs_off and (until := ledger.backoff.get(str(workload), 0)) > scene.now:
+        detail = f"an earlier move failed or did not help, so {workload} is left alone until {moment(until)}"
         return Refusal(Code.BACKOFF, detail)
     return None
 
@@ -56,6 +63,20 @@ def _immovable(scene: Scene, move: Move, workload: Workload) -> Refusal | None:
         return Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")
     if pod.node in ledger.landed.get(workload, ()):
         return Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
+    if is_starting(scene.cluster, pod, scene.now):
+        return Refusal(Code.STARTING, "it is still starting, and would have to begin again")
+    return None
+
+
+def _irreplaceable(scene: Scene, pod: Pod) -> Refusal | None:
+    """Whether the API server would refuse to create the replacement."""
+    if pod.owners and (why := quota_obstacle(scene, pod, beside=False)):
+        return Refusal(Code.NOT_CREATABLE, f"its replacement would be refused: {why}", "raise the ResourceQuota")
+    controller = scene.cluster.snapshot.controller_of(pod)
+    if controller and controller.create_failure:
+        state = health(scene.cluster, pod)
+        if sum(state.by_owner.values()) < state.replicas:  # else the condition is older than the pods that we see
+            return Refusal(Code.NOT_CREATABLE, f"its {controller.kind} cannot create pods: {controller.create_failure}")
     return None
 
 

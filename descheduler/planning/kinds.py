@@ -12,6 +12,9 @@ ASSUMPTIONS = {
     "ReplicationController": "replica counts and templates are taken from the pods",
     "Job": "Job pods are not moved",
     "Service": "default spreading is forecast from owners alone",
+    "Deployment": "no pod can surge",
+    "NetworkPolicy": "none is taken to select on pod-template-hash",
+    "ResourceQuota": "no quota is taken into account",
     "PersistentVolumeClaim": "pods with volumes stay",
     "PersistentVolume": "pods with volumes stay",
     "StorageClass": "pods that need a new volume stay",
@@ -45,8 +48,12 @@ def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> list[str]:
         step.evictor.priority_threshold and step.evictor.priority_threshold.name for step in steps
     ):
         kinds.append("PriorityClass")
-    if policy is None or (checked and any(step.strategy.moves for step in steps)):
+    surges = "ReplicaSet" in owners and (policy is None or policy.settings.pacing.surge != "Never")
+    if policy is None or surges or (checked and any(step.strategy.moves for step in steps)):
         kinds.append("Service")
+    if surges:
+        kinds += ("Deployment", "NetworkPolicy")
+    kinds.append("ResourceQuota")
     if volumes:
         kinds += _STORAGE_KINDS if checked else _STORAGE_KINDS[:1]
     return [*kinds, "PodDisruptionBudget"]  # last, so that it is the freshest

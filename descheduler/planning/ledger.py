@@ -23,11 +23,25 @@ class StepOnNode(NamedTuple):
     node: str
 
 
+class QuotaKey(NamedTuple):
+    namespace: str
+    quota: str
+    resource: str
+
+
 class Ledger:
     """The counts that limits are held against. Writes go through a journal, so that a trial can take them back."""
 
-    def __init__(self, backoff: Mapping[str, float] | None = None) -> None:
-        self.backoff = backoff or {}  # workload: until when it is left alone
+    def __init__(
+        self,
+        backoff: Mapping[str, float] | None = None,
+        *,
+        avoided: Mapping[str, float] | None = None,
+        resting: Mapping[str, float] | None = None,
+    ) -> None:
+        self.backoff = dict(backoff or {})  # workload: until when it is left alone
+        self.avoided = dict(avoided or {})  # node: until when nothing is moved onto it
+        self.resting = dict(resting or {})  # workload: until when no move takes it down again
         self.halted: dict[Workload, str] = {}  # for the rest of this cycle, and why
         self.moves_halted = ""
 
@@ -39,6 +53,7 @@ class Ledger:
         self.evicted_by_step: dict[StepOnNode, int] = {}
         self.arrivals: dict[str, int] = {}  # by node
         self.waiting: dict[Workload, int] = {}  # replacements that are expected to stay Pending
+        self.quota_growth: dict[QuotaKey, int] = {}
 
         self.left: dict[Workload, tuple[str, ...]] = {}
         self.landed: dict[Workload, tuple[str, ...]] = {}

@@ -1,10 +1,13 @@
 """The gate's last and dearest test: where the replacement will go, and whether that is better."""
 
+from typing import NamedTuple
+
 import numpy as np
 from msgspec.structs import replace
 
-from descheduler.planning.disruptions import Disruption, Move, Origin, Removal
+from descheduler.planning.disruptions import Disruption, Move, Rank, Removal
 from descheduler.planning.health import health
+from descheduler.planning.landings import Chooser
 from descheduler.planning.node_fit import plain_fit
 from descheduler.planning.plan import Eviction, Verdict
 from descheduler.planning.queueing import attempt_for, claimant_of_room, could_preempt
@@ -12,15 +15,18 @@ from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
 from descheduler.simulation import filters, volumes
 from descheduler.simulation.cluster import PODS
-from descheduler.simulation.forecast import Forecast, Landing
+from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.nodes import Mask
 
-MOST_EXPECTED = 100  # names kept for one eviction; a large cluster can have thousands of equal nodes
-MOST_STEERED = 250  # new taints for one move; each is two writes to the API server
-STEER = "placement.steer: true"
-_STEERING_ROUNDS = 4
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
 _NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
+
+
+class Manner(NamedTuple):
+    """How a pod goes. With neither, other replicas serve meanwhile."""
+
+    surge: bool = False
+    downtime: bool = False
 
 
 class Placer:
@@ -30,15 +36,15 @@ class Placer:
         self._scene, self._cluster, self._nodes = scene, scene.cluster, scene.cluster.nodes
         self._options = scene.settings.placement
         self._usable = self._nodes.ready & ~self._nodes.named(scene.cluster.snapshot.doubted_nodes)
-        self._steering_helps: dict[Origin, bool] = {}
+        self._chooser = Chooser(scene)
 
     def checks(self, disruption: Disruption) -> bool:
         return self._options.checked and (isinstance(disruption, Removal) or disruption.check)
 
-    def place(self, disruption: Disruption) -> Verdict:
-        return self._move(disruption) if isinstance(disruption, Move) else self._removal(disruption)
+    def place(self, disruption: Disruption, manner: Manner) -> Verdict:
+        return self._move(disruption, manner) if isinstance(disruption, Move) else self._removal(disruption, manner)
 
-    def _removal(self, removal: Removal) -> Verdict:
+    def _removal(self, removal: Removal, manner: Manner) -> Verdict:
         pod, checked = removal.pod, self.checks(removal)
         if not self._scene.advocates[removal.step].persists(removal):
             return Refusal(Code.RECOVERED, "the fault has passed")
@@ -48,18 +54,23 @@ class Placer:
             return _NO_NODE_FIT
         if not (checked and pod.ready):
             return Eviction(disruption=removal, node=pod.node, waits=not checked)
-        return self._forecast(removal, self._usable)
+        return self._forecast(removal, self._usable, manner)
 
-    def _move(self, move: Move) -> Verdict:
+    def _move(self, move: Move, manner: Manner) -> Verdict:
         pod, checked = move.pod, self.checks(move)
         if pod.finished:
             return Eviction(disruption=move, node=pod.node)
         if not checked and self._fails_node_fit(move):
             return _NO_NODE_FIT
-        wanted = self._destinations(move) & self._scene.advocates[move.step].goal(move)
-        if not wanted.any():
+        better = self._destinations(move) & self._scene.advocates[move.step].goal(move)
+        if move.rank < Rank.HARD:  # to mend a hard rule, even a node that will soon go is better
+            better &= ~self._nodes.doomed
+        if not better.any():
             return _NO_BETTER_NODE
-        return self._forecast(move, wanted) if checked else self._unchecked(move, wanted)
+        wanted = better & ~self._scene.avoided
+        if not wanted.any():
+            return self._chooser.against_avoided(int(better.argmax()))
+        return self._forecast(move, wanted, manner) if checked else self._unchecked(move, wanted)
 
     def _fails_node_fit(self, disruption: Disruption) -> bool:
         if not disruption.step.evictor.node_fit:
@@ -79,25 +90,28 @@ class Placer:
         cluster, likely = self._cluster, wanted & self._nodes.open_to(move.pod.shape.rules)
         load = (cluster.requested / np.maximum(cluster.allocatable, 1))[: PODS + 1].max(0)
         node = int(np.where(likely if likely.any() else wanted, load, np.inf).argmin())
-        return Eviction(disruption=move, node=move.pod.node, booked=self._nodes.names[node], waits=True)
+        booked = self._nodes.names[node]
+        return Eviction(disruption=move, node=move.pod.node, booked=booked, waits=True, helpful=_packed(wanted))
 
-    def _forecast(self, disruption: Disruption, wanted: Mask) -> Verdict:
+    def _forecast(self, disruption: Disruption, wanted: Mask, manner: Manner) -> Verdict:
         pod = disruption.pod
         if (refusal := self._unforeseeable(disruption)) is not None:
             return refusal
-        forecast = Forecast(attempt_for(self._scene, pod))
+        forecast = Forecast(attempt_for(self._scene, pod, surge=manner.surge))
         if not (forecast.feasible & wanted).any() or not (forecast.certain & wanted).any():
-            verdict = self._homeless(disruption, wanted, forecast)
+            verdict = self._homeless(disruption, wanted, forecast, manner)
         elif forecast.needs_own_room and could_preempt(self._scene, pod):
             detail = "its replacement fits only once the old pod has gone, and would preempt others meanwhile"
             verdict = Refusal(Code.WOULD_PREEMPT, detail)
-        elif isinstance(disruption, Move):
-            verdict = self._somewhere_better(disruption, wanted, forecast)
-        else:
+        elif isinstance(disruption, Removal):
             verdict = self._anywhere(disruption, forecast)
+        elif isinstance(acceptable := self._harmless(disruption, wanted, forecast.certain), Refusal):
+            verdict = acceptable
+        else:
+            verdict = self._chooser.land(disruption, forecast, acceptable, downtime=manner.downtime)
         if isinstance(verdict, Refusal):
             return verdict
-        return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=np.packbits(wanted).tobytes())
+        return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=_packed(wanted))
 
     def _unforeseeable(self, disruption: Disruption) -> Refusal | None:
         pod = disruption.pod
@@ -115,33 +129,7 @@ class Placer:
         if only_at_home and (rival := claimant_of_room(self._scene, removal.pod)):
             detail = f"only its own room would hold it, and the Pending pod {rival.key} could take that"
             return Refusal(Code.NO_FIT, detail)
-        return self._eviction(removal, forecast.landing(self._nodes.all))
-
-    def _somewhere_better(self, move: Move, wanted: Mask, forecast: Forecast) -> Verdict:
-        acceptable = self._harmless(move, wanted, forecast.certain)
-        if isinstance(acceptable, Refusal):
-            return acceptable
-        landing = forecast.landing(acceptable)
-        if landing.good:
-            return self._eviction(move, landing)
-        # With steering off, one example for each strategy is enough to say that it would help.
-        if self._options.steer or not self._steering_helps.get(move.step):
-            steered = self._steer(move, forecast, acceptable, landing)
-            if steered and self._options.steer:
-                return steered
-            self._steering_helps[move.step] = steered is not None
-        remedy = STEER if self._steering_helps[move.step] else "placement.check: Disabled"
-        return Refusal(Code.FORECAST, self._unhelpful(move, landing), remedy)
-
-    def _unhelpful(self, move: Move, landing: Landing) -> str:
-        name = self._nodes.names[landing.nodes[0]]
-        if landing.chance:
-            return (
-                f"the scheduler scores a sample of the nodes, and the chance of a helpful one is {landing.chance:.0%}"
-            )
-        if name == move.pod.node:
-            return "the scheduler would put it back"
-        return f"the scheduler would put it on {name}, which does not help"
+        return self._chooser.land_anywhere(removal, forecast)
 
     def _harmless(self, move: Move, wanted: Mask, fitting: Mask) -> Mask | Refusal:
         """The wanted nodes on which the pod makes work for no strategy."""
@@ -165,9 +153,12 @@ class Placer:
                 return Refusal(Code.WOULD_LOOP, f"on every better node it would make work for {step.name}")
         return wanted
 
-    def _homeless(self, disruption: Disruption, wanted: Mask, forecast: Forecast) -> Verdict:
+    def _homeless(self, disruption: Disruption, wanted: Mask, forecast: Forecast, manner: Manner) -> Verdict:
         pod, nowhere = disruption.pod, not forecast.feasible.any()
-        if nowhere and self._options.allow_pending and disruption.group is None:
+        may_wait = nowhere and self._options.allow_pending and disruption.group is None
+        if may_wait and manner.surge:  # no new node helps where only the old pod is in the way
+            may_wait = not Forecast(attempt_for(self._scene, pod)).feasible.any()
+        if may_wait:
             if self._scene.ledger.waiting.get(self._cluster.workload(pod)) or health(self._cluster, pod).pending:
                 return Refusal(Code.NO_FIT, "it fits nowhere, and one pod of its workload already waits for a new node")
             if could_preempt(self._scene, pod):
@@ -178,26 +169,6 @@ class Placer:
             return Refusal(Code.NO_FIT, f"its replacement would stay Pending: {why}", "placement.allowPending: true")
         return Refusal(Code.NO_FIT, f"it fits no better node: {why}")
 
-    def _steer(self, move: Move, forecast: Forecast, acceptable: Mask, landing: Landing) -> Eviction | None:
-        """Taints the nodes that would win against the acceptable ones, until one of those wins."""
-        tainted = self._nodes.none
-        for _ in range(_STEERING_ROUNDS):
-            if landing.rivals is None or not (landing.rivals & ~tainted).any():
-                break
-            tainted = tainted | landing.rivals
-            if np.count_nonzero(tainted) > MOST_STEERED:
-                return None
-            landing = forecast.landing(acceptable, self._cluster.steered | tainted)
-        if not landing.good:
-            return None
-        return replace(self._eviction(move, landing), steer=tuple(self._nodes.names_of(tainted)))
 
-    def _eviction(self, disruption: Disruption, landing: Landing) -> Eviction:
-        expected = tuple(map(self._nodes.names.__getitem__, landing.nodes[:MOST_EXPECTED].tolist()))
-        return Eviction(
-            disruption=disruption,
-            node=disruption.pod.node,
-            expected=expected,
-            booked=expected[0],
-            chance=landing.chance,
-        )
+def _packed(mask: Mask) -> bytes:
+    return np.packbits(mask).tobytes()

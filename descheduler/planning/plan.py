@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from descheduler.model.pod import Pod
+from descheduler.planning.costs import Cost
 from descheduler.planning.disruptions import Disruption, Group, Move, Origin
 from descheduler.planning.refusals import Refusal
 from descheduler.simulation.nodes import Values
@@ -21,6 +22,11 @@ class Eviction(Struct, frozen=True, gc=False, kw_only=True):
     waits: bool = False  # the replacement is expected to stay Pending, or its place was not checked
     needs_own_room: bool = False  # the replacement fits only once the old pod has gone
     helpful: bytes = b""  # one bit for each node: landing there meets the goal
+    surge: bool = False  # the pod serves on until its replacement is available
+    downtime: bool = False  # its workload has no available pod meanwhile
+    direct: bool = False  # the replacement is nominated for the one expected node
+    no_surge: str = ""  # why it does not surge, where the policy would have it do so
+    cost: Cost = Cost.NOTHING
 
     @property
     def pod(self) -> Pod:
@@ -52,6 +58,7 @@ class Skip(Struct, frozen=True, gc=False):
     pod: Pod
     step: Origin
     refusal: Refusal
+    disruption: Disruption | None = None  # None where the strategy itself held the pod back
 
 
 class NodeUsage(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
+from msgspec.structs import replace
 
 from descheduler.errors import DeschedulerError
 from descheduler.model.pod import Pod
@@ -12,8 +13,8 @@ from descheduler.planning.context import Context
 from descheduler.planning.disruptions import Move, Origin, Rank, Removal
 from descheduler.planning.gate import Gate
 from descheduler.planning.kinds import ASSUMPTIONS, kinds_needed
+from descheduler.planning.landings import DIRECT, STEER, can_be_directed
 from descheduler.planning.ledger import Ledger
-from descheduler.planning.placement import STEER
 from descheduler.planning.plan import NodeUsage, Plan, Skip
 from descheduler.planning.policy import Policy, Step
 from descheduler.planning.queueing import book_pending
@@ -23,6 +24,8 @@ from descheduler.planning.strategy import Strategy
 from descheduler.simulation.cluster import PODS, Cluster
 from descheduler.simulation.nodes import Mask, Values
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, SchedulerProfile, Schedulers
+
+_MOST_PODS_PLANNED_TWICE = 5000
 
 
 def schedulers_for(policy: Policy, configured: Schedulers) -> Schedulers:
@@ -66,12 +69,12 @@ class Planner:
     def __init__(
         self, cluster: Cluster, policy: Policy, schedulers: Schedulers, now: float, ledger: Ledger | None = None
     ) -> None:
-        self._policy, self._configured = policy, schedulers
+        self._policy, self._configured, self._ledger = policy, schedulers, ledger or Ledger()
         self.scene = Scene(
             cluster,
             settings=policy.settings,
             schedulers=schedulers_for(policy, schedulers),
-            ledger=ledger.fork() if ledger else Ledger(),
+            ledger=self._ledger.fork(),
             now=now,
         )
         self.gate = Gate(self.scene)
@@ -79,8 +82,8 @@ class Planner:
         for step in policy.steps:
             self.scene.advocates[step] = _Advocate(step.strategy, self.contexts[step])
 
-    def run(self, stopwatch: Callable[[], float] = float) -> Plan:
-        """`stopwatch` times the strategies for the metrics; it has no bearing on the plan."""
+    def run(self, stopwatch: Callable[[], float] = float, *, advise: bool = True) -> Plan:
+        """`stopwatch` times the strategies for the metrics. Neither it nor `advise` bears on what is evicted."""
         scene, cluster = self.scene, self.scene.cluster
         for step in self._policy.steps:
             if step.evictor.priority_threshold:
@@ -99,6 +102,8 @@ class Planner:
         plan.skipped = [skip for skip in scene.skipped.values() if skip.pod.slot not in scene.planned]
         plan.notes = list(scene.notes)
         plan.warnings += [*scene.warnings, *self._advice(plan)]
+        if advise and (advice := self._what_direct_allows(plan)):
+            plan.warnings.append(advice)
         if closed := scene.settings.pacing.closed(scene.now):
             refusal = Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")
             plan.skipped += [Skip(eviction.pod, eviction.step, refusal) for eviction in scene.planned.values()]
@@ -144,20 +149,39 @@ class Planner:
     def _advice(self, plan: Plan) -> list[str]:
         acted = {eviction.step for eviction in self.scene.planned.values()}
         blocked = [skip for skip in plan.skipped if skip.refusal.code == Code.FORECAST]
-        steerable = {skip.step for skip in blocked if skip.refusal.remedy == STEER}
+        remedies = {(skip.step, skip.refusal.remedy) for skip in blocked}
         advice = []
         for step, count in Counter(skip.step for skip in blocked).items():
-            if step in steerable or step not in acted:
-                way = (
-                    "placement.steer: true would help"
-                    if step in steerable
-                    else "placement.check: Disabled would evict anyway"
-                )
-                advice.append(
-                    f"{step.name}: {count} pod(s) stay because the scheduler would not place them any better; {way}. "
-                    "If your scheduler scores differently, say so with placement.scoringStrategy or --scheduler-config"
-                )
+            if (step, STEER) in remedies:
+                way = f"{STEER} would help"
+            elif step in acted:
+                continue
+            elif (step, DIRECT) in remedies:
+                way = f"{DIRECT} would help"
+            else:
+                way = "placement.check: Disabled would evict anyway"
+            advice.append(
+                f"{step.name}: {count} pod(s) stay because the scheduler would not place them any better; {way}. "
+                "If your scheduler scores differently, say so with placement.scoringStrategy or --scheduler-config"
+            )
         return advice
+
+    def _what_direct_allows(self, plan: Plan) -> str | None:
+        scene, settings = self.scene, self._policy.settings
+        blocked = {skip.pod for skip in plan.skipped if skip.refusal.code == Code.FORECAST}
+        more = sum(1 for pod in blocked if can_be_directed(scene, pod))
+        by_way_of_others = any(skip.refusal.remedy == STEER for skip in plan.skipped)  # such as room for a Pending pod
+        if settings.placement.direct or not (more or by_way_of_others):
+            return None
+        if len(scene.cluster.pods) > _MOST_PODS_PLANNED_TWICE:
+            return f"{DIRECT} would allow up to {more} more move(s)" if more else None
+        directed = replace(self._policy, settings=replace(settings, placement=replace(settings.placement, direct=True)))
+        ledger = self._ledger.fork()
+        ledger.memory = {}
+        other = Planner(Cluster(scene.cluster.snapshot), directed, self._configured, scene.now, ledger)
+        other.run(advise=False)
+        more = len(other.scene.planned) - len(scene.planned)
+        return f"{DIRECT} would allow {more} more move(s)" if more > 0 else None
 
 
 def _assuming(policy: Policy) -> Step | None:

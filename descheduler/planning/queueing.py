@@ -11,10 +11,11 @@ from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.nodes import Values
 
 
-def attempt_for(scene: Scene, pod: Pod) -> Attempt:
+def attempt_for(scene: Scene, pod: Pod, *, surge: bool = False) -> Attempt:
     """Of the pod's replacement, or of the pod itself if it is Pending."""
     lingers = replaced_at_once(pod) and scene.settings.grace_period_seconds != 0 and not pod.terminating
-    return Attempt(scene.cluster, pod, scene.schedulers[pod.shape.scheduler], own=lingers and bool(pod.node))
+    profile = scene.schedulers[pod.shape.scheduler]
+    return Attempt(scene.cluster, pod, profile, own=lingers and bool(pod.node), released=surge)
 
 
 def book_pending(scene: Scene) -> None:

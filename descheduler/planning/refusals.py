@@ -35,6 +35,11 @@ class Code(StrEnum):
     REFUSED = "EvictionRefused"
     INCOMPLETE = "GroupIncomplete"
     NO_ROOM = "NoRoomPossible"
+    STARTING = "Starting"
+    DOWNTIME = "Downtime"
+    RESTING = "Resting"
+    NOT_CREATABLE = "ReplacementRefused"
+    WISHES = "AgainstPreferences"
 
 
 class Refusal(Struct, frozen=True, gc=False):

@@ -42,6 +42,7 @@ class Scene:
         self.selected = cluster.nodes.selected(selector)
         self.scope = self.selected & cluster.nodes.ready
         self.scope.flags.writeable = False
+        self.avoided = cluster.nodes.named(node for node, until in ledger.avoided.items() if until > now)
         self.incident = self._incident()
         self.advocates: dict[Origin, Advocate] = {}
         self.planned: dict[int, Eviction] = {}  # by slot

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from descheduler.model.duration import Duration
+from descheduler.model.node import Node
 from descheduler.model.schedule import Schedule, time_zone
 from descheduler.model.selectors import SelectorText
-from descheduler.planning.arguments import Arguments, Count
+from descheduler.planning.arguments import Arguments, Count, Percent
 
 
 class Share(str):
@@ -36,6 +39,20 @@ class Placement(Arguments, frozen=True, kw_only=True):
     allow_unknown: bool = False
     steer: bool = False
     scoring_strategy: Literal["LeastAllocated", "MostAllocated"] | None = None
+    direct: bool = False
+    min_chance: Percent | None = None
+
+    def cautions(self) -> Iterator[tuple[str, str]]:
+        if self.direct and not self.checked:
+            yield "direct", "has no effect under check: Disabled, which chooses no node"
+        if self.min_chance is not None and 0 < self.min_chance < 1:
+            yield "minChance", "is a percentage: write 50 for one half"
+
+    def least_chance(self, *, downtime: bool) -> float:
+        """Of a helpful landing, when the scheduler scores only a sample of the nodes."""
+        if self.min_chance is None:
+            return 0.9 if downtime else 0.5
+        return max(self.min_chance / 100, 1e-9)  # a landing that cannot happen is never enough
 
     @property
     def checked(self) -> bool:
@@ -66,6 +83,10 @@ class Pacing(Arguments, frozen=True, kw_only=True):
     cycle_timeout: Duration = Duration("10m")
     max_not_ready_nodes: Share = Share("30%")
     windows: tuple[Window, ...] = ()
+    surge: Literal["Never", "WhenNeeded", "Always"] = "Never"
+    allow_downtime: bool = True
+    max_in_flight: Annotated[int, Meta(ge=1)] = 50
+    max_workloads_down: Share = Share("2%")
 
     def problems(self) -> Iterator[tuple[str, str]]:
         for key, timeout in (("waveTimeout", self.wave_timeout), ("cycleTimeout", self.cycle_timeout)):
@@ -79,6 +100,16 @@ class Pacing(Arguments, frozen=True, kw_only=True):
             return None
         when = f"at {datetime.fromtimestamp(opens, UTC):%Y-%m-%dT%H:%M:%SZ}" if opens < float("inf") else "never"
         return f"outside pacing.windows; the next window opens {when}"
+
+
+class Prices(Arguments, frozen=True, kw_only=True):
+    """What a node costs for an hour, by the value of one of its labels."""
+
+    label: Annotated[str, Meta(min_length=1)] = "node.kubernetes.io/instance-type"
+    per_hour: Annotated[dict[str, Annotated[float, Meta(ge=0)]], Meta(min_length=1)]
+
+    def of(self, node: Node) -> float | None:
+        return self.per_hour.get(node.labels.get(self.label, ""))
 
 
 class SecretReference(Arguments, frozen=True, kw_only=True):
@@ -110,3 +141,4 @@ class Settings(Arguments, frozen=True, kw_only=True):
     eviction_failure_event_notification: bool = False
     placement: Placement = Placement()
     pacing: Pacing = Pacing()
+    prices: Prices | None = None

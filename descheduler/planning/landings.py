@@ -1,0 +1,138 @@
+"""How a replacement gets onto an acceptable node: directed there, by the scheduler's own choice, or steered."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
+from descheduler.planning.disruptions import Disruption, Move, Origin, Rank, Removal
+from descheduler.planning.holds import moment
+from descheduler.planning.plan import Eviction, Verdict
+from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.scene import Scene
+from descheduler.planning.wishes import keeping_wishes
+from descheduler.simulation.forecast import Forecast, Landing
+from descheduler.simulation.nodes import Mask
+
+MOST_EXPECTED = 100  # names kept for one eviction; a large cluster can have thousands of equal nodes
+MOST_STEERED = 250  # new taints for one move; each is two writes to the API server
+STEER = "placement.steer: true"
+DIRECT = "placement.direct: true"
+_SURE = 0.9
+_STEERING_ROUNDS = 4
+_AGAINST_WISHES = Refusal(
+    Code.WISHES,
+    "each better node is worse for its soft spread, preferred affinities or soft taints, or will go",
+)
+
+
+def can_be_directed(scene: Scene, pod: Pod) -> bool:
+    """The webhook knows a replacement by its controller and skips kube-system; only kube-scheduler heeds a nominee."""
+    owner = pod.owner
+    return (
+        owner is not None
+        and bool(owner.controller)
+        and pod.namespace != "kube-system"
+        and pod.shape.scheduler in scene.schedulers.profiles
+        and REQUEST_EVICT_ONLY not in pod.annotations
+    )
+
+
+class Chooser:
+    """Picks the surest way that the policy allows."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._nodes, self._options = scene, scene.cluster.nodes, scene.settings.placement
+        self._steering_helps: dict[Origin, bool] = {}
+
+    def land(self, move: Move, forecast: Forecast, acceptable: Mask, *, downtime: bool) -> Verdict:
+        # A nomination is spent on the first attempt, which fails while the old pod is in the way.
+        directable = can_be_directed(self._scene, move.pod) and not forecast.needs_own_room
+        if self._options.direct and directable and (choices := self._choices(move, forecast, acceptable)).any():
+            name = self._nodes.names[forecast.best(choices)]
+            return Eviction(disruption=move, node=move.pod.node, expected=(name,), booked=name, direct=True)
+        least = self._options.least_chance(downtime=downtime)
+        landing = forecast.landing(acceptable, least_chance=least)
+        good_enough = landing.good and (landing.chance >= _SURE or self._avoided_winner(forecast) is None)
+        if good_enough and (landing.chance >= _SURE or not self._options.steer):
+            return self._eviction(move, landing)
+        # With steering off, one example for each strategy is enough to say that it would help.
+        if self._options.steer or not self._steering_helps.get(move.step):
+            steered = self._steer(move, forecast, acceptable, least)
+            if steered and self._options.steer:
+                return steered
+            self._steering_helps[move.step] = steered is not None
+        if good_enough:
+            return self._eviction(move, landing)
+        return self._refusal(move, forecast, acceptable, landing, directable=directable)
+
+    def land_anywhere(self, removal: Removal, forecast: Forecast) -> Verdict:
+        if (node := self._avoided_winner(forecast)) is not None:
+            return self.against_avoided(node)
+        return self._eviction(removal, forecast.landing(self._nodes.all))
+
+    def against_avoided(self, node: int) -> Refusal:
+        name = self._nodes.names[node]
+        until = moment(self._scene.ledger.avoided[name])
+        return Refusal(Code.BACKOFF, f"it would land on {name}, which gets no pod until {until}: others failed there")
+
+    def _choices(self, move: Move, forecast: Forecast, acceptable: Mask) -> Mask:
+        """The nodes that we may send the pod to. A fault of a higher rank than its wishes may override those."""
+        possible = acceptable & forecast.certain & ~self._nodes.doomed
+        keeping = possible & keeping_wishes(self._scene, move.pod)
+        return possible if move.rank > Rank.SOFT and not keeping.any() else keeping
+
+    def _avoided_winner(self, forecast: Forecast) -> int | None:
+        """A node on which replacements have failed, and which the scheduler may well pick."""
+        avoided = self._scene.avoided & forecast.feasible
+        if not avoided.any():
+            return None
+        if (forecast.certain & ~avoided).any() and forecast.landing(~avoided, least_chance=_SURE).good:
+            return None
+        return forecast.best(avoided)
+
+    def _steer(self, move: Move, forecast: Forecast, acceptable: Mask, least: float) -> Eviction | None:
+        """Taints the nodes that would win against the acceptable ones, until one of those wins."""
+        choices, least = acceptable & ~self._nodes.doomed, max(least, _SURE)
+        if not (choices & forecast.certain).any():
+            return None
+        landing, tainted = forecast.landing(choices, least_chance=least), self._nodes.none
+        for _ in range(_STEERING_ROUNDS):
+            if landing.rivals is None or not (landing.rivals & ~tainted).any():
+                break
+            tainted = tainted | landing.rivals
+            if np.count_nonzero(tainted & ~self._scene.cluster.steered) > MOST_STEERED:
+                return None
+            landing = forecast.landing(choices, self._scene.cluster.steered | tainted, least_chance=least)
+        if not landing.good:
+            return None
+        return replace(self._eviction(move, landing), steer=tuple(self._nodes.names_of(tainted)))
+
+    def _refusal(
+        self, move: Move, forecast: Forecast, acceptable: Mask, landing: Landing, *, directable: bool
+    ) -> Refusal:
+        if (node := self._avoided_winner(forecast)) is not None:
+            return self.against_avoided(node)
+        if self._options.direct and directable:
+            return _AGAINST_WISHES
+        name = self._nodes.names[landing.nodes[0]]
+        if landing.chance:
+            chance = f"{landing.chance:.0%}"
+            detail = f"the scheduler scores a sample of the nodes, and the chance of a helpful one is {chance}"
+        elif name == move.pod.node:
+            detail = "the scheduler would put it back"
+        else:
+            detail = f"the scheduler would put it on {name}, which does not help"
+        if self._steering_helps[move.step] and not self._options.steer:
+            return Refusal(Code.FORECAST, detail, STEER)
+        direct_helps = directable and self._choices(move, forecast, acceptable).any()
+        return Refusal(Code.FORECAST, detail, DIRECT if direct_helps else "placement.check: Disabled")
+
+    def _eviction(self, disruption: Disruption, landing: Landing) -> Eviction:
+        expected = tuple(map(self._nodes.names.__getitem__, landing.nodes[:MOST_EXPECTED].tolist()))
+        return Eviction(
+            disruption=disruption,
+            node=disruption.pod.node,
+            expected=expected,
+            booked=expected[0],
+            chance=landing.chance,
+        )
