@@ -42,7 +42,7 @@ class Options:
     policy_file: str | None = None
     scheduler_file: str | None = None
     snapshot_files: tuple[str, ...] = ()  # files or directories, which together hold one cluster
-    kubernetes_version: tuple[int, int] | None = None
+    kubernetes_version: str = ""  # such as 1.36
     kubeconfig: str | None = None
     context: str | None = None
     qps: float = 0

@@ -19,7 +19,8 @@ from descheduler.planning.strategy import Strategy
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.scheduler import parse_schedulers
-from descheduler.report.rows import Report, node_rows, report_of
+from descheduler.report.reporter import Reporter
+from descheduler.report.rows import Report
 from descheduler.simulation.profile import Schedulers
 
 __all__ = ["NOW", "ago", "budget", "node", "plan", "pod", "policy", "replicas"]
@@ -161,7 +162,7 @@ def plan(
     made = make_plan(snapshot, loaded, parse_schedulers(_text(scheduler)) if scheduler else Schedulers(), now)
     if check and made.failures:
         raise DeschedulerError("; ".join(made.failures))
-    return report_of(made, node_rows(made, snapshot), loaded, "test")
+    return Reporter(made, snapshot, loaded, "test").report()
 
 
 def _text(value: Json) -> str:

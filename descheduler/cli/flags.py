@@ -56,10 +56,10 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def _kubernetes_version(text: str) -> tuple[int, int]:
+def _kubernetes_version(text: str) -> str:
     if not (match := re.fullmatch(r"v?1\.([0-9]{1,3})([.+-].*)?", text)):
         raise ValueError(f"{text!r} is not a Kubernetes version, such as 1.36")
-    return 1, int(match[1])
+    return f"1.{int(match[1])}"
 
 
 def _policy(parser: Parser, meaning: str = "the policy") -> None:
@@ -141,7 +141,7 @@ def _run(parser: Parser) -> None:
     parser.switch("--dry-run", "print the plan, and change nothing")
     parser.switch("--yes", "do not ask before evicting")
     _simulation(parser)
-    _output(parser, "table", "json", "html")
+    _output(parser, "table", "json", "html", "markdown")
     _cluster(parser)
     _state(parser)
     _periodic(parser)
@@ -174,7 +174,21 @@ def _explain(parser: Parser) -> None:
     _state(parser)
 
 
+def _diff(parser: Parser) -> None:
+    parser.operand("old", "OLD", "the policy as it is")
+    parser.operand("new", "NEW", "the policy as it would be")
+    _simulation(parser)
+    _output(parser, "table", "json", "markdown")
+    _cluster(parser)
+    _state(parser)
+
+
+def _completion(parser: Parser) -> None:
+    parser.operand("shell", "SHELL", "bash, zsh or fish", choices=("bash", "zsh", "fish"))
+
+
 def _capacity(parser: Parser) -> None:
+    _policy(parser, "for its prices")
     _simulation(parser)
     _output(parser, "table", "json", "html")
     parser.flag("--pool-label", "KEY", "the node label that names pools (default: the usual cloud labels)", default="")
@@ -192,9 +206,11 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "explain": Command("say why a pod is evicted, or is not", _explain, "NAMESPACE/POD"),
+    "diff": Command("show how the plan changes from one policy to another", _diff, "OLD NEW"),
     "validate": Command("check a policy file, without a cluster", _validate, "FILE"),
     "snapshot": Command("save what planning needs, to try policies offline", _snapshot),
     "capacity": Command("say how many nodes the pods need", _capacity),
+    "completion": Command("print a script that completes commands and flags", _completion, "SHELL"),
     "version": Command("print the version", lambda _: None),
 }
 

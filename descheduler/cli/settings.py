@@ -39,7 +39,7 @@ def reading_options(flags: Namespace) -> Options:
         policy_file=given.get("policy_config_file"),
         scheduler_file=given.get("scheduler_config"),
         snapshot_files=snapshots,
-        kubernetes_version=given.get("kubernetes_version"),
+        kubernetes_version=given.get("kubernetes_version") or "",
         kubeconfig=flags.kubeconfig,
         context=flags.context,
         qps=flags.client_connection_qps,

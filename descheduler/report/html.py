@@ -4,20 +4,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from descheduler.analysis.capacity import Capacity
-from descheduler.report import capacity, text, usage
+from descheduler.report import capacity, usage, wording
 from descheduler.report.rows import Report
 from descheduler.report.terminal import count, plain, some
 
 
 def plan_page(report: Report) -> str:
-    waves: dict[int, list[list[str]]] = {}
-    for row in sorted(report.evictions, key=lambda row: row.wave):
-        waves.setdefault(row.wave, []).append(text.eviction_cells(report, row)[1:])
-    held = {
-        code: [[f"{row.namespace}/{row.pod}", row.node, row.strategy, row.detail, row.remedy] for row in rows]
-        for code, rows in text.by_code(report).items()
-    }
-    return _render("plan.html", report=report, waves=waves, held=held, text=text, usage=usage)
+    held: dict[str, list[list[str]]] = {}
+    for workload, pods, code, *rest in map(wording.held_cells, report.held_back):
+        held.setdefault(code, []).append([workload, pods, *rest])
+    return _render("plan.html", report=report, held=held, wording=wording, usage=usage)
 
 
 def capacity_page(report: Capacity) -> str:

@@ -7,35 +7,61 @@ import msgspec
 from descheduler.analysis.capacity import Capacity
 from descheduler.analysis.explain import Explanation
 from descheduler.report.capacity import write_capacity
+from descheduler.report.diff import Diff, write_diff
 from descheduler.report.explanation import write_explanation
+from descheduler.report.markdown import diff_markdown, plan_markdown
 from descheduler.report.rows import Report
 from descheduler.report.terminal import Terminal
 from descheduler.report.text import write_plan
 
+AnyReport = Report | Capacity | Explanation | Diff
 
-def write_report(report: Report | Capacity | Explanation, output: str) -> None:
+
+def write_report(report: AnyReport, output: str) -> None:
     if output == "json":
         _write_json(report)
-    elif isinstance(report, Explanation):
-        write_explanation(report, Terminal(sys.stdout))
-    elif output == "html":
-        from descheduler.report import html  # Jinja2 is slow to import
-
-        sys.stdout.write(html.plan_page(report) if isinstance(report, Report) else html.capacity_page(report))
-    elif isinstance(report, Report):
-        write_plan(report, Terminal(sys.stdout))
+    elif output == "table":
+        _write_table(report, Terminal(sys.stdout))
     else:
-        write_capacity(report, Terminal(sys.stdout))
+        sys.stdout.write(_document(report, output))
     sys.stdout.flush()
+
+
+def _write_table(report: AnyReport, terminal: Terminal) -> None:
+    match report:
+        case Report():
+            write_plan(report, terminal)
+        case Capacity():
+            write_capacity(report, terminal)
+        case Explanation():
+            write_explanation(report, terminal)
+        case Diff():
+            write_diff(report, terminal)
+
+
+def _document(report: AnyReport, output: str) -> str:
+    from descheduler.report import html  # Jinja2 is slow to import
+
+    match report, output:
+        case Report() as plan, "html":
+            return html.plan_page(plan)
+        case Capacity() as capacity, "html":
+            return html.capacity_page(capacity)
+        case Report() as plan, "markdown":
+            return plan_markdown(plan)
+        case Diff() as diff, "markdown":
+            return diff_markdown(diff)
+    raise ValueError(f"a {report.kind} has no {output} form")
 
 
 def _write_json(report: msgspec.Struct) -> None:
     """One line, written piece by piece: a large plan's text would take more memory than the plan."""
     out, encode = sys.stdout.buffer, msgspec.json.encode
     sys.stdout.flush()
-    for position, field in enumerate(msgspec.structs.fields(report)):
-        out.write((b"," if position else b"{") + encode(field.encode_name) + b":")
-        value = getattr(report, field.name)
+    values = {field.encode_name: getattr(report, field.name) for field in msgspec.structs.fields(report)}
+    present = {key: value for key, value in values.items() if value is not msgspec.UNSET}
+    for position, (key, value) in enumerate(present.items()):
+        out.write((b"," if position else b"{") + encode(key) + b":")
         if isinstance(value, list) and value:
             out.writelines((b"," if index else b"[") + encode(item) for index, item in enumerate(value))
             out.write(b"]")

@@ -22,10 +22,12 @@ def some(names: Sequence[str], shown: int = 3) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 class Terminal:
+    """Writes paragraphs and tables that fit the window, in colour where that is wanted."""
+
     def __init__(self, out: TextIO) -> None:
         self._out = out
         self._colour = out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -51,7 +53,13 @@ class Terminal:
         self.line()
         self.paragraph(text, "bold")
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], *, prose: int = 0) -> None:
+    def warnings(self, lines: Sequence[str]) -> None:
+        for line in lines:
+            self.paragraph(f"Warning: {line}", "yellow")
+
+    def table(
+        self, header: Sequence[str], rows: Sequence[Sequence[str]], *, prose: int = 0, styles: Sequence[str] = ()
+    ) -> None:
         """Columns that do not fit move, from the right, to an indented line below their row.
 
         The last `prose` columns read as a sentence, so they move together and need no label.
@@ -63,10 +71,10 @@ class Terminal:
             kept = min(kept - 1, len(widths) - prose)
         self.line(_GAP.join(map(str.ljust, header[:kept], widths)), "dim")
         split = max(kept, len(widths) - prose)
-        for row in cells:
-            self.line(_GAP.join(map(str.ljust, row[:kept], widths)))
+        for position, row in enumerate(cells):
+            self.line(_GAP.join(map(str.ljust, row[:kept], widths)), styles[position] if styles else "")
             labelled = [
-                f"{name.lower()} {cell}" for name, cell in zip(header[kept:split], row[kept:], strict=False) if cell
+                f"{name.lower()} {cell}" for name, cell in zip(header[kept:split], row[kept:], strict=False) if cell not in ("", "-")
             ]
             if rest := "; ".join(filter(None, (*labelled, ": ".join(row[split:])))):
                 self.paragraph(rest, "dim", "      ", "")

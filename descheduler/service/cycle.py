@@ -22,7 +22,8 @@ from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
 from descheduler.report.output import write_report
-from descheduler.report.rows import Report, node_rows, report_of
+from descheduler.report.reporter import Reporter
+from descheduler.report.rows import Report
 from descheduler.report.terminal import Progress, Terminal, plain
 from descheduler.report.text import write_plan
 from descheduler.service.lifecycle import Lifecycle
@@ -68,7 +69,7 @@ class Cycles:
         plan = self._plan(snapshot, policy, self.source.ledger(self._memory, snapshot))
         for eviction in plan.evictions:
             log_eviction(eviction, "Evicted pod in dry run mode")
-        self._publish(report_of(plan, node_rows(plan, snapshot), policy, self.source.name), policy)
+        self._publish(Reporter(plan, snapshot, policy, self.source.name).report(), policy)
         return Outcome(plan, None, plan.failures)
 
     def _perform(self, policy: Policy) -> Outcome:
@@ -84,8 +85,8 @@ class Cycles:
         sweep(client, snapshot)
         ledger = self.source.ledger(self._memory, snapshot)
         plan = self._plan(snapshot, policy, ledger)
-        nodes, record = node_rows(plan, snapshot), Record()
-        if options.ask and plan.evictions and not self._confirmed(report_of(plan, nodes, policy, self.source.name)):
+        reporter, record = Reporter(plan, snapshot, policy, self.source.name), Record()
+        if options.ask and plan.evictions and not self._confirmed(reporter.report()):
             return Outcome(plan, record, [])
         announcer = Announcer(Events(client), self._memory, policy.settings)
         announcer.limits(plan)
@@ -104,7 +105,7 @@ class Cycles:
             self._background |= {f.pod.uid: time.time() for f in record.flights if f.outcome == "InBackground"}
             failures = plan.failures + record.failures
             self._remember(plan, record, failures)
-            self._publish(report_of(plan, nodes, policy, self.source.name, record), policy)
+            self._publish(reporter.report(record), policy)
         return Outcome(plan, record, failures)
 
     def _plan(self, snapshot: Snapshot, policy: Policy, ledger: Ledger) -> Plan:

@@ -1,0 +1,77 @@
+"""A plan or a diff as GitHub's Markdown, short enough for a comment on a pull request."""
+
+import re
+import string
+from collections.abc import Iterator, Sequence
+
+from descheduler.report import diff, wording
+from descheduler.report.rows import Report
+from descheduler.report.terminal import count, plain
+
+_MOST_CHARACTERS = 12_000  # in one table; GitHub takes 65,536 in a comment
+_MOST_LINES = 20
+_WORD_OR_SIGN = re.compile(r"([\w.@#:/+-]+)|(->|.)")
+_COMES_ALIVE = re.compile(r"[@#_]|://|www\.|:[\w+-]+:|\bgh-\d", re.I)  # a mention, a link, emphasis or an emoji
+_MARKUP = frozenset(string.punctuation) - frozenset(",;%()='\"?")
+
+
+def plan_markdown(report: Report) -> str:
+    return "\n\n".join(filter(None, _plan(report))) + "\n"
+
+
+def diff_markdown(found: diff.Diff) -> str:
+    blocks = [f"### {_text(diff.headline(found))}"]
+    for heading, header, rows in diff.tables(found):
+        blocks += [f"#### {heading}", _table(header, rows)]
+    return "\n\n".join(filter(None, (*blocks, _bullets("Warning", found.warnings)))) + "\n"
+
+
+def _plan(report: Report) -> Iterator[str]:
+    yield f"### {wording.headline(report)}"
+    for heading, rows in {"": report.evictions, **wording.side_lists(report)}.items():
+        if rows:
+            yield f"#### {heading}" if heading else ""
+            yield _table(wording.eviction_header(live=bool(rows[0].outcome)), list(map(wording.eviction_cells, rows)))
+    yield wording.legend(report.evictions)
+    yield _bullets("Nodes", [*wording.group_lines(report), *filter(None, [wording.steering(report)])])
+    if shown := wording.first_of_each_code(report, 10):
+        yield "#### Held back"
+        yield _table(wording.HELD_HEADER, list(map(wording.held_cells, shown)))
+        yield wording.more_held(report, shown)
+    yield _bullets("Note", [*wording.extended_lines(report), *report.notes])
+    yield _bullets("Warning", report.warnings)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines, size = [_row(header), _row(["---"] * len(header))], 0
+    for position, row in enumerate(rows):
+        line = _row(list(map(_text, row)))
+        size += len(line)
+        if size > _MOST_CHARACTERS:
+            lines += ["", f"and {count(len(rows) - position, 'more row')}; see `--output json`."]
+            break
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _bullets(label: str, lines: Sequence[str]) -> str:
+    bullets = [f"- **{label}:** {_text(line)}" for line in lines[:_MOST_LINES]]
+    if len(lines) > _MOST_LINES:
+        bullets.append(f"- and {len(lines) - _MOST_LINES:,} more; see `--output json`.")
+    return "\n".join(bullets)
+
+
+def _text(text: str) -> str:
+    """The one place where the cluster's words enter the page. GitHub finds mentions even in escaped text, but not in code."""
+
+    def inert(match: re.Match[str]) -> str:
+        word, sign = match.groups()
+        if word:
+            return f"`{word}`" if _COMES_ALIVE.search(word) else word
+        return f"&#{ord(sign)};" if sign in _MARKUP else str(sign)
+
+    return _WORD_OR_SIGN.sub(inert, plain(text))

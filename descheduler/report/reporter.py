@@ -1,0 +1,160 @@
+"""Turns a Plan, and the Record of a live run, into a Report of bounded size."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import UNSET
+
+from descheduler.analysis.extended import extended_use
+from descheduler.model.node import ZONE
+from descheduler.model.snapshot import Snapshot
+from descheduler.planning.disruptions import Drain, Group, Room
+from descheduler.planning.plan import Eviction, Plan, Skip
+from descheduler.planning.policy import Policy
+from descheduler.report.held import by_cause, held_row
+from descheduler.report.rows import EvictionRow, GroupRow, Load, NodeRow, Report, SkipRow, Threshold
+from descheduler.simulation.pods import workload_of
+
+if TYPE_CHECKING:
+    from descheduler.execution.record import Record
+
+T = TypeVar("T")
+# Evictions and nodes are never cut. What repeats is, past these totals for the whole report.
+MOST_SKIPPED = 2_000
+MOST_CAUSES = 1_000
+MOST_EXPECTED_NAMES = 10_000
+MOST_STEERED_NAMES = 200_000
+NAMES_WHEN_CUT = 3
+
+
+class Reporter:
+    """Made before the plan is carried out, since a live run changes the snapshot."""
+
+    def __init__(self, plan: Plan, snapshot: Snapshot, policy: Policy, cluster: str) -> None:
+        self._plan, self._snapshot, self._policy, self._cluster = plan, snapshot, policy, cluster
+        extended = extended_use(plan, snapshot)
+        self._extended = extended.total() if extended else []
+        before, after = (usage.round(1).T.tolist() for usage in (plan.usage.before, plan.usage.after))
+        self._nodes = [
+            NodeRow(
+                name=name,
+                zone=node.place(ZONE),
+                pool=node.pool(),
+                before=Load(*before[position]),
+                after=Load(*after[position]),
+                extended=extended.on(position) if extended else [],
+            )
+            for position, (name, node) in enumerate(sorted(snapshot.nodes.items()))
+        ]
+
+    def report(self, record: "Record | None" = None) -> Report:
+        """With a record, `evictions` are those that were made, and those that were dropped are under `skipped`."""
+        plan = self._plan
+        if record is None:
+            evictions = sorted(plan.evictions, key=lambda eviction: eviction.wave)
+            rows = list(map(self._eviction_row, evictions))
+            skips, warnings, results = plan.skipped, plan.warnings, {}
+        else:
+            evictions = [flight.eviction for flight in record.flights]
+            rows = list(map(self._eviction_row, evictions))
+            for row, flight in zip(rows, record.flights, strict=True):
+                row.actual_node, row.outcome = flight.landed, str(flight.outcome)
+            skips, results = record.dropped + plan.skipped, record.groups
+            warnings = plan.warnings + record.warnings + record.failures
+        evicted = {eviction.pod for eviction in evictions}
+        skips = [skip for skip in skips if skip.pod not in evicted]
+        causes = by_cause(skips, self._snapshot)
+        shown = skips if len(skips) <= MOST_SKIPPED else [same[0] for _, same in _fair_share(causes, MOST_SKIPPED)]
+        held = [held_row(*cause) for cause in _fair_share(causes, MOST_CAUSES)]
+        steered = sorted({node for row in rows for node in row.steer_from})
+        cut = {"skipped": len(skips) - len(shown), "heldBack": len(causes) - len(held), **_shorten_names(rows)}
+        return Report(
+            cluster=self._cluster,
+            dry_run=record is None,
+            evictions=rows,
+            skipped=list(map(_skip_row, shown)),
+            held_back=held,
+            held_pods=len({skip.pod for skip in skips}),
+            warnings=list(dict.fromkeys(warnings)),
+            notes=plan.notes,
+            groups=self._group_rows(evictions, results),
+            steered_nodes=steered,
+            nodes=self._nodes,
+            thresholds=[
+                Threshold(strategy=step.name, name=name, resource=resource, percent=percent)
+                for step in self._policy.steps
+                for name, marks in step.strategy.marks().items()
+                for resource, percent in marks.items()
+            ],
+            extended_resources=self._extended,
+            cut={name: lacking for name, lacking in cut.items() if lacking},
+        )
+
+    def _eviction_row(self, eviction: Eviction) -> EvictionRow:
+        workload = workload_of(self._snapshot, eviction.pod)
+        return EvictionRow(
+            namespace=eviction.pod.namespace,
+            pod=eviction.pod.name,
+            workload=f"{workload.kind}/{workload.name}",
+            node=eviction.node,
+            profile=eviction.step.profile,
+            strategy=eviction.step.name,
+            reason=eviction.reason,
+            expected_nodes=eviction.expected,
+            wave=eviction.wave,
+            chance=round(float(eviction.chance), 3),
+            steer_from=eviction.steer,
+        )
+
+    def _group_rows(self, evictions: list[Eviction], results: dict[Group, str]) -> list[GroupRow]:
+        moves = Counter(eviction.group for eviction in evictions if eviction.group)
+        may_taint = self._policy.settings.placement.steer
+        return [
+            GroupRow(
+                node=group.node,
+                purpose=group.purpose,
+                pending_pod=group.beneficiary.key if isinstance(group, Room) else "",
+                moves=moves[group],
+                taint_held_for=group.hold if isinstance(group, Drain) and may_taint else 0,
+                result=results.get(group, UNSET),
+            )
+            for group in dict.fromkeys((*results, *moves))
+        ]
+
+
+def _skip_row(skip: Skip) -> SkipRow:
+    return SkipRow(
+        namespace=skip.pod.namespace,
+        pod=skip.pod.name,
+        node=skip.pod.node,
+        strategy=skip.step.name,
+        code=str(skip.refusal.code),
+        detail=skip.refusal.detail,
+        remedy=skip.refusal.remedy,
+    )
+
+
+def _fair_share(causes: Sequence[tuple[T, list[Skip]]], most: int) -> list[tuple[T, list[Skip]]]:
+    """At most that many, in their order. The codes take turns, so that a common one does not hide a rare one."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for position, (_, skips) in enumerate(causes):
+        seen[skips[0].refusal.code] += 1
+        turns.append((seen[skips[0].refusal.code], position))
+    return [causes[position] for position in sorted(position for _, position in sorted(turns)[:most])]
+
+
+def _shorten_names(rows: list[EvictionRow]) -> dict[str, int]:
+    """Cuts the lists of nodes in each row, if together they are too long. Returns how many names went."""
+    cut = {"expectedNodes": 0, "steerFrom": 0}
+    if sum(len(row.expected_nodes) for row in rows) > MOST_EXPECTED_NAMES:
+        for row in rows:
+            if extra := len(row.expected_nodes[NAMES_WHEN_CUT:]):
+                row.expected_nodes, row.expected_nodes_cut = row.expected_nodes[:NAMES_WHEN_CUT], extra
+                cut["expectedNodes"] += extra
+    if sum(len(row.steer_from) for row in rows) > MOST_STEERED_NAMES:
+        for row in rows:
+            cut["steerFrom"] += len(row.steer_from[NAMES_WHEN_CUT:])
+            row.steer_from = row.steer_from[:NAMES_WHEN_CUT]
+    return cut

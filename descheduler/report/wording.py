@@ -1,0 +1,135 @@
+"""The sentences and cells of a plan, which the table, the HTML page and Markdown share."""
+
+from collections import Counter
+
+from descheduler.analysis.extended import STRANDED
+from descheduler.model.duration import format_duration
+from descheduler.report.rows import EvictionRow, GroupRow, HeldRow, Report
+from descheduler.report.terminal import count, some
+
+DOWNTIME = "DOWNTIME"
+HELD_HEADER = ("Workload", "Pods", "Code", "Strategy", "Why", "What would change it")
+_MARKS = {
+    "surge": "the old pod serves on until its replacement is available",
+    "direct": "we choose the node",
+    DOWNTIME: "the workload has no available pod meanwhile",
+}
+
+
+def headline(report: Report) -> str:
+    rows = report.evictions
+    if report.dry_run:
+        waves = max((row.wave for row in rows), default=0)
+        done = f"Plan: {count(len(rows), 'eviction')} in {count(waves, 'wave')}" if rows else "Plan: nothing to evict"
+    else:
+        done = f"Evicted {count(len(rows), 'pod')}"
+    parts = [f"{done}, {costs(rows)}" if rows else done]
+    if failed := sum(bool(row.cause) for row in rows):
+        parts.append(f"{failed:,} failed")
+    if report.undone:
+        parts.append(f"{count(len(report.undone), 'surge')} undone")
+    return "; ".join((*parts, f"{report.held_pods:,} held back."))
+
+
+def costs(rows: list[EvictionRow]) -> str:
+    surged, down = sum(row.surge for row in rows), sum(row.downtime for row in rows)
+    downtime = f"{down:,} with downtime" if down else "none with downtime"
+    return f"{surged:,} surged, {downtime}" if surged else downtime
+
+
+def marks(row: EvictionRow) -> list[str]:
+    applies = {"surge": row.surge, "direct": row.direct, DOWNTIME: row.downtime}
+    return [mark for mark in _MARKS if applies[mark]]
+
+
+def legend(rows: list[EvictionRow]) -> str:
+    used = {mark for row in rows for mark in marks(row)}
+    return " ".join(f"{mark}: {meaning}." for mark, meaning in _MARKS.items() if mark in used)
+
+
+def eviction_header(*, live: bool) -> list[str]:
+    return ["Wave", "Pod", "From", "Expected node", "How", *(["Actual node"] if live else []), "Strategy", "Reason"]
+
+
+def eviction_cells(row: EvictionRow) -> list[str]:
+    result = [f"{row.actual_node or '-'} ({row.outcome})"] if row.outcome else []
+    how = ", ".join(marks(row)) or "-"
+    return [str(row.wave), row.key, row.node, destination(row), how, *result, row.strategy, _story(row)]
+
+
+def destination(row: EvictionRow) -> str:
+    more = len(row.expected_nodes[2:]) + (row.expected_nodes_cut or 0)
+    names = ", ".join(row.expected_nodes[:2]) or "-"
+    return f"{names} +{more}" if more else names
+
+
+def _story(row: EvictionRow) -> str:
+    sentences = [row.reason]
+    if row.no_surge:
+        sentences.append(f"No surge: {row.no_surge}")
+    if row.cause:
+        sentences.append(f"Failed: {row.cause}")
+    if row.downtime_seconds:
+        sentences.append(f"Down for {format_duration(max(round(row.downtime_seconds), 1))}")
+    return ". ".join(sentences)
+
+
+def side_lists(report: Report) -> dict[str, list[EvictionRow]]:
+    """The moves that evict nothing, under their headings."""
+    lists = {
+        "Surges that were undone; the old pods stay": report.undone,
+        "Would be evicted by profiles in dry run": report.dry_run_evictions,
+    }
+    return {heading: rows for heading, rows in lists.items() if rows}
+
+
+def held_cells(row: HeldRow) -> list[str]:
+    pods = row.pod if row.pods == 1 else f"{row.pod} +{row.pods - 1:,}"
+    return [f"{row.namespace}/{row.workload}", pods, row.code, ", ".join(row.strategies), row.detail, row.remedy]
+
+
+def first_of_each_code(report: Report, most: int) -> list[HeldRow]:
+    seen: Counter[str] = Counter()
+    shown = []
+    for row in report.held_back:
+        seen[row.code] += 1
+        if seen[row.code] <= most:
+            shown.append(row)
+    return shown
+
+
+def more_held(report: Report, shown: list[HeldRow]) -> str:
+    left_out = len(report.held_back) + report.cut.get("heldBack", 0) - len(shown)
+    return f"and {count(left_out, 'more row')}; see --output json, or ask explain." if left_out else ""
+
+
+def group_lines(report: Report) -> list[str]:
+    lines = list(map(_group_line, report.groups))
+    if report.saving:
+        lines.append(f"Removing the {count(report.saving.nodes, 'emptied node')} saves {report.saving}.")
+    return lines
+
+
+def _group_line(group: GroupRow) -> str:
+    line = f"{group.node}: {group.purpose}, in {count(group.moves, 'move')}"
+    if group.taint_held_for:
+        line += f"; stays tainted for {format_duration(group.taint_held_for)}"
+    return f"{line}. {group.result}" if group.result else line
+
+
+def steering(report: Report) -> str:
+    return f"Tainted PreferNoSchedule while pods move: {some(report.steered_nodes, 40)}" if report.steered_nodes else ""
+
+
+def extended_lines(report: Report) -> list[str]:
+    lines, any_stranded = [], False
+    for each in report.extended_resources:
+        line = f"{each.name}: {change(each.before.requested, each.after.requested)} of {each.allocatable:,} requested"
+        if each.before.stranded or each.after.stranded:
+            line, any_stranded = f"{line}, {change(each.before.stranded, each.after.stranded)} stranded", True
+        lines.append(line)
+    return [*lines, STRANDED] if any_stranded else lines
+
+
+def change(before: int, after: int) -> str:
+    return f"{before:,}" if before == after else f"{before:,} -> {after:,}"
