@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from descheduler.model.snapshot import Snapshot
+from descheduler.planning.disruptions import Room
 from descheduler.planning.plan import Plan
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Mask, Values
@@ -55,7 +56,7 @@ def extended_use(plan: Plan, snapshot: Snapshot) -> ExtendedUse | None:
         cluster.evict(eviction.pod)
         if eviction.booked:
             cluster.bind(eviction.pod, cluster.nodes.index[eviction.booked])
-        if (group := eviction.request.group) and group.beneficiary:
+        if isinstance(group := eviction.group, Room):
             cluster.bind(group.beneficiary, cluster.nodes.index[group.node])
     return ExtendedUse(cluster)
 

@@ -74,7 +74,9 @@ class Terminal:
         for position, row in enumerate(cells):
             self.line(_GAP.join(map(str.ljust, row[:kept], widths)), styles[position] if styles else "")
             labelled = [
-                f"{name.lower()} {cell}" for name, cell in zip(header[kept:split], row[kept:], strict=False) if cell not in ("", "-")
+                f"{name.lower()} {cell}"
+                for name, cell in zip(header[kept:split], row[kept:], strict=False)
+                if cell not in ("", "-")
             ]
             if rest := "; ".join(filter(None, (*labelled, ": ".join(row[split:])))):
                 self.paragraph(rest, "dim", "      ", "")
