@@ -2,14 +2,18 @@
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 maxNoOfPodsToEvictPerNode: 5
+pacing:
+  surge: WhenNeeded
+  allowDowntime: false # an only replica moves only if it can surge
+placement:
+  direct: true # on a large cluster the scheduler's sample can miss the new nodes
 profiles:
   - name: balance
     pluginConfig:
       - name: DefaultEvictor
         args:
-          minPodAge: 10m # a pod that has just started is left to warm up
           podProtections:
-            extraEnabled: [SingleReplicaPods]
+            defaultDisabled: [PodsWithLocalStorage] # a mesh or a log shipper gives nearly every pod an emptyDir
       - name: RemovePodsViolatingTopologySpreadConstraint
       - name: RemoveDuplicates
       - name: LowNodeUtilization

@@ -3,13 +3,15 @@ apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 pacing:
   maxUnavailablePerWorkload: 1
+  surge: WhenNeeded
+  allowDowntime: false # an only replica moves only if it can surge
 profiles:
   - name: high-availability
     pluginConfig:
       - name: DefaultEvictor
         args:
           podProtections:
-            extraEnabled: [SingleReplicaPods] # moving an only replica is an outage
+            defaultDisabled: [PodsWithLocalStorage] # a mesh or a log shipper gives nearly every pod an emptyDir
       - name: RemovePodsViolatingInterPodAntiAffinity
         args: { includePreferred: true }
       - name: RemovePodsViolatingTopologySpreadConstraint

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from descheduler import Context, Indexes, Mask, Pod, PodTerm, Rank, ScopedStrategy, eviction_order
+from descheduler import Context, Indexes, Mask, Pod, PodTerm, Rank, ScopedStrategy
 
 
 class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_only=True):
@@ -10,12 +10,14 @@ class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_on
 
     def plan(self, ctx: Context) -> None:
         pods = [pod for pod in ctx.pods() if pod.shape.anti_affinity and pod.active and self.covers(pod)]
-        pods.sort(key=eviction_order)
+        pods.sort(key=ctx.order)
         for pod in pods:
             if term := self._broken_term(ctx, pod):
                 reason = f"shares a {term.key} with a pod that its anti-affinity forbids"
                 ctx.move(pod, reason, onto=self._allowed_nodes, rank=Rank.HARD)
-        for pod in pods if self.include_preferred else ():
+        if not self.include_preferred:
+            return
+        for pod in pods:
             if any(term.weight for term in pod.shape.anti_affinity) and self._calmer_nodes(ctx, pod).any():
                 ctx.move(pod, "runs beside pods that it prefers to avoid", onto=self._calmer_nodes, rank=Rank.SOFT)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler import Context, Indexes, Mask, NameFilter, NodeRules, Pod, Rank, Strategy, eviction_order
+from descheduler import Context, Indexes, Mask, NameFilter, NodeRules, Pod, Rank, Strategy
 
 
 class _Census(NamedTuple):
@@ -54,13 +54,12 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
 
     def _thin_out(self, ctx: Context, pods: list[Pod]) -> None:
         by_node: dict[int, list[Pod]] = {}
-        for pod in sorted(pods, key=eviction_order):
+        for pod in pods:
             by_node.setdefault(ctx.cluster.home(pod), []).append(pod)
+        crowds = {node: sorted(same, key=ctx.order) for node, same in sorted(by_node.items()) if len(same) > 1}
         # The nth pod of a node comes after the (n+1)th of any other, so scarce room goes to the most crowded.
-        queue = [
-            (len(same) - i, node, pod) for node, same in by_node.items() if len(same) > 1 for i, pod in enumerate(same)
-        ]
-        for _, node, pod in sorted(queue, key=lambda entry: -entry[0]):
+        queue = [(len(same) - i, node, pod) for node, same in crowds.items() for i, pod in enumerate(same)]
+        for _, node, pod in sorted(queue, key=lambda entry: (-entry[0], ctx.order(entry[2]))):
             if node < len(ctx.nodes) and ctx.scope[node] and self._covers(pod):
                 counts, share, _ = _census(ctx, pod)
                 if counts[node] > share:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values, eviction_order
+from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values
 from descheduler_strategies.reach import reach_of
 from descheduler_strategies.utilization import (
     MEASURABLE,
@@ -209,7 +209,7 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             worst = int(np.argmax(excess / np.maximum(load.capacity[:, node], 1)))
             name, percent = load.resources[worst], load.percent(ctx)[worst, node]
             reason = f"node at {percent:.0f}% {name} by {load.basis}, target {self._classes(ctx).targets[name]:.0f}%"
-            for pod in self._best_first(untried, excess, load.capacity[:, node]):
+            for pod in self._best_first(ctx, untried, excess, load.capacity[:, node]):
                 if limit is not None and ctx.evicted_from(node) >= limit:
                     ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
                     return
@@ -219,13 +219,13 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             else:
                 return
 
-    def _best_first(self, sizes: dict[Pod, Values], excess: Values, capacity: Values) -> list[Pod]:
-        """Least important first. Among equals: the one that mends most, and then the smallest that does."""
+    def _best_first(self, ctx: Context, sizes: dict[Pod, Values], excess: Values, capacity: Values) -> list[Pod]:
+        """Least important and cheapest first. Among equals: the one that mends most, and then the smallest that does."""
         matrix, scale = np.array(list(sizes.values())), 1 / np.maximum(capacity, 1)
         reliefs, bulks = (np.minimum(matrix, excess) @ scale).tolist(), (matrix @ scale).tolist()
         idle = _IDLE * float(excess @ scale) if self.usage_source() else 0
         keyed = [
-            ((relief < idle, *eviction_order(pod)[:4], -relief, bool(pod.claims), bulk, pod.slot), pod)
+            ((relief < idle, *ctx.order(pod)[:-2], -relief, bool(pod.claims), bulk, pod.slot), pod)
             for pod, relief, bulk in zip(sizes, reliefs, bulks, strict=True)
             if relief
         ]

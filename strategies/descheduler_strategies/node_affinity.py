@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy, eviction_order
+from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -23,12 +23,12 @@ class RemovePodsViolatingNodeAffinity(ScopedStrategy, frozen=True, kw_only=True)
         pods = [pod for pod in pods if pod.active and self.covers(pod)]
         for kind in self.node_affinity_type:
             if kind == REQUIRED:
-                for pod in sorted((pod for pod in pods if _misplaced(ctx, pod)), key=eviction_order):
+                for pod in sorted((pod for pod in pods if _misplaced(ctx, pod)), key=ctx.order):
                     ctx.move(
                         pod, "its node no longer meets its required affinity", onto=_matching_nodes, rank=Rank.HARD
                     )
             elif kind == PREFERRED:
-                for pod in sorted((pod for pod in pods if _preferred_nodes(ctx, pod).any()), key=eviction_order):
+                for pod in sorted((pod for pod in pods if _preferred_nodes(ctx, pod).any()), key=ctx.order):
                     ctx.move(pod, "it prefers another node", onto=_preferred_nodes, rank=Rank.SOFT)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from descheduler import Context, Indexes, Mask, Pod, Rank, ScopedStrategy, SelectorIndex, Spread, eviction_order
+from descheduler import Context, Indexes, Mask, Pod, Rank, ScopedStrategy, SelectorIndex, Spread
 
 
 class _Constraint(NamedTuple):
@@ -67,9 +67,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         index: SelectorIndex[_Constraint] = SelectorIndex()
         last = None
         for pod in ctx.cluster.pods:
-            if not pod.active or (
-                last and pod.shape is last.shape and pod.labels is last.labels and pod.namespace == last.namespace
-            ):
+            if not pod.active or (last and _alike(pod, last)):
                 continue
             last = pod
             for spread in ctx.spread_of(pod):
@@ -83,10 +81,9 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
                     domain[:-1][counted] = numbers
                     layouts[layout] = domain, len(values)
                 constraint = _Constraint(pod.namespace, spread, *layouts[layout])
-                if (
-                    constraint.size
-                    and found.setdefault((pod.namespace, spread, id(constraint.domain)), constraint) is constraint
-                ):
+                key = (pod.namespace, spread, id(constraint.domain))
+                if constraint.size and key not in found:
+                    found[key] = constraint
                     index.add(pod.namespace, spread.selector, constraint)
         return list(found.values()), index
 
@@ -100,26 +97,33 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
             return
         queues: dict[int, list[Pod]] = {}
         members = [cluster.pods[slot] for slot in ctx.spread_members(constraint.namespace, spread).tolist()]
-        for pod in sorted(members, key=eviction_order, reverse=True):
+        orders = {pod: ctx.order(pod) for pod in members}
+        # Pods that differ only in name are equally important.
+        grades = {key: grade for grade, key in enumerate(sorted({order[:-2] for order in orders.values()}))}
+
+        def next_grade(queue: list[Pod]) -> float:
+            return grades[orders[queue[-1]][:-2]] if queue else np.inf
+
+        for pod in sorted(members, key=orders.__getitem__, reverse=True):
             node = cluster.home(pod)
             counted = cluster.where[pod.slot] == node and constraint.domain[node] < constraint.size
             if counted and ctx.scope[node] and self.covers(pod):
                 queues.setdefault(node, []).append(pod)
         nodes = np.array(sorted(queues), np.intp)
-        importance = np.array([_importance(queues[node]) for node in nodes.tolist()], float).reshape(-1, 2)
+        importance = np.array([next_grade(queues[node]) for node in nodes.tolist()], float)
         goal = partial(self._better_nodes, spread.hard)
         while True:
             places = constraint.places(ctx)
             skews = constraint.skews(constraint.counts(places))[constraint.domain[nodes]]
-            open_ = np.flatnonzero((skews > spread.max_skew) & np.isfinite(importance[:, 0]))
+            open_ = np.flatnonzero((skews > spread.max_skew) & np.isfinite(importance))
             if not len(open_):
                 return
             # The fullest domain gives up its least important pod, from its most crowded node.
             crowd = np.bincount(places, minlength=len(ctx.nodes))[nodes[open_]]
-            pick = open_[np.lexsort((-crowd, importance[open_, 1], importance[open_, 0], -skews[open_]))[0]]
+            pick = open_[np.lexsort((-crowd, importance[open_], -skews[open_]))[0]]
             queue = queues[int(nodes[pick])]
             pod = queue.pop()
-            importance[pick] = _importance(queue)
+            importance[pick] = next_grade(queue)
             reason = f"skew {skews[pick]} over {spread.key}, where {spread.max_skew} is allowed"
             rank = Rank.HARD if spread.hard else Rank.SOFT
             ctx.move(pod, reason, onto=goal, rank=rank, check=self.topology_balance_node_fit)
@@ -139,11 +143,8 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         return better
 
 
-def _importance(queue: list[Pod]) -> tuple[float, float]:
-    if not queue:
-        return np.inf, np.inf
-    _, priority, qos, unwilling, _, _ = eviction_order(queue[-1])
-    return priority, 2 * qos + unwilling
+def _alike(pod: Pod, other: Pod) -> bool:
+    return pod.shape is other.shape and pod.labels is other.labels and pod.namespace == other.namespace
 
 
 def _change(ctx: Context, pod: Pod, constraint: _Constraint) -> Indexes:

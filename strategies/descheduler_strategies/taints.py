@@ -1,6 +1,6 @@
 """RemovePodsViolatingNodeTaints: moves pods off nodes whose taints they do not tolerate."""
 
-from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy, Taint, eviction_order, tolerates
+from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy, Taint, tolerates
 
 
 class RemovePodsViolatingNodeTaints(ScopedStrategy, frozen=True, kw_only=True):
@@ -26,10 +26,16 @@ class RemovePodsViolatingNodeTaints(ScopedStrategy, frozen=True, kw_only=True):
         for position, node in enumerate(ctx.nodes):
             if not (node.taints and ctx.scope[position]):
                 continue
-            for pod in sorted(ctx.pods_on(position), key=eviction_order):
-                taint = next((taint for taint in node.taints if self._offends(pod, taint)), None)
-                if taint and pod.active and self.covers(pod):
-                    ctx.move(pod, f"does not tolerate the taint {taint}", onto=self._clean_nodes, rank=Rank.HARD)
+            offended = {
+                pod: taint
+                for pod in ctx.pods_on(position)
+                if (taint := next((each for each in node.taints if self._offends(pod, each)), None))
+                and pod.active
+                and self.covers(pod)
+            }
+            for pod in sorted(offended, key=ctx.order):
+                reason = f"does not tolerate the taint {offended[pod]}"
+                ctx.move(pod, reason, onto=self._clean_nodes, rank=Rank.HARD)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         if not (self.include_prefer_no_schedule and self.covers(pod)):
@@ -38,9 +44,8 @@ class RemovePodsViolatingNodeTaints(ScopedStrategy, frozen=True, kw_only=True):
         return None if offending[ctx.cluster.home(pod)] else offending & ctx.scope
 
     def _offends(self, pod: Pod, taint: Taint) -> bool:
-        if taint.effect != "NoSchedule" and not (
-            self.include_prefer_no_schedule and taint.effect == "PreferNoSchedule"
-        ):
+        effects = ("NoSchedule", "PreferNoSchedule") if self.include_prefer_no_schedule else ("NoSchedule",)
+        if taint.effect not in effects:
             return False
         names = {taint.key, f"{taint.key}={taint.value}"}
         included = self.included_taints is None or not names.isdisjoint(self.included_taints)

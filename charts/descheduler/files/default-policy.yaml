@@ -1,6 +1,8 @@
 # What the Helm chart runs unless it is given a policy: mend broken placement rules, then even out the load.
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
+pacing:
+  surge: WhenNeeded # an only replica serves on until its replacement is available
 profiles:
   - name: default
     pluginConfig:
