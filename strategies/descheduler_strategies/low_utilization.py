@@ -220,7 +220,7 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
                 return
 
     def _best_first(self, ctx: Context, sizes: dict[Pod, Values], excess: Values, capacity: Values) -> list[Pod]:
-        """Least important and cheapest first. Among equals: the one that mends most, and then the smallest that does."""
+        """Least important and cheapest first. Among equals, the one that mends most, then the smallest that does."""
         matrix, scale = np.array(list(sizes.values())), 1 / np.maximum(capacity, 1)
         reliefs, bulks = (np.minimum(matrix, excess) @ scale).tolist(), (matrix @ scale).tolist()
         idle = _IDLE * float(excess @ scale) if self.usage_source() else 0
