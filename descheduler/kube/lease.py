@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import structlog
@@ -19,11 +20,21 @@ from descheduler.kube.resources import RESOURCES
 from descheduler.options import Election
 
 log = structlog.get_logger()
+# "IDENTITY HOST:PORT". It names its writer, since the Go descheduler keeps it when it takes the Lease.
+ADDRESS = "descheduler.alpha.kubernetes.io/leader-address"
 
 
 class Elector:
-    def __init__(self, client: Client, election: Election) -> None:
+    """Competes for the Lease on a thread of its own.
+
+    As the leader it publishes `address`. It tells `follow` the address that another leader has published, or nothing.
+    """
+
+    def __init__(
+        self, client: Client, election: Election, *, address: str = "", follow: Callable[[str], None] = lambda _: None
+    ) -> None:
         self._client, self._election = client, election
+        self._address, self._follow = address, follow
         self._path = RESOURCES["Lease"].path(election.namespace, election.name)
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.elected = False
@@ -57,6 +68,7 @@ class Elector:
             try:
                 if self._claim() and (self.leading() or not self.elected):
                     if not self.elected:
+                        self._follow("")
                         log.info("Started leading", lease=self._election.name, identity=self.identity)
                     self._until, self.elected = began + self._election.renew_deadline, True
             except DeschedulerError as error:
@@ -76,7 +88,7 @@ class Elector:
             made = {
                 "apiVersion": "coordination.k8s.io/v1",
                 "kind": "Lease",
-                "metadata": {"name": election.name},
+                "metadata": self._signed({"name": election.name}),
                 "spec": spec,
             }
             return self._send("POST", RESOURCES["Lease"].path(election.namespace), made) is not None
@@ -87,9 +99,17 @@ class Elector:
             self._until = 0
             running = time.monotonic() < self._seen[1] + (record.get("leaseDurationSeconds") or 0)
             if self.elected or (record.get("holderIdentity") and running):
+                self._follow(_holders_address(lease))
                 return False
             mine |= {"acquireTime": stamp, "leaseTransitions": (record.get("leaseTransitions") or 0) + 1}
-        return self._send("PUT", self._path, lease | {"spec": record | mine}) is not None
+        claimed = lease | {"metadata": self._signed(lease["metadata"]), "spec": record | mine}
+        return self._send("PUT", self._path, claimed) is not None
+
+    def _signed(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        if not self._address:
+            return metadata
+        annotations = metadata.get("annotations") or {}
+        return metadata | {"annotations": annotations | {ADDRESS: f"{self.identity} {self._address}"}}
 
     def _send(self, method: str, path: str, body: object = None) -> dict[str, Any] | None:
         """None if the Lease is missing, or someone else wrote first."""
@@ -100,3 +120,9 @@ class Elector:
         if reply.status >= 300 or not reply.body:
             raise ClusterError(reply.message, reply.status)
         return reply.body
+
+
+def _holders_address(lease: dict[str, Any]) -> str:
+    published: str = (lease["metadata"].get("annotations") or {}).get(ADDRESS, "")
+    writer, _, address = published.rpartition(" ")
+    return address if writer == (lease.get("spec") or {}).get("holderIdentity") else ""

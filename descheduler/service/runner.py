@@ -21,6 +21,7 @@ from descheduler.service.lifecycle import Interrupted, Lifecycle
 
 if TYPE_CHECKING:
     from descheduler.kube.lease import Elector
+    from descheduler.service.port import WebhookPort
 
 log = structlog.get_logger()
 STUCK_SECONDS = 900  # for reading and planning, on top of pacing.cycleTimeout
@@ -38,6 +39,7 @@ class Runner:
         self._lifecycle = Lifecycle()
         self._cycles = Cycles(options, read_schedulers(options.scheduler_file), self._lifecycle)
         self._observe: _Observer = lambda *_: None
+        self._webhook: WebhookPort | None = None
         self._reviewed: Policy | None = None  # the policy as the permissions allow it
 
     def run(self) -> int:
@@ -59,11 +61,17 @@ class Runner:
         options = self._options
         if options.serving:
             from descheduler.service.metrics import Metrics
+            from descheduler.service.port import serve_with_webhook
             from descheduler.service.server import serve
 
             metrics = Metrics()
             self._observe = metrics.observe
-            stack.enter_context(serve(options.serving, metrics.render, self._lifecycle.healthy))
+            if options.serving.cert_file:  # the API server could not trust a certificate that we made ourselves
+                port = serve_with_webhook(options.serving, metrics.render, self._lifecycle.healthy)
+                self._webhook = stack.enter_context(port)
+                self._cycles.webhook = self._webhook  # type: ignore[attr-defined, unused-ignore]
+            else:
+                stack.enter_context(serve(options.serving, metrics.render, self._lifecycle.healthy))
         if options.tracing:
             from descheduler.service.tracing import tracer
 
@@ -147,7 +155,11 @@ class Runner:
             return None
         from descheduler.kube.lease import Elector
 
-        elector = Elector(self._cycles.source.client, self._options.election)
+        client, election = self._cycles.source.client, self._options.election
+        if self._webhook:
+            elector = Elector(client, election, address=self._webhook.address, follow=self._webhook.follow)
+        else:
+            elector = Elector(client, election)
         stack.callback(elector.close)
         self._cycles.leading = elector.leading
         log.info("Waiting for the lease", identity=elector.identity)

@@ -1,7 +1,9 @@
 """The serving certificate and the --tls-* flags. Nothing is written to disk."""
 
+import os
 import re
 import ssl
+import threading
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatch
@@ -22,16 +24,56 @@ _CURVES = {"23": "prime256v1", "24": "secp384r1", "25": "secp521r1", "29": "X255
 _CURVES |= {"CurveP256": _CURVES["23"], "CurveP384": _CURVES["24"], "CurveP521": _CURVES["25"], "X25519": "X25519"}
 
 
-def server_context(serving: Serving) -> ssl.SSLContext:
-    try:
+class Certificates:
+    """Gives each new connection what the files hold by then, so that a renewal needs no restart."""
+
+    def __init__(self, serving: Serving) -> None:
         if len(serving.curves) > 1:
             log.warning("Only one curve can be set here, so the first of --tls-curve-preferences that is known counts")
-        default = _context(serving, serving.cert_file or memory_file(_self_signed()), serving.key_file)
-        if named := [entry for option in serving.sni for entry in _sni(serving, option)]:
+        self._serving = serving
+        self._default = serving.cert_file or memory_file(_self_signed())
+        self._files = [path for path in (serving.cert_file, serving.key_file) if path]
+        self._files += [path for option in serving.sni for path in option.partition(":")[0].split(",")]
+        self._lock = threading.Lock()
+        self._versions = self._file_versions()
+        try:
+            self._context = self._load()
+        except (OSError, ValueError) as error:
+            raise InputError(f"the --tls-* settings cannot be used: {error}") from None
+
+    def context(self) -> ssl.SSLContext:
+        with self._lock:
+            if (versions := self._file_versions()) != self._versions:
+                self._versions = versions
+                try:
+                    self._context = self._load()
+                    log.info("Certificate reloaded")
+                except (OSError, ValueError) as error:  # as when the certificate is written, and its key not yet
+                    log.warning("The changed certificate is not used; the last good one stays", err=str(error))
+            return self._context
+
+    def _load(self) -> ssl.SSLContext:
+        default = _context(self._serving, self._default, self._serving.key_file)
+        if named := [entry for option in self._serving.sni for entry in _sni(self._serving, option)]:
             default.sni_callback = _chooser(named)
-    except (OSError, ValueError) as error:
-        raise InputError(f"the --tls-* settings cannot be used: {error}") from None
-    return default
+        return default
+
+    def _file_versions(self) -> list[tuple[int, int, int]]:
+        """The kubelet renews a mounted Secret by turning a link, which stat follows."""
+        try:
+            return [(found.st_ino, found.st_ctime_ns, found.st_size) for found in map(os.stat, self._files)]
+        except OSError:
+            return []
+
+
+def trusting_only(cert_file: str) -> ssl.SSLContext:
+    """For a client that accepts the file's first certificate, under any host name, and nothing else of its issuer."""
+    certificate = x509.load_pem_x509_certificate(Path(cert_file).read_bytes())
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=certificate.public_bytes(serialization.Encoding.DER))
+    return context
 
 
 def _context(serving: Serving, cert: str, key: str | None) -> ssl.SSLContext:
@@ -40,9 +82,8 @@ def _context(serving: Serving, cert: str, key: str | None) -> ssl.SSLContext:
         ssl.TLSVersion.TLSv1_3 if serving.min_version == "VersionTLS13" else ssl.TLSVersion.TLSv1_2
     )
     context.load_cert_chain(cert, key, password="")
-    for suite in (
-        suites := [_openssl_name(name) for name in serving.ciphers if "_WITH_" in name or not name.startswith("TLS_")]
-    ):
+    suites = [_openssl_name(name) for name in serving.ciphers if "_WITH_" in name or not name.startswith("TLS_")]
+    for suite in suites:
         try:
             context.set_ciphers(suite)
         except ssl.SSLError:
@@ -84,10 +125,8 @@ def _self_signed() -> bytes:
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
     builder = builder.not_valid_before(now - timedelta(hours=1)).not_valid_after(now + timedelta(days=365))
     hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))])
-    certificate, pem = (
-        builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256()),
-        serialization.Encoding.PEM,
-    )
+    certificate = builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
     return certificate.public_bytes(pem) + key.private_bytes(
         pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

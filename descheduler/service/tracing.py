@@ -28,7 +28,7 @@ def tracer(tracing: Tracing) -> Iterator[Callable[[str], AbstractContextManager[
             tracing.endpoint, insecure=trust is None, credentials=trust, timeout=_EXPORT_SECONDS
         )
     except (ImportError, OSError, ValueError) as error:
-        hint = "; install the package with its otel extra" * isinstance(error, ImportError)
+        hint = "; install the package with its otel extra" if isinstance(error, ImportError) else ""
         log.error("Tracing is off", err=f"{error}{hint}")
         yield nullcontext
         return

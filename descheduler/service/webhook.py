@@ -1,0 +1,119 @@
+"""The admission webhook that gates an awaited replacement, so that its node can be nominated before it is scheduled.
+
+Anyone who reaches the port can call it. So a call only reads memory: it uses no expectation up and causes no write.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from descheduler.model.pod import LANDING_GATE
+
+WEBHOOK_PATH = "/gate"
+
+
+class _Owner(msgspec.Struct):
+    uid: str = ""
+    controller: bool | None = None
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""  # still empty here for a pod with generateName
+    owner_references: list[_Owner] | None = None
+
+
+class _Gate(msgspec.Struct):
+    name: str = ""
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+    scheduling_gates: list[_Gate] | None = None
+
+
+class _Object(msgspec.Struct):
+    kind: str = ""
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+class _Request(msgspec.Struct):
+    uid: str
+    operation: str = ""
+    namespace: str = ""
+    object: _Object | None = None
+
+
+class _Review(msgspec.Struct):
+    request: _Request
+
+
+@dataclass(frozen=True)
+class _Expectation:
+    namespace: str
+    owner_uid: str
+    name: str  # empty for any
+    until: float
+
+
+class Webhook:
+    """Knows which replacements the cycle awaits, and answers AdmissionReviews from that. It admits every pod."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._expected: dict[str, _Expectation] = {}
+        self._lock = threading.Lock()
+
+    def expect(self, key: str, *, namespace: str, owner_uid: str, name: str, seconds: float) -> None:
+        """For this long, gates each new pod of that controller; only the one of that name, if one is given."""
+        now = self._clock()
+        with self._lock:
+            self._expected = {other: each for other, each in self._expected.items() if each.until > now}
+            self._expected[key] = _Expectation(namespace, owner_uid, name, until=now + seconds)
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._expected.pop(key, None)
+
+    def review(self, body: bytes) -> bytes | None:
+        """None if the body is no AdmissionReview."""
+        try:
+            request = msgspec.json.decode(body, type=_Review).request
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
+            return None
+        response: dict[str, Any] = {"uid": request.uid, "allowed": True}
+        pod = request.object
+        if request.operation == "CREATE" and pod and _can_be_gated(pod) and self._awaits(request.namespace, pod):
+            response |= {"patchType": "JSONPatch", "patch": _gating_patch(pod)}  # bytes are written as base64
+        return msgspec.json.encode(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        )
+
+    def _awaits(self, namespace: str, pod: _Object) -> bool:
+        controllers = [owner.uid for owner in pod.metadata.owner_references or () if owner.controller]
+        now = self._clock()
+        with self._lock:
+            return any(
+                each.owner_uid in controllers
+                and each.namespace == namespace
+                and each.name in ("", pod.metadata.name)
+                and each.until > now
+                for each in self._expected.values()
+            )
+
+
+def _can_be_gated(pod: _Object) -> bool:
+    """The API server would refuse a pod that has a gate and a node, or the same gate twice."""
+    has_our_gate = any(gate.name == LANDING_GATE for gate in pod.spec.scheduling_gates or ())
+    return pod.kind == "Pod" and not pod.spec.node_name and not has_our_gate
+
+
+def _gating_patch(pod: _Object) -> bytes:
+    gate = {"name": LANDING_GATE}
+    if pod.spec.scheduling_gates:
+        return msgspec.json.encode([{"op": "add", "path": "/spec/schedulingGates/-", "value": gate}])
+    return msgspec.json.encode([{"op": "add", "path": "/spec/schedulingGates", "value": [gate]}])
