@@ -1,27 +1,33 @@
 """The commands that read a cluster or a snapshot."""
 
+import gc
 import logging
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
 import structlog
 
+from descheduler.analysis.advice import advise
 from descheduler.analysis.capacity import capacity_of
 from descheduler.analysis.explain import explain, find_pod
-from descheduler.cli.flags import IGNORED_FLAGS, IGNORED_SWITCHES
+from descheduler.cli.flags import IGNORED_FLAGS, IGNORED_SWITCHES, RUN
+from descheduler.cli.proposal import propose
 from descheduler.cli.settings import machine, reading_options, run_options
 from descheduler.decoding.saved import SnapshotWriter
 from descheduler.errors import InputError
 from descheduler.execution.memory import Memory
 from descheduler.logs import configure_logs
 from descheduler.options import Options
-from descheduler.planning.planner import Planner
+from descheduler.planning.planner import Planner, make_plan
 from descheduler.planning.policy import Policy
-from descheduler.planning.settings import Settings
+from descheduler.planning.settings import Pacing, Settings
 from descheduler.policy.loader import read_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.scheduler import read_schedulers
-from descheduler.report.output import write_report
+from descheduler.report.diff import diff_of
+from descheduler.report.output import AnyReport, write_report
+from descheduler.report.reporter import Reporter
 from descheduler.report.terminal import Progress
 from descheduler.service.runner import Runner
 from descheduler.service.source import Source, time_of
@@ -31,18 +37,21 @@ log = structlog.get_logger()
 
 
 def run_command(command: str, flags: Namespace) -> int:
-    options = reading_options(flags) if command else run_options(flags)
+    options = run_options(flags) if command == RUN else reading_options(flags)
     configure_logs(logging.INFO if flags.v or options.periodic else logging.WARNING, flags.logging_format == "json")
-    if not command:
+    if command == RUN:
         ignored = IGNORED_FLAGS + IGNORED_SWITCHES
         if idle := [f"--{name}" for name in ignored if getattr(flags, name.replace("-", "_")) is not None]:
             log.warning("These flags have no effect here", flags=" ".join(idle))
         return Runner(options).run()
     progress = Progress()
+    gc.disable()  # these make many objects, few cycles, and then exit; the collector would only slow them
     try:
-        {"snapshot": _snapshot, "explain": _explain, "capacity": _capacity}[command](flags, options, progress)
+        report = _COMMANDS[command](flags, options, progress)
     finally:
         progress()
+    if report is not None:
+        write_report(report, options.output)
     return 0
 
 
@@ -62,17 +71,37 @@ def _snapshot(_: Namespace, options: Options, progress: Progress) -> None:
     sys.stdout.flush()
 
 
-def _explain(flags: Namespace, options: Options, progress: Progress) -> None:
+def _advise(_: Namespace, options: Options, progress: Progress) -> AnyReport:
+    schedulers, snapshot = read_schedulers(options.scheduler_file), Source(options, progress).read(None)
+    if not snapshot.nodes:
+        raise InputError("there are no nodes")
+    progress("trying policies")
+    return advise(snapshot, propose, schedulers, time_of(snapshot))
+
+
+def _diff(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
+    old, new = read_policy(flags.old).policy, read_policy(flags.new).policy
+    schedulers, source = read_schedulers(options.scheduler_file), Source(options, progress)
+    # One reading serves both plans, so it takes all that either policy may need.
+    demanding = Settings(pacing=Pacing(surge="Always"))
+    snapshot = source.read(Policy(demanding, old.steps + new.steps, new.prometheus or old.prometheus))
+    ledger, now = source.ledger(Memory(), snapshot), time_of(snapshot)
+    progress("planning")
+    old_report = Reporter(make_plan(snapshot, old, schedulers, now, ledger), snapshot, old, source.name).report()
+    gc.collect()  # one simulation at a time
+    new_plan = make_plan(snapshot, new, schedulers, now, ledger)
+    return diff_of(old_report, Reporter(new_plan, snapshot, new, source.name).report(), new_plan)
+
+
+def _explain(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
     policy, schedulers, source = _policy(options), read_schedulers(options.scheduler_file), Source(options, progress)
     snapshot = source.read(policy)
     pod, policy = find_pod(snapshot, flags.pod), policy or Policy(Settings(), ())
     planner = Planner(Cluster(snapshot), policy, schedulers, time_of(snapshot), source.ledger(Memory(), snapshot))
-    found = explain(planner, pod, policy, schedulers, Plugins()["MakeRoomForPendingPods"]())
-    progress()
-    write_report(found, options.output)
+    return explain(planner, pod, policy, schedulers, Plugins()["MakeRoomForPendingPods"]())
 
 
-def _capacity(flags: Namespace, options: Options, progress: Progress) -> None:
+def _capacity(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
     if flags.reserved and not flags.node_size:
         raise InputError("--reserved needs --node-size: the present nodes' allocatable already leaves it out")
     reserved = machine(flags.reserved) if flags.reserved else {}
@@ -86,6 +115,13 @@ def _capacity(flags: Namespace, options: Options, progress: Progress) -> None:
     if not snapshot.nodes:
         raise InputError("there are no nodes")
     progress("repacking")
-    report = capacity_of(snapshot, schedulers, flags.pool_label, sizes)
-    progress()
-    write_report(report, options.output)
+    return capacity_of(snapshot, schedulers, flags.pool_label, sizes)
+
+
+_COMMANDS: dict[str, Callable[[Namespace, Options, Progress], AnyReport | None]] = {
+    "advise": _advise,
+    "capacity": _capacity,
+    "diff": _diff,
+    "explain": _explain,
+    "snapshot": _snapshot,
+}

@@ -174,6 +174,12 @@ def _explain(parser: Parser) -> None:
     _state(parser)
 
 
+def _advise(parser: Parser) -> None:
+    _simulation(parser)
+    _output(parser, "table", "json", "policy")
+    _cluster(parser)
+
+
 def _diff(parser: Parser) -> None:
     parser.operand("old", "OLD", "the policy as it is")
     parser.operand("new", "NEW", "the policy as it would be")
@@ -205,6 +211,7 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "advise": Command("say what is wrong with the cluster, and propose a policy", _advise),
     "explain": Command("say why a pod is evicted, or is not", _explain, "NAMESPACE/POD"),
     "diff": Command("show how the plan changes from one policy to another", _diff, "OLD NEW"),
     "validate": Command("check a policy file, without a cluster", _validate, "FILE"),

@@ -45,6 +45,11 @@ def _dispatch(command: str, flags: Namespace) -> int:
     if command == "version" or (command == RUN and flags.version):
         print(f"descheduler {VERSION} (Python {sys.version.split()[0]})")
         return 0
+    if command == "completion":
+        from descheduler.cli.completion import completion_script
+
+        print(completion_script(flags.shell))
+        return 0
     if command == "validate":
         return _validate(flags)
     from descheduler.cli.commands import run_command

@@ -58,7 +58,8 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             add_help=False,
         )
-        self.valued: set[str] = set()
+        self.listed: list[argparse.Action] = []  # the operands, and the flags that take a value
+        self.valued: set[str] = set()  # the names of those flags
         self._switches: dict[str, str] = {}  # each name, and the attribute that it sets
         self.section("flags")
         self._group.add_argument("-h", "--help", action="help", help="show this help")
@@ -66,14 +67,15 @@ class Parser(argparse.ArgumentParser):
     def section(self, title: str) -> None:
         self._group = self.add_argument_group(title)
 
-    def operand(self, name: str, metavar: str, meaning: str, **more: Any) -> argparse.Action:
-        return self._group.add_argument(name, metavar=metavar, help=meaning, **more)
+    def operand(self, name: str, metavar: str, meaning: str, **more: Any) -> None:
+        self.listed.append(self._group.add_argument(name, metavar=metavar, help=meaning, **more))
 
     def flag(
         self, names: str, metavar: str | None, meaning: str, convert: Callable[[str], Any] = str, **more: Any
     ) -> None:
         self.valued.update(names.split())
-        self._group.add_argument(*names.split(), metavar=metavar, help=meaning, type=_checked(convert), **more)
+        action = self._group.add_argument(*names.split(), metavar=metavar, help=meaning, type=_checked(convert), **more)
+        self.listed.append(action)
 
     def switch(self, name: str, meaning: str, default: bool | None = False) -> None:
         self._switches[name] = self._group.add_argument(name, action="store_true", help=meaning, default=default).dest

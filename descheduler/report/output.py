@@ -4,8 +4,10 @@ import sys
 
 import msgspec
 
+from descheduler.analysis.advice import Advice
 from descheduler.analysis.capacity import Capacity
 from descheduler.analysis.explain import Explanation
+from descheduler.report.advice import write_advice
 from descheduler.report.capacity import write_capacity
 from descheduler.report.diff import Diff, write_diff
 from descheduler.report.explanation import write_explanation
@@ -14,7 +16,7 @@ from descheduler.report.rows import Report
 from descheduler.report.terminal import Terminal
 from descheduler.report.text import write_plan
 
-AnyReport = Report | Capacity | Explanation | Diff
+AnyReport = Report | Capacity | Explanation | Diff | Advice
 
 
 def write_report(report: AnyReport, output: str) -> None:
@@ -37,6 +39,8 @@ def _write_table(report: AnyReport, terminal: Terminal) -> None:
             write_explanation(report, terminal)
         case Diff():
             write_diff(report, terminal)
+        case Advice():
+            write_advice(report, terminal)
 
 
 def _document(report: AnyReport, output: str) -> str:
@@ -51,6 +55,8 @@ def _document(report: AnyReport, output: str) -> str:
             return plan_markdown(plan)
         case Diff() as diff, "markdown":
             return diff_markdown(diff)
+        case Advice() as advice, "policy":
+            return advice.policy
     raise ValueError(f"a {report.kind} has no {output} form")
 
 

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from descheduler.analysis.extended import extended_use
+from descheduler.analysis.savings import Saving, saving_of
 from descheduler.model.node import ZONE
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.disruptions import Drain, Group, Room
@@ -26,6 +27,7 @@ MOST_CAUSES = 1_000
 MOST_EXPECTED_NAMES = 10_000
 MOST_STEERED_NAMES = 200_000
 NAMES_WHEN_CUT = 3
+_EMPTIED = "Emptied"
 
 
 class Reporter:
@@ -33,6 +35,7 @@ class Reporter:
 
     def __init__(self, plan: Plan, snapshot: Snapshot, policy: Policy, cluster: str) -> None:
         self._plan, self._snapshot, self._policy, self._cluster = plan, snapshot, policy, cluster
+        self._priced = dict(snapshot.nodes)  # an autoscaler may remove an emptied node before the run ends
         extended = extended_use(plan, snapshot)
         self._extended = extended.total() if extended else []
         before, after = (usage.round(1).T.tolist() for usage in (plan.usage.before, plan.usage.after))
@@ -88,6 +91,7 @@ class Reporter:
                 for resource, percent in marks.items()
             ],
             extended_resources=self._extended,
+            saving=self._saving(evictions, results),
             cut={name: lacking for name, lacking in cut.items() if lacking},
         )
 
@@ -105,11 +109,23 @@ class Reporter:
             wave=eviction.wave,
             chance=round(float(eviction.chance), 3),
             steer_from=eviction.steer,
+            surge=bool(eviction.surge),
+            downtime=bool(eviction.downtime),
+            direct=bool(eviction.direct),
+            no_surge=eviction.no_surge or UNSET,
         )
+
+    def _saving(self, evictions: list[Eviction], results: dict[Group, str]) -> Saving | UnsetType:
+        """After a live run, only the nodes that were seen empty count."""
+        drains = dict.fromkeys(eviction.group for eviction in evictions if isinstance(eviction.group, Drain))
+        emptied = [drain.node for drain in drains if results.get(drain, _EMPTIED) == _EMPTIED]
+        prices = self._policy.settings.prices
+        return saving_of(map(self._priced.__getitem__, emptied), prices.of) if prices and emptied else UNSET
 
     def _group_rows(self, evictions: list[Eviction], results: dict[Group, str]) -> list[GroupRow]:
         moves = Counter(eviction.group for eviction in evictions if eviction.group)
-        may_taint = self._policy.settings.placement.steer
+        placement = self._policy.settings.placement
+        may_taint = placement.steer or placement.direct
         return [
             GroupRow(
                 node=group.node,

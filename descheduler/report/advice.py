@@ -1,0 +1,85 @@
+"""Advice as text."""
+
+from typing import NamedTuple
+
+from descheduler.analysis.advice import Advice, Finding
+from descheduler.analysis.survey import Fault
+from descheduler.report.terminal import Terminal, count
+
+_MOST_NAMES = 4
+
+
+class _Wording(NamedTuple):
+    noun: str
+    state: str
+    rest: str = ""  # what to do about those that the policy leaves
+
+
+_ASK_WHY = "To see why the rest stay, pass the policy and a name to explain."
+_WORDING = {
+    Fault.ONE_NODE: _Wording("service", "with every replica on one node", _ASK_WHY),
+    Fault.ONE_ZONE: _Wording(
+        "service", "with every replica in one zone", "Only a topology spread constraint over zones asks for more."
+    ),
+    Fault.PENDING: _Wording("Pending pod", "without a node that fits", _ASK_WHY),
+    Fault.BROKEN_RULE: _Wording("workload", "breaking a required affinity, taint or spread rule", _ASK_WHY),
+    Fault.HOT: _Wording("hot node", "with over {hot}% requested", _ASK_WHY),
+    Fault.IDLE: _Wording("idle node", "with at most {idle}% requested"),
+    Fault.CROWDED: _Wording("workload", "with replicas more crowded than they need be, or prefer"),
+    Fault.BLOCKING_BUDGET: _Wording(
+        "PodDisruptionBudget",
+        "allowing no eviction with every pod Ready",
+        "Such a budget blocks each node drain: add a replica, or loosen it.",
+    ),
+    Fault.SINGLE_REPLICA: _Wording(
+        "service", "with a single replica", "One node's failure takes each down, until it has a second replica."
+    ),
+    Fault.SPARE: _Wording("node", "that could go once the rest is mended"),
+}
+
+
+def write_advice(advice: Advice, terminal: Terminal) -> None:
+    terminal.paragraph(_headline(advice), "bold")
+    for number, finding in enumerate(advice.findings, 1):
+        noun, state, rest = _WORDING[finding.fault]
+        state = state.format(hot=advice.hot_percent, idle=advice.idle_percent)
+        terminal.heading(f"{number}. {count(finding.count, noun)} {state}")
+        names = ", ".join(finding.subjects[:_MOST_NAMES])
+        more = f" and {finding.count - _MOST_NAMES:,} more" if finding.count > _MOST_NAMES else ""
+        terminal.paragraph(names + more, "dim", indent="   ", hanging="")
+        sentences = [_mending(finding)]
+        if finding.held_for_downtime:
+            sentences.append(f"{count(finding.held_for_downtime, 'pod')} could move only with downtime.")
+        if finding.mended < finding.count:
+            sentences.append(rest)
+        terminal.paragraph(" ".join(sentences), indent="   ", hanging="")
+    terminal.line()
+    terminal.paragraph("For the policy itself, add --output policy.", "dim")
+    terminal.warnings(advice.warnings)
+
+
+def _headline(advice: Advice) -> str:
+    if not advice.findings:
+        return "Nothing is wrong that moving pods could mend."
+    found = f"{count(len(advice.findings), 'finding')}, worst first."
+    if not advice.moves:
+        return f"{found} The advised policy would move nothing today."
+    return f"{found} The advised policy would make {_cost(advice)}."
+
+
+def _mending(finding: Finding) -> str:
+    if finding.fault == Fault.SPARE:
+        return (
+            f"ConsolidateNodes would need {_cost(finding)}. "
+            "The advised policy leaves it out, since it pays only where an autoscaler removes empty nodes."
+        )
+    if finding.mended:
+        return f"The policy mends {finding.mended:,} of {finding.count:,} in {_cost(finding)}."
+    if finding.moves:
+        return f"The policy gets part of the way, in {_cost(finding)}."
+    return "The policy mends none."
+
+
+def _cost(moves: Advice | Finding) -> str:
+    surged = f"{moves.surged:,} surged, " if moves.surged else ""
+    return f"{count(moves.moves, 'move')} ({surged}{moves.downtime or 'none'} with downtime)"
