@@ -8,7 +8,7 @@ export KUBEBUILDER_ASSETS := $(abspath $(TOOLS))/bin
 NEEDS_TOOLS := $(TOOLS)/bin/prometheus
 endif
 
-.PHONY: demo test lint soak differential benchmark manifests lock tools
+.PHONY: demo test lint soak differential benchmark manifests proto lock tools
 
 demo: .venv/.runtime
 	@$(BIN)/descheduler --policy-config-file examples/policy.yaml --snapshot examples/cluster.json
@@ -33,6 +33,9 @@ benchmark: .venv/.development tools
 
 manifests: .venv/.runtime tools
 	$(BIN)/python deploy/render.py $(KUBEBUILDER_ASSETS)/helm
+
+proto: .venv/.development
+	$(BIN)/python -m grpc_tools.protoc -I descheduler/decoding --descriptor_set_out=descheduler/decoding/pods.binpb pods.proto
 
 lock: .venv/.development
 	$(BIN)/uv pip compile -q --universal --generate-hashes --no-header --python-version 3.11 pyproject.toml -o requirements.lock
