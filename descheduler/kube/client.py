@@ -7,6 +7,7 @@ their models about 2 ms and 53 KB a pod.
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from http.client import HTTPException
@@ -15,11 +16,11 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from kubernetes.client import ApiClient
 from kubernetes.config import ConfigException
 
-from descheduler.errors import ClusterError
-from descheduler.kube.credentials import load_credentials
+from descheduler.errors import ClusterError, InputError
+from descheduler.kube.credentials import Credentials, Login
+from descheduler.kube.transport import pool_for
 from descheduler.version import VERSION
 
 CONNECT_TIMEOUT = 5.0
@@ -27,6 +28,7 @@ READ_TIMEOUT = 15.0
 ATTEMPTS = 4
 LONGEST_RETRY_AFTER = 30.0  # a server that asks for more is given up on, not asked early
 _CHUNK = 1 << 18
+_SHORTEST_SECRET = 8  # a shorter one would match ordinary words
 Headers = Mapping[str, str] | None
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
 
@@ -50,6 +52,8 @@ class Reply(NamedTuple):
 
 
 class _Bucket:
+    """A rate limit that allows a burst."""
+
     def __init__(self, rate: float, burst: int) -> None:
         self._interval, self._slack = 1 / rate, (burst - 1) / rate
         self._next, self._lock = 0.0, threading.Lock()
@@ -62,29 +66,69 @@ class _Bucket:
         time.sleep(max(due - now, 0))
 
 
+class _Session(NamedTuple):
+    """Credentials, and the connections made with them. They are replaced together."""
+
+    credentials: Credentials
+    pool: urllib3.PoolManager
+
+
+class _Sessions:
+    """Holds the current session. However many threads find it stale at once, one login serves them all."""
+
+    def __init__(self, login: Login) -> None:
+        self._login, self._lock = login, threading.Lock()
+        self._failure: ClusterError | None = None
+        self.latest = self._open()
+
+    def current(self) -> _Session:
+        session = self.latest
+        return session if time.time() < session.credentials.renew_at else self.after(session)
+
+    def after(self, stale: _Session) -> _Session:
+        """Requests and watches under way keep the old pool, which closes when the last of them ends."""
+        earlier_failure = self._failure
+        with self._lock:
+            if self.latest is not stale:
+                return self.latest
+            if self._failure and self._failure is not earlier_failure:  # the login that we waited for
+                raise ClusterError(str(self._failure), 401)
+            try:
+                self.latest = self._open()
+            except (ClusterError, InputError) as error:
+                self._failure = ClusterError(f"the credentials cannot be renewed: {error}", 401)
+                raise self._failure from None
+            return self.latest
+
+    def _open(self) -> _Session:
+        credentials = self._login.load()
+        return _Session(credentials, pool_for(credentials.configuration))
+
+
 class Client:
-    """As in the Go descheduler, a `qps` of 0 is 5 a second for each API group, and a negative one is no limit."""
+    """One cluster's API server. Several threads may share it.
+
+    As in the Go descheduler, a `qps` of 0 is 5 a second for each API group, and a negative one is no limit.
+    """
 
     def __init__(self, kubeconfig: str | None, qps: float = 0, burst: int = 0, *, context: str | None = None) -> None:
-        self._kubeconfig, self._context, self._qps, self._burst = kubeconfig, context, qps, burst
+        self._qps, self._burst = qps, burst
         self._buckets: dict[str, _Bucket] = {}
-        self._secrets: set[str] = set()
-        self._connect()
+        self._secrets: deque[str] = deque(maxlen=4)  # the latest tokens, which no message may quote
+        self._sessions = _Sessions(Login(kubeconfig, context))
+        credentials = self._sessions.latest.credentials
+        self.name, self.namespace = credentials.name, credentials.namespace
 
-    def _connect(self) -> None:
-        configuration, self.name, self._impersonation, self.namespace = load_credentials(
-            self._kubeconfig, self._context
-        )
-        configuration.keep_alive = True
-        self.host, self._configuration = configuration.host, configuration
-        self._pool = ApiClient(configuration).rest_client.pool_manager
-        if not configuration.verify_ssl:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    @property
+    def host(self) -> str:
+        return str(self._sessions.latest.credentials.configuration.host)
 
     def throttle(self, path: str) -> None:
-        if self._qps >= 0:
-            group = path.split("/")[2] if not self._qps and path.startswith("/apis/") else ""
-            self._buckets.setdefault(group, _Bucket(self._qps or 5, self._burst or 10)).take()
+        if self._qps < 0:
+            return
+        by_group = self._qps == 0 and path.startswith("/apis/")
+        group = path.split("/")[2] if by_group else ""
+        self._buckets.setdefault(group, _Bucket(self._qps or 5, self._burst or 10)).take()
 
     def send(
         self,
@@ -149,31 +193,33 @@ class Client:
     def open(
         self, method: str, path: str, body: object = None, *, timeout: float = READ_TIMEOUT, wishes: Headers = None
     ) -> urllib3.BaseHTTPResponse:
-        response = self._request(method, path, body, timeout, wishes)
+        session = self._sessions.current()
+        response = self._request(session, method, path, body, timeout, wishes)
         if response.status == 401:  # nothing was done, and the token may have been rotated
             response.close()
-            self._connect()
-            response = self._request(method, path, body, timeout, wishes)
+            response = self._request(self._sessions.after(session), method, path, body, timeout, wishes)
         return response
 
     def _request(
-        self, method: str, path: str, body: object, timeout: float, wishes: Headers
+        self, session: _Session, method: str, path: str, body: object, timeout: float, wishes: Headers
     ) -> urllib3.BaseHTTPResponse:
-        headers = urllib3.HTTPHeaderDict(self._impersonation)
+        configuration = session.credentials.configuration
+        headers = urllib3.HTTPHeaderDict(session.credentials.impersonation)
         headers.update({"Accept": "application/json", "User-Agent": f"descheduler/{VERSION}", **(wishes or {})})
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
-            bearer = self._configuration.auth_settings().get("BearerToken")
+            bearer = configuration.auth_settings().get("BearerToken")
         except (ConfigException, OSError) as error:
             raise ClusterError(f"the credentials cannot be renewed: {error}", 401) from None
         if bearer and (token := (bearer["value"] or "").strip()):
             headers["Authorization"] = token
-            self._secrets = {token.split()[-1]} | set(list(self._secrets)[:3])
+            if (secret := token.split()[-1]) not in self._secrets.copy():
+                self._secrets.append(secret)
         try:
-            return self._pool.request(
+            return session.pool.request(
                 method,
-                self.host + path,
+                configuration.host + path,
                 body=None if body is None else msgspec.json.encode(body),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
@@ -207,6 +253,7 @@ class Client:
         return Unanswered(f"no answer from {self.host} to {path.partition('?')[0]}: {why}", timed_out=timed_out)
 
     def _redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]") if len(secret) > 7 else text
+        for secret in self._secrets.copy():
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[redacted]")
         return text

@@ -13,6 +13,7 @@ from kubernetes.config.incluster_config import SERVICE_CERT_FILENAME, SERVICE_TO
 from descheduler.errors import ClusterError
 from descheduler.kube.client import CONNECT_TIMEOUT, NETWORK_ERRORS, Client
 from descheduler.kube.resources import RESOURCES
+from descheduler.kube.transport import verify_as_go_does
 from descheduler.planning.settings import Prometheus
 
 _TIMEOUT = 30.0
@@ -35,6 +36,7 @@ class _Answer(msgspec.Struct):
 def query_prometheus(client: Client, prometheus: Prometheus, query: str) -> dict[str, float]:
     """By the `instance` label, which must be the node's name. Of several samples for one node the highest counts."""
     trust = ssl.create_default_context()
+    verify_as_go_does(trust)
     with suppress(OSError):
         trust.load_verify_locations(SERVICE_CERT_FILENAME)
     token = _token(client, prometheus)
@@ -67,8 +69,9 @@ def query_prometheus(client: Client, prometheus: Prometheus, query: str) -> dict
 def _token(client: Client, prometheus: Prometheus) -> str:
     if prometheus.auth_token is None:
         # The service account's token opens the cluster, so it never travels in the clear.
-        with suppress(OSError):
-            return Path(SERVICE_TOKEN_FILENAME).read_text().strip() if prometheus.url.startswith("https:") else ""
+        if prometheus.url.startswith("https:"):
+            with suppress(OSError):
+                return Path(SERVICE_TOKEN_FILENAME).read_text().strip()
         return ""
     reference = prometheus.auth_token.secret_reference
     secret = client.get(RESOURCES["Secret"].path(reference.namespace, reference.name))
