@@ -3,9 +3,13 @@
 APScheduler's own parser numbers weekdays from Monday, needs both day fields to match, and rejects `@hourly`.
 """
 
+import math
 import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
+
+from descheduler.model.duration import parse_duration
 
 _MACROS = {
     "@yearly": "0 0 1 1 *",
@@ -16,16 +20,8 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_FIELDS = (
-    ("minute", 0, 59, ()),
-    ("hour", 0, 23, ()),
-    ("day", 1, 31, ()),
-    ("month", 1, 12, _MONTHS),
-    ("weekday", 0, 6, _DAYS),
-)
-_RANGE = re.compile(r"(?:[*?]|(?P<first>\w{1,4})(?:-(?P<last>\w{1,4}))?)(?:/(?P<step>[0-9]{1,4}))?", re.A)
+_NUMBER = re.compile(r"\+?0*([0-9]{1,19})")
+_ANY = ("*", "?")
 _LONGEST_GAP_DAYS = 8 * 366  # between two leap days
 
 
@@ -37,23 +33,42 @@ def time_zone(name: str) -> tzinfo:
 
 
 class Schedule(str):
-    """Five cron fields or a macro, optionally after `CRON_TZ=zone`; checked when it is made."""
+    """Five cron fields, a macro or `@every 90m`, optionally after `CRON_TZ=zone`; checked when it is made."""
+
+    zone: tzinfo | None = None
+    every: int | None = None  # seconds, for `@every`
 
     def __init__(self, text: str) -> None:
         words = text.split()
-        self.zone = time_zone(words.pop(0).partition("=")[2]) if words and re.match("(CRON_)?TZ=", words[0]) else None
+        if words and words[0].startswith(("TZ=", "CRON_TZ=")):
+            self.zone = time_zone(words.pop(0).partition("=")[2])
+        if len(words) == 2 and words[0] == "@every":
+            self.every = _period(words[1])
+            return
         fields = _MACROS.get(" ".join(words), " ".join(words)).lower().split()
-        if len(fields) != 5:
-            raise ValueError(f"{text[:60]!r} is not a cron schedule: five fields, such as '*/10 * * * *', or @hourly")
-        self._minutes, self._hours, self._days, self._months, self._weekdays = (
-            _values(written, *limits) for written, limits in zip(fields, _FIELDS, strict=True)
+        if len(fields) != len(_FIELDS):
+            raise ValueError(
+                f"{text[:60]!r} is not a cron schedule: five fields, such as '*/10 * * * *', @hourly or '@every 90m'"
+            )
+        minutes, hours, days, months, weekdays = (
+            field.read(written) for field, written in zip(_FIELDS, fields, strict=True)
         )
-        self._either_day = not any({"*", "?", "*/1", "?/1"} & set(fields[index].split(",")) for index in (2, 4))
-        if not any(self._runs_on(date(2024, 1, 1) + timedelta(days)) for days in range(366)):
-            raise ValueError(f"the schedule {text[:60]!r} never fires")
+        self._minutes, self._hours, self._months = minutes.values, hours.values, months.values
+        self._days, self._weekdays = days.values, weekdays.values
+        self._either_day = not (days.has_star or weekdays.has_star)
+
+    @property
+    def fires(self) -> bool:
+        """False for such as `0 0 31 2 *`, with which people switch a CronJob off."""
+        return self.next_after(0) < math.inf
 
     def next_after(self, moment: float, zone: tzinfo = UTC) -> float:
-        """As in a CronJob, a time that daylight saving skips does not fire, and one that it repeats fires twice."""
+        """As in a CronJob, a time that daylight saving skips does not fire, and one that it repeats fires twice.
+
+        `@every` counts from 1970 here, so that a window does not shift with each run.
+        """
+        if self.every:
+            return (moment // self.every + 1) * self.every
         zone = self.zone or zone
         first = datetime.fromtimestamp(moment, zone).date()
         for day in filter(self._runs_on, (first + timedelta(days) for days in range(_LONGEST_GAP_DAYS))):
@@ -63,27 +78,84 @@ class Schedule(str):
                 for minute in self._minutes
                 for fold in (0, 1)
             )
-            real = (t.timestamp() for t in local if datetime.fromtimestamp(t.timestamp(), zone).time() == t.time())
-            if upcoming := [stamp for stamp in real if stamp > moment]:
+            stamps = (each.timestamp() for each in local if _exists(each))
+            if upcoming := [stamp for stamp in stamps if stamp > moment]:
                 return min(upcoming)
-        return float("inf")
+        return math.inf
 
     def _runs_on(self, day: date) -> bool:
-        matches = (day.day in self._days, day.isoweekday() % 7 in self._weekdays)
-        return day.month in self._months and (any(matches) if self._either_day else all(matches))
+        if day.month not in self._months or not (self._minutes and self._hours):
+            return False
+        on_day, on_weekday = day.day in self._days, day.isoweekday() % 7 in self._weekdays
+        return (on_day or on_weekday) if self._either_day else (on_day and on_weekday)
 
 
-def _values(written: str, field: str, low: int, high: int, names: tuple[str, ...]) -> set[int]:
-    def number(word: str) -> int:
-        return names.index(word) + low if word in names else int(word) if word.isdigit() else -1
+def _exists(local: datetime) -> bool:
+    """False in the hour that daylight saving skips."""
+    return datetime.fromtimestamp(local.timestamp(), local.tzinfo).time() == local.time()
 
-    values: set[int] = set()
-    for part in written.split(","):
-        match = _RANGE.fullmatch(part)
-        if match:
-            first, step = number(match["first"]) if match["first"] else low, int(match["step"] or 1)
-            last = number(match["last"]) if match["last"] else first if match["first"] and not match["step"] else high
-        if not match or not low <= first <= last <= high or not step:
-            raise ValueError(f"{part[:20]!r} is not a valid {field} in a cron schedule ({low}-{high})")
-        values.update(range(first, last + 1, step))
-    return values
+
+def _period(duration: str) -> int:
+    """A CronJob drops fractions of a second, and takes anything below one second, or negative, as one."""
+    seconds = int(parse_duration(duration.removeprefix("-")))
+    return 1 if duration.startswith("-") else max(seconds, 1)
+
+
+class _Selection(NamedTuple):
+    values: set[int]
+    has_star: bool  # a `*` with no step above 1
+
+
+class _Field(NamedTuple):
+    """One of the five fields. `names` may stand for its values, from the lowest on."""
+
+    name: str
+    low: int
+    high: int
+    names: tuple[str, ...] = ()
+
+    def read(self, written: str) -> _Selection:
+        values: set[int] = set()
+        has_star = False
+        for part in filter(None, written.split(",")):
+            try:
+                chosen = self._range(part)
+            except ValueError:
+                raise ValueError(
+                    f"{part[:20]!r} is not a valid {self.name} in a cron schedule ({self.low}-{self.high})"
+                ) from None
+            values.update(chosen)
+            has_star = has_star or (part.startswith(_ANY) and chosen.step == 1)
+        return _Selection(values, has_star)
+
+    def _range(self, part: str) -> range:
+        span, slash, step = part.partition("/")
+        start, dash, end = span.partition("-")
+        if start in _ANY:
+            first, last = self.low, self.high
+        elif dash:
+            first, last = self._value(start), self._value(end)
+        else:
+            first = self._value(start)
+            last = self.high if slash else first
+        if not self.low <= first <= last <= self.high:
+            raise ValueError
+        return range(first, last + 1, _number(step) if slash else 1)  # which refuses a step of 0
+
+    def _value(self, word: str) -> int:
+        return self.low + self.names.index(word) if word in self.names else _number(word)
+
+
+def _number(word: str) -> int:
+    if not (match := _NUMBER.fullmatch(word)):
+        raise ValueError
+    return int(match[1])
+
+
+_FIELDS = (
+    _Field("minute", 0, 59),
+    _Field("hour", 0, 23),
+    _Field("day", 1, 31),
+    _Field("month", 1, 12, ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")),
+    _Field("weekday", 0, 6, ("sun", "mon", "tue", "wed", "thu", "fri", "sat")),
+)

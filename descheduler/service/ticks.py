@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
 from descheduler.model.schedule import Schedule
 from descheduler.options import Options
+
+log = structlog.get_logger()
 
 
 class _CronTrigger(BaseTrigger):  # type: ignore[misc]
@@ -24,7 +27,11 @@ class _CronTrigger(BaseTrigger):  # type: ignore[misc]
 @contextmanager
 def ticks(options: Options, on_tick: Callable[[], None]) -> Iterator[None]:
     scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
-    if options.schedule:
+    if options.schedule and options.schedule.every:  # a CronJob counts from its creation, and first waits
+        scheduler.add_job(on_tick, IntervalTrigger(seconds=options.schedule.every, timezone=UTC))
+    elif options.schedule:
+        if not options.schedule.fires:
+            log.warning("The schedule never fires, so no cycle will run", schedule=str(options.schedule))
         scheduler.add_job(on_tick, _CronTrigger(options.schedule))
     else:
         scheduler.add_job(

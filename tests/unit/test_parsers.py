@@ -137,6 +137,9 @@ def test_the_selector_index_finds_exactly_those_that_match(selectors, labels):
         ("0 0 * * mon-fri/2", "2026-01-05T00:00Z", "2026-01-07T00:00Z"),
         ("10/20 * * * *", "2026-01-01T00:10Z", "2026-01-01T00:30Z"),
         ("0 0 29 2 *", "2026-01-01T00:00Z", "2028-02-29T00:00Z"),
+        ("+5,,00007, 0 * * *", "2026-01-01T00:05Z", "2026-01-01T00:07Z"),
+        ("0 0 */01 * fri", "2026-01-02T00:00Z", "2026-01-09T00:00Z"),
+        ("@every 1h30m", "2026-01-01T00:00Z", "2026-01-01T01:30Z"),
         ("CRON_TZ=Asia/Kolkata 0 9 * * *", "2026-01-01T00:00Z", "2026-01-01T03:30Z"),
     ],
 )
@@ -148,11 +151,16 @@ def test_cron_means_what_it_does_in_a_cronjob(schedule, after, fires):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "* * * *", "60 * * * *", "* * * * 7", "0 0 30 2 *", "*/0 * * * *", "5-1 * * * *", "TZ=Mars * * * * *"]
+    "text", ["", "* * * *", "60 * * * *", "* * * * 7", "@every 1d", "*/0 * * * *", "5-1 * * * *", "TZ=Mars * * * * *"]
 )
 def test_what_is_no_schedule(text):
     with pytest.raises(ValueError):
         Schedule(text)
+
+
+def test_every_counts_whole_seconds_and_an_impossible_date_never_fires():
+    assert [Schedule(f"@every {each}").every for each in ("2.9s", "10ms", "0", "-5m")] == [2, 1, 1, 1]
+    assert Schedule("0 0 29 2 *").fires and not Schedule("0 0 30 2 *").fires
 
 
 @given(
