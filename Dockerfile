@@ -6,6 +6,8 @@ RUN /opt/descheduler/bin/pip install --no-cache-dir --require-hashes -r requirem
 COPY pyproject.toml README.md LICENSE ./
 COPY descheduler descheduler
 COPY strategies strategies
+# The package links to the chart's default policy.
+COPY charts/descheduler/files/default-policy.yaml charts/descheduler/files/
 RUN /opt/descheduler/bin/pip install --no-cache-dir --no-deps .
 # For example, --build-arg EXTRA='.[otel]', or the name of a strategy plugin.
 ARG EXTRA=""

@@ -15,11 +15,13 @@ from descheduler.spelling import closest, suggestion
 
 T = TypeVar("T")
 _MOST_SHOWN = 50
-_NUMBER = re.compile(r"\s*([-+]?[0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(%?)\s*")
+_NUMBER = re.compile(r"\s*(?P<number>[-+]?[0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?P<percent>%?)\s*")
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 class Place(NamedTuple):
+    """Where a value stands in a file, for messages."""
+
     path: str = ""
     line: int = 0
 
@@ -39,7 +41,7 @@ def keys_of(struct: type) -> list[str]:
 
 
 class Findings:
-    """`homes` says where a key belongs that turns up in the wrong place."""
+    """The errors and warnings of one file. `homes` says where a key belongs that turns up in the wrong place."""
 
     def __init__(self, source: str, homes: Mapping[str, str] | None = None) -> None:
         self._source, self._homes = source, homes or {}
@@ -64,18 +66,20 @@ class Findings:
             raise InputError("\n  ".join([f"{self._source} is not valid:", *lines]))
 
     def unknown(self, place: Place, key: str, known: Iterable[str], *, fatal: bool) -> None:
-        advice = "unknown"
-        if len(self._errors) + len(self._warnings) < 10 * _MOST_SHOWN:  # looking for a likeness is slow
-            names = list(known)
-            home = self._homes.get(key)
-            twin = any(name.lower() == key.lower() for name in names)
-            meant = home is None and not closest(key, names) and closest(key, self._homes)
-            advice = f"it belongs {home}" if home and not twin else suggestion(key, names)
-            advice = f"did you mean {meant}, which belongs {self._homes[meant]}?" if meant else advice
+        is_flooded = len(self._errors) + len(self._warnings) >= 10 * _MOST_SHOWN  # looking for a likeness is slow
+        advice = "unknown" if is_flooded else self._advice(key, list(known))
         if fatal:
             self.error(place, f"unknown key; {advice}")
         else:
             self.warn(place, f"this key is ignored here; {advice}")
+
+    def _advice(self, key: str, known: list[str]) -> str:
+        differs_in_case = any(name.lower() == key.lower() for name in known)
+        if key in self._homes and not differs_in_case:
+            return f"it belongs {self._homes[key]}"
+        if not closest(key, known) and (meant := closest(key, self._homes)):
+            return f"did you mean {meant}, which belongs {self._homes[meant]}?"
+        return suggestion(key, known)
 
     def bind(self, struct: type[T], value: object, place: Place, *, unknown: str = "warn") -> T | None:
         """None if there were errors. `unknown` says what a stray key is: an "error", a "warn"ing, or to "ignore"."""
@@ -91,8 +95,13 @@ class Findings:
 
     def _lines(self, found: Iterable[tuple[Place, str]]) -> list[str]:
         ordered = sorted(found, key=lambda finding: finding[0].line)
-        lines = [": ".join(filter(None, (f"line {at.line}" * bool(at.line), at.path, text))) for at, text in ordered]
-        return lines[:_MOST_SHOWN] + [f"and {len(lines) - _MOST_SHOWN} more"] * (len(lines) > _MOST_SHOWN)
+        lines = []
+        for place, message in ordered[:_MOST_SHOWN]:
+            line = f"line {place.line}" if place.line else ""
+            lines.append(": ".join(filter(None, (line, place.path, message))))
+        if len(ordered) > _MOST_SHOWN:
+            lines.append(f"and {len(ordered) - _MOST_SHOWN} more")
+        return lines
 
     def _fail(self, place: Place, message: str) -> _Invalid:
         self.error(place, message)
@@ -143,8 +152,8 @@ class Findings:
     def _struct(self, kind: inspect.StructType, value: dict[str, Any], place: Place, unknown: str) -> Any:
         fields, bound, valid = {field.encode_name: field for field in kind.fields}, {}, True
         self.repeats(value, place)
-        for key in value if unknown != "ignore" else ():
-            if key not in fields:
+        for key in value:
+            if key not in fields and unknown != "ignore":
                 self.unknown(place.at(value, key), key, fields, fatal=unknown == "error")
         for key, field in fields.items():
             try:
@@ -196,15 +205,14 @@ def _scalar(kind: inspect.Type, value: Any) -> Any:
 def _number(kind: inspect.IntType | inspect.FloatType, value: object) -> float:
     whole = isinstance(kind, inspect.IntType)
     written = _NUMBER.fullmatch(value) if isinstance(value, str) else None
-    if written and not (written[2] and kind.le != 100):
-        value = float(written[1])
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or not math.isfinite(value)
-        or (whole and value % 1)
-    ):
-        raise ValueError(f"expected a {'whole ' * whole}number, found {_describe(value)}")
+    is_percentage = kind.le == 100
+    if written and (is_percentage or not written["percent"]):
+        value = float(written["number"])
+    expected = "a whole number" if whole else "a number"
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"expected {expected}, found {_describe(value)}")
+    if whole and value % 1:
+        raise ValueError(f"expected {expected}, found {_describe(value)}")
     if kind.ge is not None and value < kind.ge:
         raise ValueError(f"{value:g} is too small; the least is {kind.ge}")
     if kind.le is not None and value > kind.le:

@@ -74,24 +74,27 @@ def _arguments(name: str, known: list[str], params: Map, evictor: Map, place: Pl
         elif key == "namespaces" and "evictableNamespaces" in known:
             args.put("evictableNamespaces", value, line)
         elif key == "includeSoftConstraints" and "constraints" in known:
-            args.put(
-                "constraints", ["DoNotSchedule"] + ["ScheduleAnyway"] * bool(findings.bind(bool, value, here)), line
-            )
+            soft = findings.bind(bool, value, here)
+            args.put("constraints", ["DoNotSchedule", "ScheduleAnyway"] if soft else ["DoNotSchedule"], line)
         elif key == block:
-            inner = _mapping(value, here, findings)
-            for field, setting in inner.items():
-                target = "states" if field == "podStatusPhases" and "states" in known else field
-                if target not in known:
-                    findings.unknown(here.at(inner, field), field, known, fatal=False)
-                elif setting is not None:
-                    earlier = args.get(target)
-                    both = isinstance(earlier, list) and isinstance(setting, list)
-                    args.put(target, [*args[target], *setting] if both else setting, inner.lines[field])
+            _lift(_mapping(value, here, findings), known, args, here, findings)
         elif key in direct:
             args.put(key, value, line)
         else:
             _stray(findings, here, key, name, known, (*direct, *_EVICTOR_PARAMS, "nodeFit", *filter(None, [block])))
     return args
+
+
+def _lift(block: Map, known: list[str], args: Map, place: Place, findings: Findings) -> None:
+    """Moves the keys of a strategy's own block into `args`. podStatusPhases joins `states`."""
+    for key, value in block.items():
+        target = "states" if key == "podStatusPhases" and "states" in known else key
+        if target not in known:
+            findings.unknown(place.at(block, key), key, known, fatal=False)
+        elif isinstance(value, list) and isinstance(args.get(target), list):
+            args.put(target, [*args[target], *value], block.lines[key])
+        elif value is not None:
+            args.put(target, value, block.lines[key])
 
 
 def _stray(findings: Findings, place: Place, key: str, name: str, known: list[str], valid: tuple[str, ...]) -> None:

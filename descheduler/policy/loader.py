@@ -13,7 +13,7 @@ from descheduler.planning.strategy import Strategy
 from descheduler.policy import legacy
 from descheduler.policy.binding import Findings, Place, keys_of
 from descheduler.policy.plugins import Plugins
-from descheduler.policy.wrappers import Located, find_policies
+from descheduler.policy.wrappers import Located, chart_default, find_policies, leaves_policy_to_chart
 from descheduler.spelling import suggestion
 
 CURRENT, LEGACY = "descheduler/v1alpha2", "descheduler/v1alpha1"
@@ -84,27 +84,44 @@ def read_policy(path: str, *, strict: bool = False) -> Loaded:
 def parse_policy(
     text: str, source: str = "the policy", *, strict: bool = False, plugins: Plugins | None = None
 ) -> Loaded:
+    findings = Findings(source, _HOMES)
     try:
         found = list(find_policies(text, Place()))
+        if not found and leaves_policy_to_chart(text):
+            found = [chart_default()]
+            findings.warn(Place(), "these Helm values set no deschedulerPolicy, so the chart's default policy applies")
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
     if len(found) > 1:
-        places = " and ".join(f"line {place.line}{f' ({place.path})' * bool(place.path)}" for _, place, _ in found[:5])
+        places = " and ".join(_name_of(located.place) for located in found[:5])
         raise InputError(f"{source} holds {len(found)} policies, at {places}; keep one")
     if not found:
         raise InputError(
             f"{source} holds no policy: expected a DeschedulerPolicy, or a ConfigMap, Helm values (deschedulerPolicy), "
             "HelmRelease or Argo CD Application with one inside"
         )
-    return _Loader(Findings(source, _HOMES), Plugins() if plugins is None else plugins).load(found[0], strict)
+    return _Loader(findings, Plugins() if plugins is None else plugins).load(found[0], strict=strict)
+
+
+def _name_of(place: Place) -> str:
+    return f"line {place.line} ({place.path})" if place.path else f"line {place.line}"
+
+
+class _Configured(NamedTuple):
+    """An entry of pluginConfig."""
+
+    arguments: Arguments | None  # None if they have errors
+    place: Place
 
 
 class _Loader:
+    """Turns one located policy into steps, and records each fault in the findings."""
+
     def __init__(self, findings: Findings, plugins: Plugins) -> None:
         self._findings, self._plugins = findings, plugins
         self._places: dict[Step, Place] = {}
 
-    def load(self, located: Located, strict: bool) -> Loaded:
+    def load(self, located: Located, *, strict: bool) -> Loaded:
         findings, (raw, place, version) = self._findings, located
         if version not in (None, CURRENT, LEGACY):
             findings.error(
@@ -143,17 +160,13 @@ class _Loader:
         findings = self._findings
         profile = findings.bind(_Profile, raw, place) or _Profile()
         configured = self._configured(raw, place)
-        evictor = configured.pop(EVICTOR, (None, place))[0]
+        evictor = configured.pop(EVICTOR).arguments if EVICTOR in configured else None
+        if not isinstance(evictor, DefaultEvictor):
+            evictor = DefaultEvictor()
         points, place = raw.get("plugins", Map()), place.at(raw, "plugins")
         if (lists := findings.bind(_Points, points, place)) is None:
             return []
-        for key in ("filter", "preevictionfilter", "preEvictionFilter"):
-            point = getattr(lists, key.replace("EvictionFilter", "_eviction_filter"))
-            for name in set(point.enabled) - {EVICTOR}:
-                report = findings.warn if key == "preEvictionFilter" else findings.error  # Go drops that spelling
-                report(place.at(points, key), f"{name} is not a filter plugin; only {EVICTOR} is")
-            if EVICTOR in point.disabled:
-                findings.warn(place.at(points, key), f"{EVICTOR} cannot be disabled; use its podProtections instead")
+        self._check_filters(lists, points, place)
         steps = []
         for key, point in (("deschedule", lists.deschedule), ("balance", lists.balance)):
             for index, name in enumerate(point.enabled):
@@ -163,25 +176,29 @@ class _Loader:
                 elif name in point.enabled[:index]:
                     findings.warn(here, f"{name} is enabled twice; it runs once")
                 elif strategy := self._strategy(name, key, configured, here):
-                    steps.append(
-                        Step(
-                            profile=profile.name,
-                            name=name,
-                            strategy=strategy,
-                            evictor=evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor(),
-                        )
-                    )
-                    self._places[steps[-1]] = here
+                    step = Step(profile=profile.name, name=name, strategy=strategy, evictor=evictor)
+                    self._places[step] = here
+                    steps.append(step)
         listed = {name for point in (lists.deschedule, lists.balance) for name in point.enabled + point.disabled}
         for name in configured.keys() - listed:
-            point_name = self._plugins[name].point
-            findings.warn(
-                configured[name][1], f"{name} is configured but does not run; add it to plugins.{point_name}.enabled"
-            )
+            advice = f"add it to plugins.{self._plugins[name].point}.enabled"
+            findings.warn(configured[name].place, f"{name} is configured but does not run; {advice}")
         return steps
 
-    def _configured(self, raw: Map, place: Place) -> dict[str, tuple[Arguments | None, Place]]:
-        findings, configured = self._findings, dict[str, tuple[Arguments | None, Place]]()
+    def _check_filters(self, lists: _Points, points: Map, place: Place) -> None:
+        findings = self._findings
+        for key, point, report in (
+            ("filter", lists.filter, findings.error),
+            ("preevictionfilter", lists.preevictionfilter, findings.error),
+            ("preEvictionFilter", lists.pre_eviction_filter, findings.warn),  # Go drops this spelling, and runs
+        ):
+            for name in set(point.enabled) - {EVICTOR}:
+                report(place.at(points, key), f"{name} is not a filter plugin; only {EVICTOR} is")
+            if EVICTOR in point.disabled:
+                findings.warn(place.at(points, key), f"{EVICTOR} cannot be disabled; use its podProtections instead")
+
+    def _configured(self, raw: Map, place: Place) -> dict[str, _Configured]:
+        findings, configured = self._findings, dict[str, _Configured]()
         for entry, here in self._entries(raw, "pluginConfig", place):
             name, args = str(entry.get("name")), entry.get("args")
             findings.repeats(entry, here)
@@ -200,7 +217,7 @@ class _Loader:
             bound = findings.bind(struct, args, here.at(entry, "args"), unknown="error")
             if name in configured:
                 findings.warn(here, f"{name} is configured twice; the first entry counts")
-            configured.setdefault(name, (bound, here))
+            configured.setdefault(name, _Configured(bound, here))
         return configured
 
     def _exists(self, name: str, place: Place) -> bool:
@@ -209,25 +226,25 @@ class _Loader:
         self._findings.error(place, f"unknown plugin {name[:80]}; {suggestion(name, [*self._plugins, EVICTOR])}")
         return False
 
-    def _strategy(
-        self, name: str, point: str, configured: dict[str, tuple[Arguments | None, Place]], place: Place
-    ) -> Strategy | None:
+    def _strategy(self, name: str, point: str, configured: dict[str, _Configured], place: Place) -> Strategy | None:
         if not self._exists(name, place):
             return None
-        if (home := "filter" if name == EVICTOR else self._plugins[name].point) != point:
+        home = "filter" if name == EVICTOR else self._plugins[name].point
+        if home != point:
             self._findings.error(place, f"{name} is not a {point} plugin; move it to plugins.{home}.enabled")
             return None
         if name not in configured:
             return self._findings.bind(
                 self._plugins[name], None, Place(f"{place.path}({name}, no pluginConfig entry)", place.line)
             )
-        strategy = configured[name][0]
+        strategy = configured[name].arguments
         return strategy if isinstance(strategy, Strategy) else None
 
     def _providers(self, document: _Document, place: Place, steps: list[Step]) -> Prometheus | None:
         findings = self._findings
         sources = [provider.source for provider in document.metrics_providers]
-        sources += [METRICS_API] * document.metrics_collector.enabled
+        if document.metrics_collector.enabled:
+            sources.append(METRICS_API)
         for source in dict.fromkeys(sources):
             if sources.count(source) > 1:
                 findings.error(place, f"{source} is given twice (metricsCollector.enabled counts as {METRICS_API})")
@@ -251,6 +268,9 @@ class _Loader:
             warn(place, "no strategy is enabled, so nothing is ever evicted")
         if (settings.grace_period_seconds or 0) < 0:
             warn(Place("gracePeriodSeconds", place.line), "is negative, which the API server takes as 1")
+        for index, window in enumerate(settings.pacing.windows):
+            if not window.schedule.fires:
+                self._findings.error(Place(f"pacing.windows[{index}].schedule", place.line), "never fires")
         spreading = next((step for step in steps if step.strategy.tendency == "spreads"), None)
         if spreading is None:
             return

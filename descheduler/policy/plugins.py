@@ -8,6 +8,8 @@ from descheduler.planning.strategy import Strategy
 
 
 class Plugins(Mapping[str, type[Strategy]]):
+    """The installed strategies, and any `extra` ones that a test brings."""
+
     def __init__(self, extra: Mapping[str, type[Strategy]] | None = None) -> None:
         self._loaded = dict(extra or {})
         self._points: dict[str, dict[str, EntryPoint]] = {}

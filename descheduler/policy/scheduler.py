@@ -5,20 +5,20 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta
 
 from descheduler.decoding import wire
-from descheduler.decoding.documents import Block, Map, documents, read_text
+from descheduler.decoding.documents import read_text
 from descheduler.decoding.pods import PodBuilder, spread_of
 from descheduler.errors import InputError
 from descheduler.planning.arguments import Arguments, Count, Problems
 from descheduler.policy.binding import Findings, Place
+from descheduler.policy.scheduler_wrappers import KIND, find_configurations
 from descheduler.simulation.filters import FILTERS
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, DEFAULT_WEIGHTS, SchedulerProfile, Schedulers
 
 T = TypeVar("T")
-KIND = "KubeSchedulerConfiguration"
 _Weight = Annotated[int, Meta(ge=0, le=10_000)]
 _Percentage = Annotated[int, Meta(ge=0, le=100)]
 # In-tree plugins that neither filter nor score the pods that are judged here.
-_INERT = ("PrioritySort", "DefaultBinder", "DefaultPreemption", "SchedulingGates", "DynamicResources")
+_INERT = ("PrioritySort", "DefaultBinder", "DefaultPreemption", "SchedulingGates", "GangScheduling", "DynamicResources")
 
 
 class _Weighted(Arguments, frozen=True, kw_only=True):
@@ -109,7 +109,7 @@ def read_schedulers(path: str | None) -> Schedulers:
 
 def parse_schedulers(text: str, source: str = "the scheduler configuration") -> Schedulers:
     try:
-        found = _configurations(text)
+        found = list(find_configurations(text))
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
     if len(found) != 1:
@@ -130,18 +130,6 @@ def parse_schedulers(text: str, source: str = "the scheduler configuration") -> 
     return Schedulers(profiles, [f"{source}: {warning}" for warning in findings.warnings])
 
 
-def _configurations(text: str, inner: bool = False) -> list[Map]:
-    found = []
-    for document in documents(text, text.line if isinstance(text, Block) else 0):
-        if not isinstance(document, Map):
-            continue
-        if document.get("kind") == KIND:
-            found.append(document)
-        elif isinstance(data := document.get("data"), Map) and not inner:
-            found += [c for v in data.values() if isinstance(v, str) and KIND in v for c in _configurations(v, True)]
-    return found
-
-
 def _profile(raw: _Profile, percentage: int, place: Place, findings: Findings) -> SchedulerProfile:
     def args(name: str, struct: type[T]) -> T:
         given = next((config.args for config in raw.plugin_config if config.name == name), None)
@@ -151,13 +139,12 @@ def _profile(raw: _Profile, percentage: int, place: Place, findings: Findings) -
     filters, scores = raw.plugins.filter.applied_to(everywhere), raw.plugins.score.applied_to(everywhere)
     for name in sorted((filters | scores).keys() - {*FILTERS, *DEFAULT_WEIGHTS, *_INERT}):
         findings.warn(place, f"the plugin {name} is not simulated, so the forecast may be wrong")
-    fit, spread = args("NodeResourcesFit", _Fit), args("PodTopologySpread", _Spread)
-    affinity, added = args("InterPodAffinity", _PodAffinity), args("NodeAffinity", _NodeAffinity).added_affinity
-    balanced, scoring, default = (
-        args("NodeResourcesBalancedAllocation", _Balanced),
-        fit.scoring_strategy,
-        SchedulerProfile(),
-    )
+    fit = args("NodeResourcesFit", _Fit)
+    balanced = args("NodeResourcesBalancedAllocation", _Balanced)
+    spread = args("PodTopologySpread", _Spread)
+    affinity = args("InterPodAffinity", _PodAffinity)
+    added = args("NodeAffinity", _NodeAffinity).added_affinity
+    scoring, default = fit.scoring_strategy, SchedulerProfile()
     listed = spread.defaulting_type == "List" or spread.default_constraints
     return SchedulerProfile(
         disabled_filters=frozenset(FILTERS.keys() - filters),

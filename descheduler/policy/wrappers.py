@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from importlib.resources import files
 from typing import NamedTuple
 
 from descheduler.decoding.documents import Block, Map, documents
@@ -10,37 +11,111 @@ from descheduler.spelling import closest
 
 _POLICY_TEXT = re.compile(r"""[dD]eschedulerPolicy|descheduler/v1alpha|^["']?(profiles|strategies)["']?\s*:""", re.M)
 _MOST_NESTING = 3  # documents inside strings inside documents
+_HELM_VALUES = ("values", "valuesContent", "valuesObject")  # in a HelmRelease, a HelmChart or an Application
+# Keys that mark a file as this chart's values. Those that any chart has, such as `resources`, need a second one.
+_OWN_VALUES = {"deschedulerPolicy", "deschedulerPolicyAPIVersion", "deschedulingInterval", "cmdOptions"}
+_COMMON_VALUES = {
+    *("affinity", "commonLabels", "cronJobApiVersion", "dryRun", "fullnameOverride", "image", "leaderElection"),
+    *("nameOverride", "podAnnotations", "podLabels", "priorityClassName", "rbac", "replicas", "resources", "schedule"),
+    *("schedulerConfig", "securityContext", "service", "serviceAccount", "serviceMonitor", "suspend", "tolerations"),
+}
 
 
 class Located(NamedTuple):
+    """A policy, and where it was found."""
+
     policy: Map
     place: Place
     version: object  # its apiVersion, from wherever the wrapper keeps that
 
 
 def find_policies(text: str, place: Place, nesting: int = 0) -> Iterator[Located]:
-    for document in documents(text, text.line if isinstance(text, Block) else max(place.line - 1, 0)):
+    first_line = text.line if isinstance(text, Block) else max(place.line - 1, 0)
+    for document in documents(text, first_line):
         yield from _in_document(document, place, nesting)
+
+
+def chart_default() -> Located:
+    """default.yaml is a link to the chart's own file, which a wheel holds as a copy."""
+    (located,) = find_policies(files("descheduler.policy").joinpath("default.yaml").read_text("utf-8"), Place())
+    return located
+
+
+def leaves_policy_to_chart(text: str) -> bool:
+    """Whether text with no policy in it installs the chart, and so means the chart's default.
+
+    Raises ValueError where the policy is merely somewhere else, or misspelt: the default would be a wrong answer.
+    """
+    found = [document for document in documents(text) if isinstance(document, Map)]
+    installing = [document for document in found if _installs_chart(document)]
+    for document in installing:
+        _check_no_policy_is_meant(document)
+    return bool(installing)
+
+
+def _installs_chart(document: Map) -> bool:
+    if document.get("kind") in ("HelmRelease", "HelmChart", "Application") and "spec" in document:
+        charts = (str(each.get("chart", "")) for each in _mappings(document["spec"]) if "chart" in each)
+        names = (str(each["chartRef"]) for each in _mappings(document["spec"]) if "chartRef" in each)
+        return any("descheduler" in name for name in (*charts, *names))
+    if "apiVersion" in document or "metadata" in document:
+        return False
+    if isinstance(document.get("descheduler"), Map):  # as a subchart
+        return True
+    names_the_form = document.get("kind") in ("CronJob", "Deployment")
+    is_scheduled = isinstance(document.get("schedule"), str)
+    return names_the_form or is_scheduled or bool(_OWN_VALUES & {*document}) or len(_COMMON_VALUES & {*document}) > 1
+
+
+def _check_no_policy_is_meant(document: object) -> None:
+    for mapping in _mappings(document):
+        for key, value in mapping.items():
+            where = f"line {mapping.lines[key]}: {key[:80]}"
+            if key == "deschedulerPolicy" and value is None:
+                raise ValueError(f"{where} is null, so the chart makes no policy; give your own ConfigMap")
+            if key == "deschedulerPolicy" and value != {}:
+                raise ValueError(f"{where} must hold keys and values")
+            is_known = key in (*_OWN_VALUES, "descheduler")
+            if not is_known and closest(key, (*_OWN_VALUES, *_COMMON_VALUES)) == "deschedulerPolicy":
+                raise ValueError(f"{where} is not read by the chart; did you mean deschedulerPolicy?")
+            if key in ("profiles", "strategies"):
+                raise ValueError(f"{where} belongs under deschedulerPolicy")
+            sets_policy = key == "parameters" and "deschedulerPolicy" in str(value)
+            if sets_policy or (key in ("valuesFrom", "valueFiles") and value):
+                raise ValueError(f"{where} may hold the policy; give the file with those values")
+            if key in _HELM_VALUES and isinstance(value, str):
+                _check_no_policy_is_meant(documents(value, value.line if isinstance(value, Block) else 0))
+
+
+def _mappings(value: object) -> Iterator[Map]:
+    """Every mapping in it, however deep."""
+    if isinstance(value, Map):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _mappings(item)
 
 
 def _in_document(document: object, place: Place, nesting: int) -> Iterator[Located]:
     if not isinstance(document, Map):
         return
     kind, version = document.get("kind"), document.get("apiVersion")
-    named = closest(str(kind), ["DeschedulerPolicy"]) or str(version).startswith("descheduler")
-    if named or (kind is None and ("profiles" in document or "strategies" in document)):
+    is_named = closest(str(kind), ["DeschedulerPolicy"]) or str(version).startswith("descheduler")
+    is_bare_body = kind is None and ("profiles" in document or "strategies" in document)
+    if is_named or is_bare_body:
         yield Located(document, Place(place.path, document.line), version)
     elif kind == "List" and isinstance(items := document.get("items"), list):
         for index, item in enumerate(items):
             yield from _in_document(item, place.at(document, "items").at(items, index), nesting)
     else:
-        yield from _inside(document, Place(place.path, document.line), nesting, kind == "ConfigMap")
+        yield from _inside(document, Place(place.path, document.line), nesting, holds_text=kind == "ConfigMap")
 
 
-def _inside(value: object, place: Place, nesting: int, holds_text: bool) -> Iterator[Located]:
+def _inside(value: object, place: Place, nesting: int, *, holds_text: bool) -> Iterator[Located]:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _inside(item, place.at(value, index), nesting, holds_text)
+            yield from _inside(item, place.at(value, index), nesting, holds_text=holds_text)
     elif isinstance(value, Map):
         for key, item in value.items():
             inner = place.at(value, key)
@@ -48,6 +123,6 @@ def _inside(value: object, place: Place, nesting: int, holds_text: bool) -> Iter
                 if item:
                     yield Located(item, inner, item.get("apiVersion", value.get("deschedulerPolicyAPIVersion")))
             elif key != "annotations":  # kubectl keeps a second copy of the object there
-                yield from _inside(item, inner, nesting, holds_text or key in ("values", "valuesContent"))
+                yield from _inside(item, inner, nesting, holds_text=holds_text or key in _HELM_VALUES)
     elif isinstance(value, str) and holds_text and nesting < _MOST_NESTING and _POLICY_TEXT.search(value):
         yield from find_policies(value, place, nesting + 1)

@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 DEMO = (f"--policy-config-file={ROOT}/examples/policy.yaml", f"--snapshot={ROOT}/examples/cluster.json")
 PIP = ("-m", "pip", "-q", "--disable-pip-version-check")
-SOURCES = ("descheduler", "strategies", "pyproject.toml", "README.md", "LICENSE")
+SOURCES = ("descheduler", "strategies", "charts", "pyproject.toml", "README.md", "LICENSE")
 
 
 def run(*command, cwd, code=0):
@@ -25,14 +25,17 @@ def run(*command, cwd, code=0):
 
 def copy(name, target):
     if (ROOT / name).is_dir():
-        shutil.copytree(ROOT / name, target, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, target, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     else:
+        target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, target)
 
 
 def acts(program, folder):
     page = run(program, *DEMO, "--output=html", cwd=folder)  # needs the strategies' entry points and the stylesheet
-    return "shop/search-" in page and "prefers-color-scheme" in page
+    (folder / "values.yaml").write_text("kind: Deployment\n")
+    default = run(program, "validate", "values.yaml", "--output=yaml", cwd=folder)  # needs the chart's policy
+    return "shop/search-" in page and "prefers-color-scheme" in page and "profiles:" in default
 
 
 @pytest.fixture
@@ -73,6 +76,7 @@ def test_from_a_wheel_with_the_manuals_plugin(source, install, saved, tmp_path):
     copy("examples/plugin", tmp_path / "plugin")
     programs = install(next(tmp_path.glob("descheduler-*.whl")), tmp_path / "plugin")
     assert acts(programs / "descheduler", tmp_path)
+    assert acts(programs / "kubectl-deschedule", tmp_path)
 
     shutil.move(tmp_path / "plugin/test_leave_spot.py", tmp_path)
     assert "1 passed" in run(programs / "python", "-m", "pytest", "test_leave_spot.py", cwd=tmp_path)

@@ -1,0 +1,1 @@
+../../charts/descheduler/files/default-policy.yaml

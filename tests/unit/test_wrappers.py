@@ -1,0 +1,115 @@
+"""Scheduler configurations in each distribution's wrapper, and Helm values that leave the policy to the chart."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from descheduler.errors import InputError
+from descheduler.policy.loader import parse_policy
+from descheduler.policy.scheduler import parse_schedulers
+from descheduler.simulation.profile import DEFAULT_SCHEDULER, DEFAULT_WEIGHTS
+
+PACKING = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+BODY = {"profiles": [{"schedulerName": DEFAULT_SCHEDULER, "pluginConfig": [PACKING]}]}
+CONFIGURATION = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", **BODY}
+AKS = {"kind": "SchedulerConfiguration", "spec": {"rawConfig": yaml.safe_dump(CONFIGURATION)}}
+
+
+def scheduler(*documents):
+    return parse_schedulers(yaml.safe_dump_all(documents))[DEFAULT_SCHEDULER]
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [
+        [{"cluster": {"scheduler": {"config": CONFIGURATION}}}],
+        [
+            {"version": "v1alpha1", "machine": {}, "cluster": {"scheduler": {"config": BODY}}},
+            {"kind": "HostnameConfig"},
+        ],
+        [{"apiVersion": "v1alpha1", "kind": "KubeSchedulerConfig", "config": BODY}],
+        [[{"op": "add", "path": "/cluster/scheduler/config", "value": CONFIGURATION}]],
+        [AKS],
+        [{"kind": "List", "items": [AKS | {"metadata": {"annotations": {"last-applied": json.dumps(AKS)}}}]}],
+        [{"kind": "ConfigMap", "data": {"config.yaml": json.dumps(CONFIGURATION), "forceRedeploymentReason": ""}}],
+        [{"kind": "Deployment", "schedulerConfig": BODY}],
+    ],
+    ids=["Talos patch", "Talos machine", "Talos document", "JSON patch", "AKS", "kubectl get", "ConfigMap", "values"],
+)
+def test_a_scheduler_configuration_means_the_same_in_each_wrapper(documents):
+    assert scheduler(*documents) == scheduler(CONFIGURATION)
+    assert scheduler(*documents).scoring == "MostAllocated"
+
+
+def test_a_fault_inside_a_wrapper_is_named_with_the_files_line():
+    text = "spec:\n  rawConfig: |\n    kind: KubeSchedulerConfiguration\n    percentageOfNodesToScore: many\n"
+    with pytest.raises(InputError, match="line 4: percentageOfNodesToScore"):
+        parse_schedulers(text)
+
+
+def test_openshifts_profiles():
+    def profile(**spec):
+        return scheduler({"apiVersion": "config.openshift.io/v1", "kind": "Scheduler", "spec": spec})
+
+    packing = profile(profile="HighNodeUtilization")
+    assert (packing.scoring, packing.weights["NodeResourcesFit"]) == ("MostAllocated", 5)
+    assert DEFAULT_WEIGHTS.keys() - packing.weights.keys() == {"NodeResourcesBalancedAllocation"}
+    assert (profile(profile="NoScoring").weights, profile(profile="NoScoring").disabled_filters) == ({}, frozenset())
+    assert profile(profile="") == profile(profile="LowNodeUtilization") == scheduler(CONFIGURATION | {"profiles": []})
+    with pytest.raises(InputError, match="did you mean NoScoring"):
+        profile(profile="NoScore")
+
+
+def release(**spec):
+    return json.dumps({"kind": "HelmRelease", "spec": {"chart": {"spec": {"chart": "descheduler"}}, **spec}})
+
+
+def application(**helm):
+    return json.dumps({"kind": "Application", "spec": {"source": {"chart": "descheduler", "helm": helm}}})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind: Deployment\ndeschedulingInterval: 10m\n",
+        "schedule: '*/5 * * * *'\n",
+        "deschedulerPolicy: {}\n",
+        "descheduler:\n  kind: CronJob\n",
+        Path("charts/descheduler/values.yaml").read_text(),
+        release(values={"replicas": 2}),
+        release(),
+        application(values="kind: Deployment\n"),
+    ],
+    ids=lambda _: "",
+)
+def test_helm_values_without_a_policy_mean_the_charts_default_and_say_so(text):
+    loaded, chart = parse_policy(text), parse_policy(Path("charts/descheduler/files/default-policy.yaml").read_text())
+    assert loaded.document == chart.document and loaded.policy.steps
+    (warning,) = loaded.policy.warnings
+    assert "the chart's default policy applies" in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "kind: Deployment\ndeschedularPolicy:\n  maxNoOfPodsToEvictTotal: 1\n",
+            "line 2.*did you mean deschedulerPolicy",
+        ),
+        ("kind: Deployment\nprofiles: []\n", "line 2: profiles belongs under deschedulerPolicy"),
+        ("kind: CronJob\ndeschedulerPolicy: null\n", "your own ConfigMap"),
+        ("deschedulerPolicy: |\n  profiles: []\n", "must hold keys and values"),
+        (release(valuesFrom=[{"kind": "ConfigMap", "name": "values"}]), "valuesFrom may hold the policy"),
+        (application(valueFiles=["values.yaml"]), "valueFiles may hold the policy"),
+        (application(parameters=[{"name": "deschedulerPolicy.nodeSelector", "value": "a=b"}]), "may hold the policy"),
+        (release().replace("descheduler", "nginx"), "holds no policy"),
+        ("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n", "holds no policy"),
+        ("maxNoOfPodsToEvictTotal: 5\n", "holds no policy"),
+    ],
+    ids=lambda value: value if "\n" not in value and "{" not in value else "",
+)
+def test_the_default_never_stands_in_for_a_policy_that_is_misplaced_or_elsewhere(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_policy(text)
