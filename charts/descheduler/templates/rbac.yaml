@@ -57,7 +57,7 @@ rules:
   - { apiGroups: [""], resources: [resourcequotas, events], verbs: [list] }
   - { apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list] }
   - { apiGroups: [batch], resources: [jobs], verbs: [list] }
-  - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list] }
+  - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
   - { apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list] }
