@@ -102,7 +102,7 @@ class _Sessions:
 
     def _open(self) -> _Session:
         credentials = self._login.load()
-        return _Session(credentials, pool_for(credentials.configuration))
+        return _Session(credentials, pool_for(credentials.configuration, credentials.certificate))
 
 
 class Client:

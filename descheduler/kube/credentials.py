@@ -27,6 +27,7 @@ class Credentials(NamedTuple):
     namespace: str
     impersonation: list[tuple[str, str]]
     renew_at: float = math.inf
+    certificate: bytes | None = None  # with its key, from an exec plugin
 
 
 class Login:
@@ -77,6 +78,7 @@ class Login:
             namespace=loader.current_context["context"].get("namespace") or "default",
             impersonation=loader.impersonation(),
             renew_at=loader.renew_at,
+            certificate=loader.certificate,
         )
 
     def _chosen_context(self) -> str:
@@ -111,6 +113,7 @@ class _Loader(kube_config.KubeConfigLoader):
     _user: Any
     _cluster: Any
     renew_at = math.inf
+    certificate: bytes | None = None
 
     @property
     def names_proxy(self) -> bool:
@@ -154,8 +157,7 @@ class _Loader(kube_config.KubeConfigLoader):
         if issued.token:
             self.token = f"Bearer {issued.token}"
         if issued.client_certificate_data and issued.client_key_data:
-            self.cert_file = memory_file(issued.client_certificate_data.encode())
-            self.key_file = memory_file(issued.client_key_data.encode())
+            self.certificate = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
         if issued.expiration_timestamp:
             self.renew_at = issued.expiration_timestamp.timestamp()
         return True

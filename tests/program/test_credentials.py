@@ -3,9 +3,11 @@
 import base64
 import json
 import os
+import resource
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import parse_qs
@@ -89,6 +91,16 @@ class Plugin:
 @pytest.fixture
 def plugin(tmp_path):
     return Plugin(tmp_path)
+
+
+@contextmanager
+def piped(path):
+    """As in `--kubeconfig <(cat path)`."""
+    reading, writing = os.pipe()
+    os.write(writing, Path(path).read_bytes())
+    os.close(writing)
+    with open(reading):
+        yield f"/dev/fd/{reading}"
 
 
 def tokens(api):
@@ -177,12 +189,9 @@ def test_a_plugins_certificate_is_renewed(api, kubeconfig, plugin):
 
 def test_a_kubeconfig_from_a_pipe_is_renewed_too(api, kubeconfig, plugin, tmp_path):
     user = plugin.user({"token": "t#"}, command=str(tmp_path / "plugin"))
-    reading, writing = os.pipe()
-    with open(reading), open(writing, "w") as pipe:
-        pipe.write(Path(kubeconfig(user)).read_text())
-        pipe.close()
-        api.answer = accepting("t2")
-        Client(f"/dev/fd/{reading}").get("/version")
+    api.answer = accepting("t2")
+    with piped(kubeconfig(user)) as path:
+        Client(path).get("/version")
     assert tokens(api) == ["t1", "t2"]
 
 
@@ -267,16 +276,23 @@ def test_an_oidc_token_with_minutes_left_is_used(api, kubeconfig, provider):
     assert (provider.requests, tokens(api)) == ([], [token])
 
 
-def test_no_refresh_token_is_spent_if_its_successor_cannot_be_stored(kubeconfig, provider):
-    fcntl = pytest.importorskip("fcntl")
-    if not hasattr(os, "memfd_create"):
-        pytest.skip("needs a sealed file, which not even root can write to")
-    with open(os.memfd_create("config", os.MFD_ALLOW_SEALING), "wb", buffering=0) as sealed:
-        sealed.write(Path(kubeconfig(provider.user())).read_bytes())
-        fcntl.fcntl(sealed, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
-        with pytest.raises(ClusterError, match="could not be stored"):
-            Client(f"/proc/self/fd/{sealed.fileno()}")
+def test_no_refresh_token_is_spent_if_the_kubeconfig_is_a_pipe(kubeconfig, provider):
+    with piped(kubeconfig(provider.user())) as path, pytest.raises(ClusterError, match="could not be stored"):
+        Client(path)
     assert provider.spent == 0
+
+
+def test_no_refresh_token_is_spent_if_the_kubeconfig_cannot_grow(kubeconfig, provider):
+    """A limit on file sizes stands for a full or read-only disk. Unlike a file's mode, it also holds for root."""
+    path, limits = Path(kubeconfig(provider.user())), resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = path.read_bytes()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 10, limits[1]))
+    try:
+        with pytest.raises(ClusterError, match="could not be stored"):
+            Client(str(path))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (provider.spent, path.read_bytes()) == (0, before)
 
 
 def test_a_refresh_token_is_kept_even_from_an_answer_without_an_id_token(kubeconfig, provider):
