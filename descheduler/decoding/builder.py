@@ -1,5 +1,6 @@
 """Collects decoded objects of every kind into a Snapshot."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from operator import attrgetter
 from sys import intern
@@ -7,7 +8,9 @@ from sys import intern
 import msgspec
 
 from descheduler.decoding import wire
+from descheduler.decoding.annotations import kept_annotations, pod_struct
 from descheduler.decoding.demand import amounts, demand_of
+from descheduler.decoding.devices import device_claim_of, device_class_of, slice_of
 from descheduler.decoding.pods import PodBuilder
 from descheduler.decoding.workloads import (
     budget_of,
@@ -24,6 +27,7 @@ from descheduler.model.snapshot import (
     PROMETHEUS_RESOURCE,
     Claim,
     Controller,
+    CsiDriver,
     Service,
     Snapshot,
     StorageClass,
@@ -68,11 +72,23 @@ def outline(raw: bytes | memoryview | msgspec.Raw) -> tuple[str, str, str]:
 
 
 class SnapshotBuilder:
+    """`annotations` are the keys to keep on pods, besides those that planning itself reads."""
+
     keeps_objects = False  # True if every object must pass through `add`
 
-    def __init__(self) -> None:
+    def __init__(self, annotations: Iterable[str] = ()) -> None:
         self.snapshot = Snapshot()
         self.pods = PodBuilder()
+        self.annotations = kept_annotations(annotations)
+        self._decoders = _DECODERS | {"Pod": msgspec.json.Decoder(pod_struct(self.annotations))}
+
+    def decode(self, kind: str, raw: bytes | memoryview | msgspec.Raw) -> wire.Object:
+        return self._decoders[kind].decode(raw)
+
+    def convert(self, kind: str, plain: object) -> wire.Object:
+        """Like `decode`, for JSON that has been parsed already."""
+        converted: wire.Object = msgspec.convert(plain, self._decoders[kind].type)
+        return converted
 
     def finish(self) -> Snapshot:
         # A fixed order makes the plan independent of the order of the input. Two stable sorts need no key tuples.
@@ -80,8 +96,10 @@ class SnapshotBuilder:
         self.snapshot.pods.sort(key=attrgetter("namespace"))
         for slot, pod in enumerate(self.snapshot.pods):
             pod.slot = slot
-        for listed in (*self.snapshot.services.values(), *self.snapshot.quotas.values()):
-            listed.sort(key=attrgetter("name"))
+        for services in self.snapshot.services.values():
+            services.sort(key=attrgetter("name"))
+        for quotas in self.snapshot.quotas.values():
+            quotas.sort(key=attrgetter("name"))
         self.snapshot.hash_policies.sort(key=attrgetter("namespace", "name"))
         return self.snapshot
 
@@ -123,9 +141,22 @@ class SnapshotBuilder:
             case wire.StorageClass():
                 storage.classes[meta.name] = _class_of(raw)
             case wire.CsiNode():
+                installed = frozenset(driver.name for driver in raw.spec.drivers or ())
+                storage.installed[intern(meta.name)] = self.pods.share(installed)
                 for driver in raw.spec.drivers or ():
                     if driver.allocatable and driver.allocatable.count is not None:
                         storage.attach_limits.setdefault(driver.name, {})[meta.name] = driver.allocatable.count
+            case wire.CsiDriver():
+                storage.drivers[meta.name] = CsiDriver(
+                    required_on_node=bool(raw.spec.prevent_pod_scheduling_if_missing),
+                    tracks_capacity=bool(raw.spec.storage_capacity),
+                )
+            case wire.DeviceSlice():
+                snapshot.devices.slices.append(slice_of(raw))
+            case wire.DeviceClass():
+                snapshot.devices.classes[meta.name] = device_class_of(raw)
+            case wire.DeviceClaim():
+                snapshot.devices.claims[intern(namespace), meta.name] = device_claim_of(raw)
             case wire.Attachment():
                 storage.attachments.append((raw.spec.node_name, raw.spec.source.persistent_volume_name or ""))
             case wire.NodeMetrics():
@@ -184,7 +215,6 @@ class SnapshotBuilder:
             template.node_name,
             rolling=status.current_revision not in ("", status.update_revision) and not on_delete,
             ordered=kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
-            waits=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
             failures_left=failures_left(spec, status) if kind == "Job" else None,
             uid=meta.uid,
             min_ready_seconds=spec.min_ready_seconds,
@@ -207,6 +237,8 @@ def node_of(raw: wire.Node) -> Node:
         created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
         steered_until=steering[0].expiry if steering else None,
         doomed=meta.deletion_timestamp is not None or any(taint.key in REMOVAL_TAINTS for taint in taints),
+        kubelet_version=intern(status.node_info.kubelet_version) if status.node_info else "",
+        features=tuple(map(intern, status.declared_features or ())),
     )
 
 

@@ -1,12 +1,15 @@
 """A pod's effective requests and QoS class, by kube-scheduler's arithmetic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from descheduler.decoding import wire
 from descheduler.model.pod import Amounts, Demand
 from descheduler.model.quantity import amount
 
 Requests = dict[str, int]
+Reading = Callable[[wire.Container], Requests]  # one way to tell what a container holds
 _SCORING_DEFAULTS = {"cpu": 100, "memory": 200 * 2**20}
 
 
@@ -21,6 +24,8 @@ def requests_of(container: wire.Container) -> Requests:
 
 
 def peak(*requests: Requests) -> Requests:
+    if len(requests) == 1:
+        return requests[0]
     return {name: max(each.get(name, 0) for each in requests) for some in requests for name in some}
 
 
@@ -32,7 +37,7 @@ def _add(total: Requests, more: Requests) -> Requests:
     return total | {name: total.get(name, 0) + value for name, value in more.items()}
 
 
-def _effective(spec: wire.PodSpec, requests: Callable[[wire.Container], Requests]) -> Requests:
+def _effective(spec: wire.PodSpec, requests: Reading) -> Requests:
     sidecars: Requests = {}
     start_up: Requests = {}
     for container in spec.init_containers or ():
@@ -46,11 +51,15 @@ def _effective(spec: wire.PodSpec, requests: Callable[[wire.Container], Requests
     return peak(running, start_up) if start_up else running
 
 
-def demand_of(spec: wire.PodSpec, requests: Callable[[wire.Container], Requests] = requests_of) -> Demand:
-    pod_level = amounts(_asked(spec.resources))
+def demand_of(spec: wire.PodSpec) -> Demand:
+    return _demand(spec, [requests_of], amounts(_asked(spec.resources)))
+
+
+def _demand(spec: wire.PodSpec, readings: Sequence[Reading], pod_level: Requests) -> Demand:
+    """The containers count with the largest of their totals under each reading."""
     overhead = amounts(spec.overhead)
-    declared = _effective(spec, requests)
-    defaulted = _effective(spec, lambda container: _SCORING_DEFAULTS | requests(container))
+    declared = peak(*(_effective(spec, reading) for reading in readings))
+    defaulted = peak(*(_effective(spec, partial(_with_defaults, reading)) for reading in readings))
     real = _add(declared | pod_level, overhead)
     # With pod-level requests, a default applies only to a resource that nothing in the pod asks for.
     bound = _add(defaulted | declared | pod_level if pod_level else defaulted, overhead)
@@ -60,6 +69,10 @@ def demand_of(spec: wire.PodSpec, requests: Callable[[wire.Container], Requests]
         (bound.get("cpu", 0), bound.get("memory", 0)),
         (incoming.get("cpu", 0), incoming.get("memory", 0)),
     )
+
+
+def _with_defaults(reading: Reading, container: wire.Container) -> Requests:
+    return _SCORING_DEFAULTS | reading(container)
 
 
 def limits_of(spec: wire.PodSpec) -> Amounts:
@@ -73,29 +86,57 @@ def _limits(resources: wire.Resources | None) -> Requests:
     return amounts(resources.limits) if resources else {}
 
 
-def granted(spec: wire.PodSpec, status: wire.PodStatus) -> Demand | None:
-    """What a pod holds in mid-resize: the most of spec, running and allocated. None when they all agree."""
-    statuses = [
-        state
+class Granted(NamedTuple):
+    """What a pod holds in mid-resize: the most of what its spec asks, what is allocated, and what it runs with."""
+
+    by_container: Demand
+    in_total: Demand
+
+
+def granted(spec: wire.PodSpec, status: wire.PodStatus) -> Granted | None:
+    """None when the spec and the status agree."""
+    states = {
+        state.name: state
         for group in (status.container_statuses, status.init_container_statuses)
         for state in group or ()
         if state.resources or state.allocated_resources
-    ]
-    if not statuses:
+    }
+    pod_level = _asked(spec.resources)
+    pod_resized = bool(pod_level) and _differs(status, pod_level)
+    if not (states or pod_resized):
         return None
     containers = (*(spec.containers or ()), *(spec.init_containers or ()))
-    asked = {container.name: _asked(container.resources) for container in containers}
-    reported = {state.name: (_asked(state.resources), state.allocated_resources) for state in statuses}
-    if all(seen in (None, asked.get(name)) for name, both in reported.items() for seen in both):
+    if not pod_resized and not any(
+        c.name in states and _differs(states[c.name], _asked(c.resources)) for c in containers
+    ):
         return None
     refused = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions or ())
 
-    def held(container: wire.Container) -> Requests:
-        if container.name not in reported:
-            return requests_of(container)
-        return peak(*map(amounts, reported[container.name]), {} if refused else requests_of(container))
+    def running(container: wire.Container) -> Requests:
+        state = states.get(container.name)
+        return amounts(_asked(state.resources) or state.allocated_resources) if state else requests_of(container)
 
-    return demand_of(spec, held)
+    def allocated(container: wire.Container) -> Requests:
+        state = states.get(container.name)
+        return amounts(state.allocated_resources or _asked(state.resources)) if state else requests_of(container)
+
+    readings: list[Reading] = [running, allocated] if refused else [running, allocated, requests_of]
+
+    def largest(container: wire.Container) -> Requests:
+        return peak(*(reading(container) for reading in readings))
+
+    whole = amounts(pod_level)
+    if pod_resized:
+        reported = peak(amounts(_asked(status.resources)), amounts(status.allocated_resources))
+        whole = {
+            name: reported.get(name, asked) if refused else max(asked, reported.get(name, 0))
+            for name, asked in whole.items()
+        }
+    return Granted(_demand(spec, [largest], whole), _demand(spec, readings, whole))
+
+
+def _differs(state: wire.ContainerStatus | wire.PodStatus, asked: wire.Quantities | None) -> bool:
+    return _asked(state.resources) not in (None, asked) or state.allocated_resources not in (None, asked)
 
 
 def qos_of(spec: wire.PodSpec) -> int:

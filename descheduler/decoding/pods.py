@@ -10,6 +10,7 @@ import msgspec
 
 from descheduler.decoding import wire
 from descheduler.decoding.demand import demand_of, granted, limits_of, qos_of
+from descheduler.decoding.devices import claim_uses
 from descheduler.model.pod import ContainerState, NodeRules, Pod, PodTerm, Shape, Spread, Status
 from descheduler.model.selectors import Labels, LabelSelector, Selector, selector_of
 
@@ -21,6 +22,8 @@ _PLAIN_VOLUME = wire.PodVolume()
 
 
 class PodBuilder:
+    """Remembers the parts that it has built, and hands the same one out again."""
+
     def __init__(self) -> None:
         self._shared: dict[Any, Any] = {}
         self._labels: dict[bytes, Labels] = {}
@@ -45,10 +48,11 @@ class PodBuilder:
         namespace, node, labels = intern(meta.namespace or "default"), intern(spec.node_name), self.labels(meta.labels)
         spec.node_name = ""
         claims = _take_claims(spec) if spec.volumes else ()
-        key = _digest((spec, namespace, _keyed_labels(spec, labels)))
+        has_devices = bool(spec.resource_claims or status.extended_resource_claim_status)
+        key = _digest((spec, namespace, _keyed_labels(spec, labels), has_devices))
         shape = self._shapes.get(key)
         if shape is None:
-            shape = self._shapes[key] = self._shape(spec, namespace, labels)
+            shape = self._shapes[key] = self._shape(spec, namespace, labels, has_devices=has_devices)
         moments = [meta.creation_timestamp, status.start_time]
         moments += [condition.last_transition_time for condition in status.conditions or ()]
         return Pod(
@@ -64,6 +68,7 @@ class PodBuilder:
             claims,
             meta.deletion_timestamp is not None,
             array("d", [moment.timestamp() if moment else 0 for moment in moments]).tobytes(),
+            device_uses=claim_uses(spec, status) if has_devices else (),
         )
 
     def rules(self, spec: wire.PodSpec) -> NodeRules:
@@ -77,23 +82,34 @@ class PodBuilder:
 
     def _status(self, spec: wire.PodSpec, raw: wire.PodStatus) -> Status:
         conditions = tuple([(c.type, c.status, c.reason or "") for c in raw.conditions or ()])
-        rest = (conditions, tuple(_container_states(raw)), raw.nominated_node_name, granted(spec, raw))
-        key = (raw.phase, raw.reason, rest)
+        containers, held = tuple(_container_states(raw)), granted(spec, raw)
+        key = (raw.phase, raw.reason, conditions, containers, raw.nominated_node_name, held)
         status = self._statuses.get(key)
         if status is None:
-            ready = any(kind == "Ready" and state == "True" for kind, state, _ in conditions)
-            status = self._statuses[key] = Status(raw.phase, raw.reason, ready, self.share(conditions), *rest[1:])
+            status = self._statuses[key] = Status(
+                phase=raw.phase,
+                reason=raw.reason,
+                ready=any(kind == "Ready" and state == "True" for kind, state, _ in conditions),
+                conditions=self.share(conditions),
+                containers=containers,
+                nominated=raw.nominated_node_name,
+                held=held.by_container if held else None,
+                held_in_total=held.in_total if held else None,
+            )
         return status
 
-    def _shape(self, spec: wire.PodSpec, namespace: str, labels: Labels) -> Shape:
+    def _shape(self, spec: wire.PodSpec, namespace: str, labels: Labels, *, has_devices: bool) -> Shape:
         affinity, volumes = spec.affinity or wire.Affinity(), spec.volumes or ()
+        sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
+        app_ports = tuple(_host_ports(spec, spec.containers or []))
+        sidecar_ports = tuple(port for port in _host_ports(spec, sidecars) if port not in app_ports)
         return Shape(
             demand=self.share(demand_of(spec)),
             rules=self.rules(spec),
             affinity=self._terms(affinity.pod_affinity, namespace, labels),
             anti_affinity=self._terms(affinity.pod_anti_affinity, namespace, labels),
             spread=tuple(self.share(spread_of(raw, labels)) for raw in spec.topology_spread_constraints or ()),
-            host_ports=self.share(tuple(_host_ports(spec))),
+            host_ports=self.share(sidecar_ports + app_ports),
             images=self.share(tuple(container.image for container in spec.containers or ())),
             init_images=self.share(tuple(container.image for container in spec.init_containers or ())),
             priority=spec.priority,
@@ -102,7 +118,7 @@ class PodBuilder:
             scheduler=intern(spec.scheduler_name or "default-scheduler"),
             gated=bool(spec.scheduling_gates),
             local_storage=any(v.empty_dir or v.host_path for v in volumes),
-            device_claims=bool(spec.resource_claims),
+            device_claims=has_devices,
             inline_disks=any(
                 v.gce_persistent_disk or v.aws_elastic_block_store or v.azure_disk or v.iscsi or v.rbd for v in volumes
             ),
@@ -118,6 +134,10 @@ class PodBuilder:
             host_paths=any(volume.host_path for volume in volumes),
             group_field=_group_field(spec),
             eviction_responders=bool(spec.eviction_responders),
+            volume_images=tuple(volume.image.reference for volume in volumes if volume.image),
+            inline_drivers=tuple(intern(volume.csi.driver) for volume in volumes if volume.csi),
+            node_features=tuple(_node_features(spec)),
+            sidecar_ports=sidecar_ports,
         )
 
     def _terms(self, raw: wire.PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
@@ -196,9 +216,18 @@ def _with_keys(
     return selector
 
 
-def _host_ports(spec: wire.PodSpec) -> Iterator[tuple[str, int, str]]:
-    sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
-    for container in (*sidecars, *(spec.containers or ())):
+def _node_features(spec: wire.PodSpec) -> Iterator[str]:
+    containers = (*(spec.containers or ()), *(spec.init_containers or ()))
+    if any(rule.action == "RestartAllContainers" for each in containers for rule in each.restart_policy_rules or ()):
+        yield "RestartAllContainersOnContainerExits"
+    if spec.host_network and spec.host_users is False:
+        yield "UserNamespacesHostNetworkSupport"
+    if any(mount.bind_mount_options for each in containers for mount in each.volume_mounts or ()):
+        yield "VolumeBindMountOptions"
+
+
+def _host_ports(spec: wire.PodSpec, containers: list[wire.Container]) -> Iterator[tuple[str, int, str]]:
+    for container in containers:
         for port in container.ports or ():
             if number := port.host_port or (port.container_port if spec.host_network else 0):
                 yield port.protocol or "TCP", number, "" if port.host_ip == "0.0.0.0" else port.host_ip

@@ -5,7 +5,9 @@ annotations) cannot leak into one.
 """
 
 from datetime import datetime
+from typing import Annotated
 
+import msgspec
 from msgspec import Struct, field
 
 from descheduler.model import pod
@@ -41,9 +43,11 @@ class Annotations(Wire):
     nominated: str | None = field(name=pod.NOMINATED, default=None)
     deletion_cost: str | None = field(name=pod.DELETION_COST, default=None)
     volcano_group: str | None = field(name=pod.VOLCANO_GROUP, default=None)
+    volcano_own_group: str | None = field(name=pod.VOLCANO_OWN_GROUP, default=None)
     kai_group: str | None = field(name=pod.KAI_GROUP, default=None)
     yunikorn_group: str | None = field(name=pod.YUNIKORN_GROUP, default=None)
     kueue_group: str | None = field(name=pod.KUEUE_GROUP, default=None)
+    migration_job: str | None = field(name=pod.MIGRATION_JOB, default=None)
     scale_down_disabled: str | None = field(name="cluster-autoscaler.kubernetes.io/scale-down-disabled", default=None)
     bind_completed: str | None = field(name="pv.kubernetes.io/bind-completed", default=None)
     default_class: str | None = field(name="storageclass.kubernetes.io/is-default-class", default=None)
@@ -59,6 +63,7 @@ class Meta(Wire):
     labels: dict[str, str] | None = None
     annotations: Annotations | None = None
     owner_references: tuple[Owner, ...] | None = None
+    resource_version: str = ""
 
 
 class Object(Wire):
@@ -78,12 +83,22 @@ class Port(Wire):
     host_ip: str = field(name="hostIP", default="")
 
 
+class Mount(Wire):
+    bind_mount_options: list[str] | None = None
+
+
+class RestartRule(Wire):
+    action: str = ""
+
+
 class Container(Wire):
     name: str = ""
     image: str = ""
     resources: Resources | None = None
     ports: list[Port] | None = None
     restart_policy: str | None = None
+    restart_policy_rules: list[RestartRule] | None = None
+    volume_mounts: list[Mount] | None = None
 
 
 class NodeSelector(Wire):
@@ -153,6 +168,14 @@ class ClaimSource(Wire):
     claim_name: str = ""
 
 
+class Csi(Wire):
+    driver: str = ""
+
+
+class ImageSource(Wire):
+    reference: str = ""
+
+
 class PodVolume(Wire):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
@@ -164,6 +187,16 @@ class PodVolume(Wire):
     azure_disk: Present | None = None
     iscsi: Present | None = None
     rbd: Present | None = None
+    csi: Csi | None = None
+    image: ImageSource | None = None
+
+
+class PodDeviceClaim(Wire):
+    """In a pod's spec, and in its status, which names the claim that was made from the template."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
 
 
 class PodSpec(Wire):
@@ -181,7 +214,7 @@ class PodSpec(Wire):
     preemption_policy: str | None = None
     scheduler_name: str = ""
     scheduling_gates: list[Named] | None = None
-    resource_claims: list[Present] | None = None
+    resource_claims: list[PodDeviceClaim] | None = None
     host_network: bool = False
     restart_policy: str = ""
     priority_class_name: str = ""
@@ -189,6 +222,7 @@ class PodSpec(Wire):
     workload_ref: Present | None = None
     scheduling_group: Present | None = None
     eviction_responders: list[Present] | None = None
+    host_users: bool | None = None
 
 
 class Condition(Wire):
@@ -225,6 +259,10 @@ class PodStatus(Wire):
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
     ephemeral_container_statuses: list[ContainerStatus] | None = None
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+    resource_claim_statuses: list[PodDeviceClaim] | None = None
+    extended_resource_claim_status: PodDeviceClaim | None = None
 
 
 class Pod(Object):
@@ -242,11 +280,17 @@ class Image(Wire):
     size_bytes: int = 0
 
 
+class NodeInfo(Wire):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Wire):
     allocatable: Quantities | None = None
     capacity: Quantities | None = None
     conditions: list[Condition] | None = None
     images: list[Image] | None = None
+    node_info: NodeInfo | None = None
+    declared_features: tuple[str, ...] | None = None
 
 
 class Node(Object):
@@ -300,7 +344,6 @@ class ControllerSpec(Wire):
     backoff_limit: int | None = None
     backoff_limit_per_index: int | None = None
     pod_failure_policy: FailurePolicy | None = None
-    pod_replacement_policy: str | None = None
     min_ready_seconds: int = 0
 
 
@@ -422,10 +465,6 @@ class VolumeAffinity(Wire):
     required: NodeSelector | None = None
 
 
-class Csi(Wire):
-    driver: str = ""
-
-
 class VolumeSpec(Wire):
     node_affinity: VolumeAffinity | None = None
     csi: Csi | None = None
@@ -470,6 +509,15 @@ class CsiNode(Object):
     spec: CsiNodeSpec = field(default_factory=CsiNodeSpec)
 
 
+class CsiDriverSpec(Wire):
+    prevent_pod_scheduling_if_missing: bool | None = None
+    storage_capacity: bool | None = None
+
+
+class CsiDriver(Object):
+    spec: CsiDriverSpec = field(default_factory=CsiDriverSpec)
+
+
 class AttachmentSource(Wire):
     persistent_volume_name: str | None = None
 
@@ -481,6 +529,109 @@ class AttachmentSpec(Wire):
 
 class Attachment(Object):
     spec: AttachmentSpec = field(default_factory=AttachmentSpec)
+
+
+class Attribute(Wire):
+    string: str | None = None
+    version: str | None = None
+    integer: int | None = field(name="int", default=None)
+    boolean: bool | None = field(name="bool", default=None)
+
+
+class Capacity(Wire):
+    value: str | int | float = "0"
+
+
+class Device(Wire):
+    name: str = ""
+    attributes: dict[str, Attribute] | None = None
+    capacity: dict[str, Capacity] | None = None
+    taints: tuple[Taint, ...] | None = None
+    consumes_counters: list[Present] | None = None
+    allow_multiple_allocations: bool | None = None
+    binding_conditions: list[str] | None = None
+    basic: Present | None = None  # where v1beta1 kept all of the above
+
+
+class Pool(Wire):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class DeviceSliceSpec(Wire):
+    driver: str = ""
+    pool: Pool = field(default_factory=Pool)
+    node_name: str | None = None
+    devices: list[Device] | None = None
+
+
+class DeviceSlice(Object):
+    spec: DeviceSliceSpec = field(default_factory=DeviceSliceSpec)
+
+
+class Expression(Wire):
+    expression: str = ""
+
+
+class DeviceSelector(Wire):
+    cel: Expression = field(default_factory=Expression)
+
+
+class DeviceClassSpec(Wire):
+    selectors: list[DeviceSelector] | None = None
+    extended_resource_name: str | None = None
+
+
+class DeviceClass(Object):
+    spec: DeviceClassSpec = field(default_factory=DeviceClassSpec)
+
+
+class ExactRequest(Wire):
+    device_class_name: str = ""
+    selectors: list[DeviceSelector] | None = None
+    allocation_mode: str = ""
+    count: Annotated[int, msgspec.Meta(ge=0)] = 1
+    admin_access: bool | None = None
+    capacity: Present | None = None
+
+
+class DeviceRequest(Wire):
+    exactly: ExactRequest | None = None
+    first_available: list[Present] | None = None
+
+
+class DeviceWishes(Wire):
+    requests: list[DeviceRequest] | None = None
+    constraints: list[Present] | None = None
+
+
+class DeviceClaimSpec(Wire):
+    devices: DeviceWishes = field(default_factory=DeviceWishes)
+
+
+class AllocatedDevice(Wire):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool | None = None
+
+
+class AllocatedDevices(Wire):
+    results: list[AllocatedDevice] | None = None
+
+
+class Allocation(Wire):
+    devices: AllocatedDevices = field(default_factory=AllocatedDevices)
+
+
+class DeviceClaimStatus(Wire):
+    allocation: Allocation | None = None
+
+
+class DeviceClaim(Object):
+    spec: DeviceClaimSpec = field(default_factory=DeviceClaimSpec)
+    status: DeviceClaimStatus | None = None
 
 
 class NodeMetrics(Object):
@@ -521,6 +672,10 @@ KINDS: dict[str, type[Object]] = {
     "StorageClass": StorageClass,
     "CSINode": CsiNode,
     "VolumeAttachment": Attachment,
+    "CSIDriver": CsiDriver,
+    "ResourceSlice": DeviceSlice,
+    "DeviceClass": DeviceClass,
+    "ResourceClaim": DeviceClaim,
     "NodeMetrics": NodeMetrics,
     "PodMetrics": PodMetrics,
     "PrometheusResult": PrometheusResult,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, decode
+from descheduler.decoding.builder import MALFORMED, SnapshotBuilder
 from descheduler.decoding.jsonlist import Envelope, split
 from descheduler.errors import ClusterError
 from descheduler.kube.client import READ_TIMEOUT, Client
@@ -62,7 +62,7 @@ def list_objects(
                     page = msgspec.json.decode(raw, type=_List)
                     continue
                 try:
-                    take(kind, decode(kind, raw))
+                    take(kind, builder.decode(kind, raw))
                 except MALFORMED as error:
                     builder.doubt(kind, raw, error)
             if page is None or page.kind != f"{kind}List":

@@ -88,6 +88,8 @@ class Node(Struct, frozen=True, gc=False):
     created: float = 0
     steered_until: int | None = None
     doomed: bool = False  # it is being deleted, or an autoscaler is about to remove it
+    kubelet_version: str = ""
+    features: tuple[str, ...] = ()  # status.declaredFeatures
 
     def place(self, key: str) -> str:
         """The zone or region, under its current or its legacy label."""

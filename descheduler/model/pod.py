@@ -4,6 +4,7 @@ import struct
 
 from msgspec import Struct
 
+from descheduler.model.devices import ClaimUse
 from descheduler.model.node import NodeTerm, PreferredNodeTerm, Toleration
 from descheduler.model.selectors import Labels, Selector
 
@@ -20,15 +21,17 @@ SOURCE = "kubernetes.io/config.source"
 SURGE = "descheduler.alpha.kubernetes.io/surge"
 NOMINATED = "descheduler.alpha.kubernetes.io/nominated"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+MIGRATION_JOB = "kubevirt.io/migrationJobName"
 
 LANDING_GATE = "descheduler.alpha.kubernetes.io/landing"  # a scheduling gate
 TEMPLATE_HASH = "pod-template-hash"  # the label by which a Deployment's ReplicaSet holds its pods
 
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+VOLCANO_OWN_GROUP = "scheduling.volcano.sh/group-name"
 KAI_GROUP = "pod-group-name"
 YUNIKORN_GROUP = "yunikorn.apache.org/task-group-name"
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
-_GANG_ANNOTATIONS = (VOLCANO_GROUP, KAI_GROUP, YUNIKORN_GROUP, KUEUE_GROUP)
+_GANG_ANNOTATIONS = (VOLCANO_GROUP, VOLCANO_OWN_GROUP, KAI_GROUP, YUNIKORN_GROUP, KUEUE_GROUP)
 _GANG_LABELS = (KUEUE_GROUP, "scheduling.x-k8s.io/pod-group", "leaderworkerset.sigs.k8s.io/group-key")
 
 
@@ -37,7 +40,12 @@ class Owner(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     name: str = ""
     uid: str = ""
     controller: bool | None = None
-    api_version: str = ""
+    api_version: str = ""  # empty in older snapshots
+
+    @property
+    def group(self) -> str:
+        """The API group, which is "" for the core group and when the API version is not known."""
+        return self.api_version.rpartition("/")[0]
 
 
 class PodTerm(Struct, frozen=True, gc=False, cache_hash=True):
@@ -114,6 +122,10 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     host_paths: bool = False
     group_field: str = ""  # the field of the spec that puts it in a pod group
     eviction_responders: bool = False
+    volume_images: tuple[str, ...] = ()
+    inline_drivers: tuple[str, ...] = ()  # of CSI volumes that have no claim
+    node_features: tuple[str, ...] = ()  # that a node must declare
+    sidecar_ports: tuple[tuple[str, int, str], ...] = ()  # those of host_ports that only a sidecar asks for
 
 
 class ContainerState(Struct, frozen=True, gc=False):
@@ -134,6 +146,7 @@ class Status(Struct, frozen=True, gc=False):
     containers: tuple[ContainerState, ...] = ()
     nominated: str = ""
     held: Demand | None = None  # what the node has granted, where a resize makes that differ from the spec
+    held_in_total: Demand | None = None  # the same, counted over the whole pod and not container by container
 
     def of_containers(self, *, init: bool = False, ephemeral: bool = False) -> list[ContainerState]:
         wanted = {"app": True, "init": init, "ephemeral": ephemeral}
@@ -161,6 +174,7 @@ class Pod(Struct, gc=False, eq=False):
     terminating: bool = False
     times: bytes = bytes(16)  # packed: created, started, then each condition's last transition; 0 when unset
     slot: int = -1  # its position in Snapshot.pods
+    device_uses: tuple[ClaimUse, ...] = ()
 
     @property
     def key(self) -> str:
@@ -207,6 +221,11 @@ class Pod(Struct, gc=False, eq=False):
     def released(self) -> bool:
         """A surge has taken it from its ReplicaSet. It serves on until its replacement is available."""
         return SURGE in self.annotations and TEMPLATE_HASH not in self.labels
+
+    @property
+    def migrates(self) -> bool:
+        """A KubeVirt machine that answers an eviction with a live migration."""
+        return REQUEST_EVICT_ONLY in self.annotations and self.owned_by("VirtualMachineInstance")
 
     @property
     def gang(self) -> str:

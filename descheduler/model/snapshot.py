@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
+from descheduler.model.devices import Devices
 from descheduler.model.node import Node, NodeTerm
 from descheduler.model.pod import Demand, NodeRules, Owner, Pod
 from descheduler.model.selectors import Labels, Requirement, Selector
@@ -41,7 +42,6 @@ class Controller(Struct, frozen=True, gc=False):
     node_name: str = ""
     rolling: bool = False
     ordered: bool = False  # a StatefulSet that recreates a pod only while all lower ordinals are Ready
-    waits: bool = False  # a Job that replaces a pod only once it has ended
     failures_left: int | None = None  # evictions that a Job survives; None when they do not count
     uid: str = ""
     min_ready_seconds: int = 0
@@ -110,6 +110,11 @@ class StorageClass(Struct, frozen=True, gc=False):
     allowed: tuple[NodeTerm, ...] | None = None
 
 
+class CsiDriver(Struct, frozen=True, gc=False):
+    required_on_node: bool = False  # the scheduler refuses a node that lacks the driver
+    tracks_capacity: bool = False
+
+
 class Usage(Struct, gc=False):
     """Measured load from one source. Prometheus reports nodes alone, in percent."""
 
@@ -123,6 +128,8 @@ class Storage(Struct):
     classes: dict[str, StorageClass] = field(default_factory=dict)
     attach_limits: dict[str, dict[str, int]] = field(default_factory=dict)  # driver, node
     attachments: list[tuple[str, str]] = field(default_factory=list)  # node, volume
+    installed: dict[str, frozenset[str]] = field(default_factory=dict)  # the drivers of each node that has a CSINode
+    drivers: dict[str, CsiDriver] = field(default_factory=dict)
 
 
 class Snapshot(Struct):
@@ -146,6 +153,9 @@ class Snapshot(Struct):
     deployments: dict[tuple[str, str], Deployment] = field(default_factory=dict)  # namespace, name
     quotas: dict[str, list[Quota]] = field(default_factory=dict)  # by namespace
     hash_policies: list[NetworkSelector] = field(default_factory=list)  # only those that name pod-template-hash
+    devices: Devices = field(default_factory=Devices)
+    version: str = ""  # of Kubernetes, as the operator or the API server gave it
+    partial: str = ""  # why a dump seems to lack namespaces; empty if it seems whole
 
     def controller_of(self, pod: Pod) -> Controller | None:
         owner = pod.owner
