@@ -78,7 +78,8 @@ def _census(ctx: Context, pod: Pod) -> _Census:
     for rules, (_, homes) in kinds.items():
         # A sibling that is pinned somewhere else takes none of these nodes' room.
         total = int(tallies[rules].sum() + (counts - tallies[rules])[homes].sum())
-        shares[rules] = max(math.ceil(total / max(np.count_nonzero(homes), 1)), 1)
+        share = math.ceil(total / np.count_nonzero(homes)) if homes.any() else int(counts.sum())
+        shares[rules] = max(share, 1)
     return _Census(counts, share=shares[pod.shape.rules], least_share=min(shares.values()))
 
 

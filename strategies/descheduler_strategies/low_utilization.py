@@ -16,6 +16,7 @@ from descheduler_strategies.utilization import (
 )
 
 _IDLE = 0.05  # of a node's excess: a pod that measures less is tried last, whatever its priority
+_UNINVITED = "taints or its node affinity keep it off the underused nodes"
 _FROM_PROMETHEUS = "MetricResource"
 
 
@@ -125,7 +126,7 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             remedy = "raise them, or lower numberOfNodes"
             return f"{state}, but only {len(classes.under)} node(s) are under thresholds; {remedy}"
         if not self._invited(ctx, pod):
-            return f"{state}, but too few of the underused nodes are open to it"
+            return f"{state}, but {_UNINVITED}"
         if not self.evictable(pod):
             return "evictableNamespaces leaves it out"
         return f"{state}, but other moves are enough, or it uses none of what is above the target"
@@ -214,7 +215,9 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
                     ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
                     return
                 del untried[pod]
-                if ctx.move(pod, reason, onto=self._roomy_nodes, rank=Rank.UTILIZATION):
+                if not self._invited(ctx, pod) and ctx.obstacle(pod, Rank.UTILIZATION) is None:
+                    ctx.skip(pod, Code.NO_BETTER_NODE, _UNINVITED)
+                elif ctx.move(pod, reason, onto=self._roomy_nodes, rank=Rank.UTILIZATION):
                     break
             else:
                 return
