@@ -14,6 +14,7 @@ profiles:
         args:
           podProtections:
             defaultDisabled: [PodsWithLocalStorage] # a mesh or a log shipper gives nearly every pod an emptyDir
+            extraEnabled: [PodsWithHostPath]
       - name: RemovePodsViolatingTopologySpreadConstraint
       - name: RemoveDuplicates
       - name: LowNodeUtilization

@@ -12,6 +12,7 @@ profiles:
         args:
           podProtections:
             defaultDisabled: [PodsWithLocalStorage] # a mesh or a log shipper gives nearly every pod an emptyDir
+            extraEnabled: [PodsWithHostPath]
       - name: RemovePodsViolatingInterPodAntiAffinity
         args: { includePreferred: true }
       - name: RemovePodsViolatingTopologySpreadConstraint

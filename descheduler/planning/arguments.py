@@ -1,6 +1,8 @@
 """The types that policy keys and strategy arguments are declared with."""
 
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -23,6 +25,8 @@ class Arguments(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults
 
 
 class NameFilter(Arguments, frozen=True, kw_only=True):
+    """Names to take in or to leave out. In an entry, `*` stands for any text and `?` for one character."""
+
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
@@ -32,5 +36,10 @@ class NameFilter(Arguments, frozen=True, kw_only=True):
 
     def admits(self, *names: str) -> bool:
         if self.include:
-            return any(name in self.include for name in names)
-        return not (self.exclude and any(name in self.exclude for name in names))
+            return any(_listed(name, self.include) for name in names)
+        return not (self.exclude and any(_listed(name, self.exclude) for name in names))
+
+
+@lru_cache(16384)
+def _listed(name: str, entries: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, entry.replace("[", "[[]")) for entry in entries)

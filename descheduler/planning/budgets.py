@@ -31,3 +31,12 @@ def consults_budgets(pod: Pod) -> bool:
 def charges(budget: Budget, pod: Pod) -> bool:
     """An unready pod goes for free under AlwaysAllow, or while the budget is met without it."""
     return pod.ready or not (budget.always_allow_unready or budget.healthy >= budget.desired > 0)
+
+
+def guards_one_machine(budget: Budget) -> bool:
+    """KubeVirt gives each machine a budget that allows nothing, so that only a migration can end its pod.
+
+    Its webhook takes the eviction before the API server looks at any budget. One over several machines is an
+    operator's own, and we hold to it.
+    """
+    return budget.name.startswith("kubevirt-") or budget.healthy <= 1

@@ -52,6 +52,13 @@ class Context:
             pod for pod in self.cluster.pods_on(node) if not (pod.terminating or pod.released or pod.slot in planned)
         ]
 
+    def stranded_pods(self) -> list[Pod]:
+        """The pods that `pods` leaves out and `remove` takes: unready on a node that is not Ready, or never bound."""
+        scene, cluster = self._scene, self.cluster
+        places = (*np.flatnonzero(scene.selected & ~self.nodes.ready).tolist(), cluster.nowhere)
+        found = (pod for node in places for pod in self.pods_on(node) if scene.is_stranded(pod))
+        return list(dict.fromkeys(found))
+
     def move(self, pod: Pod, reason: str, *, onto: Goal = None, rank: Rank = Rank.SOFT, check: bool = True) -> Verdict:
         """Evict the pod if its replacement is predicted on a node in `onto`, by default any other.
 

@@ -23,7 +23,9 @@ def runs_to_completion(pod: Pod) -> bool:
 
 def means_downtime(cluster: Cluster, pod: Pod, now: float) -> bool:
     """Whether evicting the pod, without a surge, leaves its workload with no available pod."""
-    return pod.ready and health(cluster, pod).available(now) <= 1 and not runs_to_completion(pod)
+    if pod.migrates or runs_to_completion(pod):
+        return False
+    return pod.ready and health(cluster, pod).available(now) <= 1
 
 
 def cost_of(pod: Pod, *, downtime: bool) -> Cost:
@@ -33,4 +35,6 @@ def cost_of(pod: Pod, *, downtime: bool) -> Cost:
         return Cost.PROGRESS
     if not pod.ready:
         return Cost.NOTHING
+    if runs_to_completion(pod) and not pod.migrates:
+        return Cost.PROGRESS
     return Cost.LOCAL_DATA if pod.shape.local_storage else Cost.SPARE

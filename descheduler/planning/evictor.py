@@ -20,13 +20,19 @@ SYSTEM_CRITICAL = 2_000_000_000
 _BUILT_IN_CLASSES = {"system-cluster-critical": SYSTEM_CRITICAL, "system-node-critical": SYSTEM_CRITICAL + 1000}
 _OnByDefault = Literal["PodsWithLocalStorage", "DaemonSetPods", "SystemCriticalPods", "FailedBarePods"]
 _OffByDefault = Literal[
-    "PodsWithPVC", "PodsWithoutPDB", "PodsWithResourceClaims", "StatefulSetPods", "SingleReplicaPods"
+    "PodsWithPVC",
+    "PodsWithoutPDB",
+    "PodsWithResourceClaims",
+    "StatefulSetPods",
+    "SingleReplicaPods",
+    "PodsWithHostPath",
 ]
 _DESCRIPTIONS = {
     "PodsWithLocalStorage": "it has an emptyDir or hostPath volume",
     "DaemonSetPods": "it belongs to a DaemonSet",
     "SystemCriticalPods": "it has system-critical priority",
     "FailedBarePods": "it has failed, and has no owner",
+    "PodsWithHostPath": "it has a hostPath volume",
     "PodsWithPVC": "it has a PersistentVolumeClaim",
     "PodsWithoutPDB": "no PodDisruptionBudget selects it",
     "PodsWithResourceClaims": "it has resource claims",
@@ -77,6 +83,8 @@ class PriorityThreshold(Arguments, frozen=True, kw_only=True):
 
 
 class DefaultEvictor(Arguments, frozen=True, kw_only=True):
+    """A profile's protections, under the Go descheduler's keys."""
+
     pod_protections: Protections = Protections()
     priority_threshold: PriorityThreshold | None = None
     label_selector: LabelSelector | None = None
@@ -157,10 +165,12 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
         if not pod_selector.matches(pod.labels):
             return "it does not match the DefaultEvictor's labelSelector", "DefaultEvictor labelSelector"
         if self.min_replicas > 1 and len(pod.owners) == 1:
-            replicas = health(cluster, pod).by_owner.get(pod.owners[0].name, 0) + (not pod.active)
+            active = health(cluster, pod).by_owner.get(pod.owners[0].name, 0)
+            replicas = active if pod.active else active + 1
             if replicas < self.min_replicas:
                 return f"its owner has fewer than minReplicas ({self.min_replicas}) pods", "DefaultEvictor minReplicas"
-        if self.min_pod_age and (pod.started is None or now - pod.started < self.min_pod_age.seconds):
+        since = pod.started if pod.node else pod.created
+        if self.min_pod_age and (since is None or now - since < self.min_pod_age.seconds):
             return f"it is younger than minPodAge ({self.min_pod_age})", "DefaultEvictor minPodAge"
         return None
 
@@ -168,6 +178,8 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
         match name:
             case "PodsWithLocalStorage":
                 return pod.shape.local_storage
+            case "PodsWithHostPath":
+                return pod.shape.host_paths
             case "DaemonSetPods" | "StatefulSetPods":
                 return pod.owned_by(name.removesuffix("Pods"))
             case "SystemCriticalPods":

@@ -171,6 +171,8 @@ class Gate:
         if not self._cluster.snapshot.doubted_namespaces.isdisjoint((pod.namespace, "")):
             return Refusal(Code.STALE_BUDGET, "a PodDisruptionBudget that may select it could not be read")
         found = budgets.budgets_for(self._cluster, pod)
+        if pod.migrates:
+            found = [budget for budget in found if not budgets.guards_one_machine(budget)]
         if len(found) > 1:
             detail = f"the API server evicts no pod that several budgets select: {', '.join(b.name for b in found)}"
             return Refusal(Code.SEVERAL_BUDGETS, detail, "leave one PodDisruptionBudget selecting it")

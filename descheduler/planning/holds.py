@@ -4,9 +4,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from descheduler.model.duration import parse_duration
-from descheduler.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
+from descheduler.model.pod import DO_NOT_DISRUPT, EVICT, SAFE_TO_EVICT, Pod
 from descheduler.planning.disruptions import Disruption, Move, Rank
 from descheduler.planning.health import health, is_starting
+from descheduler.planning.migrations import is_under_way
+from descheduler.planning.owners import OVERRIDE, against_moving
 from descheduler.planning.quotas import quota_obstacle
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
@@ -18,10 +20,12 @@ def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
     cluster, pod = scene.cluster, disruption.pod
     if objection := disruption.step.evictor.objection(cluster, pod, scene.now):
         return Refusal(Code.PROTECTED, *objection)
+    if pod.annotations and is_under_way(scene, pod):
+        return Refusal(Code.MIGRATING, "its migration, or its eviction in the background, is under way")
     if scene.ledger.touched(pod):
         return Refusal(Code.ALREADY_EVICTED, "it was evicted, or replaces a pod that was, in this cycle")
-    if pod.node not in cluster.nodes.index or not scene.scope[cluster.home(pod)]:
-        return Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
+    if (refusal := _out_of_reach(scene, disruption)) is not None:
+        return refusal
     workload = cluster.workload(pod)
     refusal = _history(scene, disruption, workload)
     if refusal is None and isinstance(disruption, Move):  # a removal is what the operator asked for by name
@@ -33,6 +37,18 @@ def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
 
 def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _out_of_reach(scene: Scene, disruption: Disruption) -> Refusal | None:
+    cluster, pod = scene.cluster, disruption.pod
+    in_scope = pod.node in cluster.nodes.index and scene.scope[cluster.home(pod)]
+    if not in_scope and (isinstance(disruption, Move) or not scene.is_stranded(pod)):
+        return Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
+    if scene.single_node and pod.ready:
+        return Refusal(Code.NO_BETTER_NODE, "it is Ready, and no other node is")
+    if pod.shape.eviction_responders and pod.active and EVICT not in pod.annotations:
+        return Refusal(Code.OPTED_OUT, "it names evictionResponders, and the Eviction API would pass them by", OVERRIDE)
+    return None
 
 
 def _history(scene: Scene, disruption: Disruption, workload: Workload) -> Refusal | None:
@@ -57,6 +73,8 @@ def _immovable(scene: Scene, move: Move, workload: Workload) -> Refusal | None:
         return Refusal(Code.INCIDENT, ledger.moves_halted)
     if pod.annotations and (mark := _opt_out(pod, scene.now)):
         return Refusal(Code.OPTED_OUT, f"it is annotated {mark}", "remove the annotation")
+    if (refusal := against_moving(scene.cluster, pod)) is not None:
+        return refusal
     if workload.kind == "Job" and (refusal := _job_at_risk(scene, pod, workload)) is not None:
         return refusal
     if move.rank < Rank.HARD and health(scene.cluster, pod).rolling:
@@ -94,8 +112,9 @@ def _job_at_risk(scene: Scene, pod: Pod, workload: Workload) -> Refusal | None:
 
 
 def _opt_out(pod: Pod, now: float) -> str | None:
-    if pod.annotations.get(SAFE_TO_EVICT) == "false":
-        return f'{SAFE_TO_EVICT}: "false"'
+    safe = pod.annotations.get(SAFE_TO_EVICT)
+    if safe == "false" or (safe == "on-completion" and not pod.finished):
+        return f'{SAFE_TO_EVICT}: "{safe}"'
     value = pod.annotations.get(DO_NOT_DISRUPT, "")
     holds = value == "true"
     with suppress(ValueError):  # Karpenter also takes a duration, counted from the pod's start

@@ -93,7 +93,8 @@ class Chooser:
     def _steer(self, move: Move, forecast: Forecast, acceptable: Mask, least: float) -> Eviction | None:
         """Taints the nodes that would win against the acceptable ones, until one of those wins."""
         choices, least = acceptable & ~self._nodes.doomed, max(least, _SURE)
-        if not (choices & forecast.certain).any():
+        # Nobody waits for a migration's target, so the taints would be gone before it is scheduled.
+        if move.pod.migrates or not (choices & forecast.certain).any():
             return None
         landing, tainted = forecast.landing(choices, least_chance=least), self._nodes.none
         for _ in range(_STEERING_ROUNDS):

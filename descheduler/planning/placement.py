@@ -9,6 +9,7 @@ from descheduler.planning.disruptions import Disruption, Move, Rank, Removal
 from descheduler.planning.health import health
 from descheduler.planning.landings import Chooser
 from descheduler.planning.node_fit import plain_fit
+from descheduler.planning.owners import gets_own_node
 from descheduler.planning.plan import Eviction, Verdict
 from descheduler.planning.queueing import attempt_for, claimant_of_room, could_preempt
 from descheduler.planning.refusals import Code, Refusal
@@ -48,8 +49,10 @@ class Placer:
         pod, checked = removal.pod, self.checks(removal)
         if not self._scene.advocates[removal.step].persists(removal):
             return Refusal(Code.RECOVERED, "the fault has passed")
-        if pod.finished:
+        if pod.finished or not pod.node:  # it has no place to lose
             return Eviction(disruption=removal, node=pod.node)
+        if gets_own_node(self._cluster, pod):
+            return Eviction(disruption=removal, node=pod.node, waits=True)
         if self._fails_node_fit(removal):
             return _NO_NODE_FIT
         if not (checked and pod.ready):

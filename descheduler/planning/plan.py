@@ -78,3 +78,4 @@ class Plan(Struct):
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # strategies that could not run
     seconds: list[tuple[Origin, float]] = field(default_factory=list)
+    rehearsed: list[Eviction] = field(default_factory=list)  # what the profiles in dry run would add

@@ -15,6 +15,7 @@ from descheduler.planning.gate import Gate
 from descheduler.planning.kinds import ASSUMPTIONS, kinds_needed
 from descheduler.planning.landings import DIRECT, STEER, can_be_directed
 from descheduler.planning.ledger import Ledger
+from descheduler.planning.migrations import book_leaving
 from descheduler.planning.plan import NodeUsage, Plan, Skip
 from descheduler.planning.policy import Policy, Step
 from descheduler.planning.queueing import book_pending
@@ -26,6 +27,7 @@ from descheduler.simulation.nodes import Mask, Values
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, SchedulerProfile, Schedulers
 
 _MOST_PODS_PLANNED_TWICE = 5000
+_KARPENTER_POOL = "karpenter.sh/nodepool"
 
 
 def schedulers_for(policy: Policy, configured: Schedulers) -> Schedulers:
@@ -46,9 +48,9 @@ def make_plan(
 class _Advocate:
     """Puts the gate's questions to a strategy, with that strategy's context."""
 
-    def __init__(self, strategy: Strategy, context: Context) -> None:
+    def __init__(self, strategy: Strategy, context: Context, *, heard: bool = True) -> None:
         self._strategy, self._context = strategy, context
-        self.guards = type(strategy).harm is not Strategy.harm
+        self.guards = heard and type(strategy).harm is not Strategy.harm
 
     def goal(self, move: Move) -> Mask:
         nodes = self._context.nodes
@@ -70,40 +72,47 @@ class Planner:
         self, cluster: Cluster, policy: Policy, schedulers: Schedulers, now: float, ledger: Ledger | None = None
     ) -> None:
         self._policy, self._configured, self._ledger = policy, schedulers, ledger or Ledger()
+        self._acting = replace(policy, steps=tuple(step for step in policy.steps if not step.dry_run))
         self.scene = Scene(
             cluster,
             settings=policy.settings,
-            schedulers=schedulers_for(policy, schedulers),
+            schedulers=schedulers_for(self._acting, schedulers),
             ledger=self._ledger.fork(),
             now=now,
         )
         self.gate = Gate(self.scene)
         self.contexts: dict[Origin, Context] = {step: Context(self.gate, step) for step in policy.steps}
         for step in policy.steps:
-            self.scene.advocates[step] = _Advocate(step.strategy, self.contexts[step])
+            self.scene.advocates[step] = _Advocate(step.strategy, self.contexts[step], heard=not step.dry_run)
 
     def run(self, stopwatch: Callable[[], float] = float, *, advise: bool = True) -> Plan:
-        """`stopwatch` times the strategies for the metrics. Neither it nor `advise` bears on what is evicted."""
+        """`stopwatch` times the strategies for the metrics. Neither it nor `advise` bears on what is evicted.
+
+        Without `advise`, what only a report needs is left out: the profiles in dry run, and what `direct` would allow.
+        """
         scene, cluster = self.scene, self.scene.cluster
         for step in self._policy.steps:
             if step.evictor.priority_threshold:
                 step.evictor.priority_threshold.resolve(cluster.snapshot)
         before = _percentages(cluster)
         plan = Plan(NodeUsage(before, before), warnings=self._preamble())
-        if np.count_nonzero(scene.scope) < 2:
-            plan.warnings.append("fewer than two Ready nodes match the policy, so nothing is evicted")
-            return plan
         if scene.settings.placement.checked:
             book_pending(scene)
-        for step in self._policy.steps:
+        book_leaving(scene)
+        for step in self._acting.steps:
             started = stopwatch()
-            self._run_step(step, plan)
+            if failure := self._run_step(step):
+                plan.failures.append(failure)
+                plan.warnings.append(failure)
             plan.seconds.append((step, stopwatch() - started))
         plan.skipped = [skip for skip in scene.skipped.values() if skip.pod.slot not in scene.planned]
+        advice = self._advice(plan)
+        if advise and (with_direct := self._what_direct_allows(plan)):
+            advice.append(with_direct)
+        if advise:
+            self._rehearse(plan)
         plan.notes = list(scene.notes)
-        plan.warnings += [*scene.warnings, *self._advice(plan)]
-        if advise and (advice := self._what_direct_allows(plan)):
-            plan.warnings.append(advice)
+        plan.warnings += [*scene.warnings, *advice]
         if closed := scene.settings.pacing.closed(scene.now):
             refusal = Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")
             plan.skipped += [Skip(eviction.pod, eviction.step, refusal) for eviction in scene.planned.values()]
@@ -113,15 +122,33 @@ class Planner:
             plan.usage = NodeUsage(before, _percentages(cluster))
         return plan
 
-    def _run_step(self, step: Step, plan: Plan) -> None:
+    def _run_step(self, step: Step) -> str | None:
+        """Returns why it failed, if it did. A plugin that raises loses only its own moves."""
         with self.scene.cluster.journal.trial() as transaction:
             try:
                 step.strategy.plan(self.contexts[step])
-                transaction.keep()
-            except Exception as error:  # a plugin that raises loses only its own moves
+            except Exception as error:
                 why = str(error) if isinstance(error, DeschedulerError) else repr(error)
-                plan.failures.append(f"{step.name} failed and evicts nothing: {why}")
-                plan.warnings.append(plan.failures[-1])
+                return f"{step.name} failed and evicts nothing: {why}"
+            transaction.keep()
+        return None
+
+    def _rehearse(self, plan: Plan) -> None:
+        """Plans the profiles in dry run on top of the others, and takes it all back. So they use up nothing."""
+        scene, steps = self.scene, [step for step in self._policy.steps if step.dry_run]
+        if not steps:
+            return
+        acting = scene.schedulers, dict(scene.advocates)
+        scene.schedulers = schedulers_for(self._policy, self._configured)
+        for step in steps:
+            scene.advocates[step] = _Advocate(step.strategy, self.contexts[step])
+        with scene.cluster.journal.trial():
+            plan.warnings += [failure for step in steps if (failure := self._run_step(step))]
+            plan.rehearsed = [eviction for eviction in scene.planned.values() if eviction.step in steps]
+            plan.skipped += [
+                skip for skip in scene.skipped.values() if skip.step in steps and skip.pod.slot not in scene.planned
+            ]
+        scene.schedulers, scene.advocates = acting
 
     def _preamble(self) -> list[str]:
         snapshot, policy = self.scene.cluster.snapshot, self._policy
@@ -141,6 +168,15 @@ class Planner:
             warnings.append(
                 f"{step.name} needs a scheduler that scores {step.strategy.assumes_scoring}, so that is assumed; "
                 "set placement.scoringStrategy to say what yours does"
+            )
+        if not self.scene.scope.any():
+            warnings.append("no Ready node matches the policy")
+        elif self.scene.single_node:
+            warnings.append("fewer than two nodes are Ready, so no Ready pod is evicted")
+        if policy.settings.placement.steer and any(_KARPENTER_POOL in node.labels for node in snapshot.nodes.values()):
+            warnings.append(
+                "Karpenter takes a steering taint for a hard one, so steering hides those nodes' room from it, "
+                f"and it may add a node meanwhile; {DIRECT} needs no such taint"
             )
         if self.scene.incident:
             warnings.append(f"{self.scene.incident}: the cluster is in an incident, and no pod is moved")

@@ -11,6 +11,7 @@ class Step(Origin, frozen=True, eq=False):
     """One strategy, as one profile enables it."""
 
     strategy: Strategy
+    dry_run: bool = False  # its evictions are reported, and never carried out
 
 
 class Policy(Struct, frozen=True):

@@ -1,5 +1,7 @@
 """The scheduler's queue: the pod that it would schedule next, the Pending ones ahead of it, and preemption."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from descheduler.model.pod import Pod
@@ -22,7 +24,7 @@ def book_pending(scene: Scene) -> None:
     """Pods that wait for a node and fit one will take that room before any replacement does."""
     cluster, hopeless = scene.cluster, set()
     for pod in sorted(cluster.waiting.values(), key=lambda pod: (-pod.priority, pod.created, pod.key)):
-        kind = (pod.shape, id(pod.labels), pod.claims)
+        kind = _kind_of(pod)
         if pod.shape.gated or pod.status.nominated or kind in hopeless or volumes.unjudgeable(cluster.snapshot, pod):
             continue
         forecast = Forecast(attempt_for(scene, pod))
@@ -49,10 +51,15 @@ def claimant_of_room(scene: Scene, pod: Pod) -> Pod | None:
     """A Pending pod that is ahead in the scheduler's queue, and fits where this one is once it has gone."""
     cluster, home = scene.cluster, scene.cluster.home(pod)
     ahead = {
-        other.shape: other
+        _kind_of(other): other
         for other in cluster.waiting.values()
         if cluster.where[other.slot] == cluster.nowhere and other.priority >= pod.priority and not other.shape.gated
     }
     with cluster.journal.trial():
         cluster.vanish([pod])
         return next((other for other in ahead.values() if filters.feasible(attempt_for(scene, other))[home]), None)
+
+
+def _kind_of(pod: Pod) -> Hashable:
+    """Pods of one kind fit the same nodes. A twin in another namespace has other claims and other neighbours."""
+    return pod.namespace, pod.shape, id(pod.labels), pod.claims

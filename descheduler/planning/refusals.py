@@ -40,6 +40,10 @@ class Code(StrEnum):
     RESTING = "Resting"
     NOT_CREATABLE = "ReplacementRefused"
     WISHES = "AgainstPreferences"
+    NO_REPLACEMENT = "NoReplacement"
+    POD_GROUP = "PodGroup"
+    BOUND_TO_NODE = "BoundToNode"
+    MIGRATING = "Migrating"
 
 
 class Refusal(Struct, frozen=True, gc=False):

@@ -43,12 +43,26 @@ class Scene:
         self.scope = self.selected & cluster.nodes.ready
         self.scope.flags.writeable = False
         self.avoided = cluster.nodes.named(node for node, until in ledger.avoided.items() if until > now)
+        self.single_node = np.count_nonzero(cluster.nodes.ready) < 2
         self.incident = self._incident()
         self.advocates: dict[Origin, Advocate] = {}
         self.planned: dict[int, Eviction] = {}  # by slot
         self.skipped: dict[tuple[int, Origin], Skip] = {}
         self.warnings: dict[str, None] = {}  # in order, and each once
         self.notes: dict[str, None] = {}
+
+    def is_stranded(self, pod: Pod) -> bool:
+        """It does no work, and no kubelet looks after it: its node is not Ready, or it never had one."""
+        nodes = self.cluster.nodes
+        if pod.ready:
+            return False
+        if not pod.node:
+            return self.settings.node_selector is None or bool((nodes.admitting(pod.shape.rules) & self.selected).any())
+        node = nodes.index.get(pod.node)
+        if node is None or nodes.ready[node] or not self.selected[node]:
+            return False
+        # When many nodes fall silent at once, the fault is likelier the network's, and their pods may well run on.
+        return not self.incident or pod.finished or pod.status.phase == "Pending"
 
     def _incident(self) -> str:
         nodes, limit = self.cluster.nodes, self.settings.pacing.max_not_ready_nodes

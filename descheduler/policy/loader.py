@@ -51,6 +51,7 @@ class _Points(Arguments, frozen=True, kw_only=True):
 
 class _Profile(Arguments, frozen=True, kw_only=True):
     name: str = ""
+    dry_run: bool = False
     plugin_config: Any = None
     plugins: Any = None
 
@@ -176,7 +177,9 @@ class _Loader:
                 elif name in point.enabled[:index]:
                     findings.warn(here, f"{name} is enabled twice; it runs once")
                 elif strategy := self._strategy(name, key, configured, here):
-                    step = Step(profile=profile.name, name=name, strategy=strategy, evictor=evictor)
+                    step = Step(
+                        profile=profile.name, name=name, strategy=strategy, evictor=evictor, dry_run=profile.dry_run
+                    )
                     self._places[step] = here
                     steps.append(step)
         listed = {name for point in (lists.deschedule, lists.balance) for name in point.enabled + point.disabled}

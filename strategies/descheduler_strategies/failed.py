@@ -13,7 +13,7 @@ class RemoveFailedPods(ScopedStrategy, frozen=True, kw_only=True):
     exclude_owner_kinds: tuple[str, ...] = ()
 
     def plan(self, ctx: Context) -> None:
-        for pod in ctx.pods():
+        for pod in (*ctx.pods(), *ctx.stranded_pods()):
             if not self._unmet(pod, ctx.now) and self.covers(pod):
                 ctx.remove(pod, f"failed: {pod.status.reason}" if pod.status.reason else "failed")
 

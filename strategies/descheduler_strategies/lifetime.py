@@ -39,6 +39,7 @@ class Condition(Arguments, frozen=True, kw_only=True):
 
 class PodLifeTime(ScopedStrategy, frozen=True, kw_only=True):
     moves = False
+    for_pending = True
 
     max_pod_life_time_seconds: Count | None = None
     states: tuple[State, ...] = ()
@@ -53,7 +54,8 @@ class PodLifeTime(ScopedStrategy, frozen=True, kw_only=True):
             yield "", "needs at least one of maxPodLifeTimeSeconds, states, conditions and exitCodes"
 
     def plan(self, ctx: Context) -> None:
-        due = [pod for pod in ctx.pods() if self.covers(pod) and not self._unmet(pod, ctx.now)]
+        pods = (*ctx.pods(), *filter(self._asks_for_stranded, ctx.stranded_pods()))
+        due = [pod for pod in pods if self.covers(pod) and not self._unmet(pod, ctx.now)]
         age = self.max_pod_life_time_seconds
         criteria = (
             (age is not None, f"older than {age}s"),
@@ -66,16 +68,24 @@ class PodLifeTime(ScopedStrategy, frozen=True, kw_only=True):
             ctx.remove(pod, reason, when=lambda ctx, pod: not self._unmet(pod, ctx.now))
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
+        if self.covers(pod) and not pod.node and not self._asks_for_stranded(pod):
+            return "it has no node, and neither states nor conditions ask for such a pod"
         return (self.covers(pod) and self._unmet(pod, ctx.now)) or super().opinion(ctx, pod)
+
+    def _asks_for_stranded(self, pod: Pod) -> bool:
+        """Age alone does not: a new pod would wait for a node as well, and a silent node may come back."""
+        if pod.shape.gated:  # it is queued on purpose
+            return any(condition.reason == "SchedulingGated" for condition in self.conditions)
+        never_started_there = bool(pod.node) and pod.status.phase == "Pending"
+        return pod.finished or never_started_there or bool(self.conditions or set(self.states) - {"Running"})
 
     def _unmet(self, pod: Pod, now: float) -> str:
         age = self.max_pod_life_time_seconds
         if age is not None and not (pod.created and int(now - pod.created) > age):
             return "it is not older than maxPodLifeTimeSeconds"
         init, ephemeral = self.including_init_containers, self.including_ephemeral_containers
-        if self.states and {pod.status.phase, *pod.status.reasons(init=init, ephemeral=ephemeral)}.isdisjoint(
-            self.states
-        ):
+        states = {pod.status.phase, *pod.status.reasons(init=init, ephemeral=ephemeral)}
+        if self.states and states.isdisjoint(self.states):
             return "it is in none of the states"
         if self.exit_codes and all(c.exit_code not in self.exit_codes for c in pod.status.of_containers(init=init)):
             return "it has none of the exitCodes"
