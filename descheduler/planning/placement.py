@@ -49,6 +49,8 @@ class Placer:
         pod, checked = removal.pod, self.checks(removal)
         if not self._scene.advocates[removal.step].persists(removal):
             return Refusal(Code.RECOVERED, "the fault has passed")
+        if pod.active and not pod.node and self._cluster.where[pod.slot] != self._cluster.nowhere:
+            return Refusal(Code.RECOVERED, "it fits a node, and the scheduler is about to bind it")
         if pod.finished or not pod.node:  # it has no place to lose
             return Eviction(disruption=removal, node=pod.node)
         if gets_own_node(self._cluster, pod):
