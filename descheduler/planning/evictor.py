@@ -39,6 +39,14 @@ _DESCRIPTIONS = {
     "StatefulSetPods": "it belongs to a StatefulSet",
     "SingleReplicaPods": "it is its workload's only replica",
 }
+_LIFTING_SWITCHES = {
+    "PodsWithLocalStorage": "evictLocalStoragePods: true",
+    "DaemonSetPods": "evictDaemonSetPods: true",
+    "SystemCriticalPods": "evictSystemCriticalPods: true",
+    "FailedBarePods": "evictFailedBarePods: true",
+    "PodsWithPVC": "ignorePvcPods: false",
+    "PodsWithoutPDB": "ignorePodsWithoutPDB: false",
+}
 
 
 class Named(Arguments, frozen=True, kw_only=True):
@@ -135,44 +143,46 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
             yield "podProtections", "config.PodsWithPVC has no effect until PodsWithPVC is in extraEnabled"
 
     def objection(self, cluster: Cluster, pod: Pod, now: float) -> tuple[str, str] | None:
-        """What keeps the pod, and the setting that would release it."""
+        return next(self.objections(cluster, pod, now), None)
+
+    def objections(self, cluster: Cluster, pod: Pod, now: float) -> Iterator[tuple[str, str]]:
+        """All that keeps the pod, each with the setting that would lift it."""
         snapshot, (pod_selector, namespace_selector) = cluster.snapshot, self._selectors
         if pod.terminating:
-            return "it is already terminating", ""
+            yield "it is already terminating", ""
         if namespace_selector.requirements:
             by_name = all(r.key == "kubernetes.io/metadata.name" for r in namespace_selector.requirements)
             if not (by_name or pod.namespace in snapshot.namespaces):
-                return "its Namespace could not be read, and namespaceLabelSelector needs it", ""
-            if not namespace_selector.matches(snapshot.namespace_labels(pod.namespace)):
-                return "its namespace does not match namespaceLabelSelector", "DefaultEvictor namespaceLabelSelector"
+                yield "its Namespace could not be read, and namespaceLabelSelector needs it", ""
+            elif not namespace_selector.matches(snapshot.namespace_labels(pod.namespace)):
+                yield "its namespace does not match namespaceLabelSelector", "DefaultEvictor namespaceLabelSelector"
         if pod.annotations:
             if pod.annotations.get(EVICT, "").strip().lower() == "false":
-                return f'it is annotated {EVICT}: "false"', "remove the annotation"
-            if EVICT in pod.annotations:
-                return None
+                yield f'it is annotated {EVICT}: "false"', "remove the annotation"
+            elif EVICT in pod.annotations:
+                return
             if pod.static:
-                return "it is a static or mirror pod", ""
+                yield "it is a static or mirror pod", ""
             if self.no_eviction_policy == "Mandatory" and PREFER_NO_EVICTION in pod.annotations:
-                return f"it is annotated {PREFER_NO_EVICTION}", "DefaultEvictor noEvictionPolicy: Preferred"
+                yield f"it is annotated {PREFER_NO_EVICTION}", "DefaultEvictor noEvictionPolicy: Preferred"
         if not pod.owners and pod.status.phase != "Failed":
-            return "it has no owner, so nothing would replace it", f"annotate it with {EVICT}"
+            yield "it has no owner, so nothing would replace it", f"annotate it with {EVICT}"
         for name in self.protections:
             if self._protects(name, cluster, pod):
-                return _objection(name)
+                yield _objection(name, by_switches=any(self._switches.values()))
         threshold = self.priority_threshold.resolve(snapshot) if self.priority_threshold else None
         if threshold is not None and pod.shape.priority is not None and pod.priority >= threshold:
-            return f"its priority {pod.priority} is not below priorityThreshold", "DefaultEvictor priorityThreshold"
+            yield f"its priority {pod.priority} is not below priorityThreshold", "DefaultEvictor priorityThreshold"
         if not pod_selector.matches(pod.labels):
-            return "it does not match the DefaultEvictor's labelSelector", "DefaultEvictor labelSelector"
+            yield "it does not match the DefaultEvictor's labelSelector", "DefaultEvictor labelSelector"
         if self.min_replicas > 1 and len(pod.owners) == 1:
             active = health(cluster, pod).by_owner.get(pod.owners[0].name, 0)
             replicas = active if pod.active else active + 1
             if replicas < self.min_replicas:
-                return f"its owner has fewer than minReplicas ({self.min_replicas}) pods", "DefaultEvictor minReplicas"
+                yield f"its owner has fewer than minReplicas ({self.min_replicas}) pods", "DefaultEvictor minReplicas"
         since = pod.started if pod.node else pod.created
         if self.min_pod_age and (since is None or now - since < self.min_pod_age.seconds):
-            return f"it is younger than minPodAge ({self.min_pod_age})", "DefaultEvictor minPodAge"
-        return None
+            yield f"it is younger than minPodAge ({self.min_pod_age})", "DefaultEvictor minPodAge"
 
     def _protects(self, name: str, cluster: Cluster, pod: Pod) -> bool:
         match name:
@@ -185,7 +195,7 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
             case "SystemCriticalPods":
                 return pod.priority >= SYSTEM_CRITICAL
             case "FailedBarePods":
-                return not pod.owners
+                return not pod.owners and pod.status.phase == "Failed"
             case "PodsWithPVC":
                 classes = {named.name for named in self.pod_protections.config.claims.protected_storage_classes}
                 claims = [cluster.snapshot.storage.claims.get((pod.namespace, claim)) for claim in pod.claims]
@@ -198,8 +208,12 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
 
 
 @cache
-def _objection(protection: str) -> tuple[str, str]:
-    change = "add it to podProtections.defaultDisabled"
-    if protection in get_args(_OffByDefault):
-        change = "take it out of podProtections.extraEnabled"
-    return f"{_DESCRIPTIONS[protection]} ({protection})", f"{protection}: {change}"
+def _objection(protection: str, *, by_switches: bool) -> tuple[str, str]:
+    """A policy that uses the older switches cannot take podProtections beside them."""
+    if by_switches and protection in _LIFTING_SWITCHES:
+        remedy = f"DefaultEvictor {_LIFTING_SWITCHES[protection]}"
+    elif protection in get_args(_OffByDefault):
+        remedy = f"take {protection} out of podProtections.extraEnabled"
+    else:
+        remedy = f"add {protection} to podProtections.defaultDisabled"
+    return f"{_DESCRIPTIONS[protection]} ({protection})", remedy

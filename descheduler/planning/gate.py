@@ -11,7 +11,7 @@ from descheduler.planning import budgets
 from descheduler.planning.costs import Cost, cost_of, means_downtime
 from descheduler.planning.disruptions import Disruption, Move, Rank
 from descheduler.planning.health import health, is_starting, spare
-from descheduler.planning.holds import hold_on, moment
+from descheduler.planning.holds import hold_on, holds_on, moment
 from descheduler.planning.ledger import Passage
 from descheduler.planning.placement import Manner, Placer
 from descheduler.planning.plan import Eviction, Skip, Verdict
@@ -60,9 +60,8 @@ class Gate:
         return terms if isinstance(terms, Refusal) else None
 
     def obstacles(self, disruption: Disruption) -> Iterator[Refusal]:
-        """The first of each kind: a hold, the budget or the pacing, and placement. Records nothing."""
-        if (hold := hold_on(self.scene, disruption)) is not None:
-            yield hold
+        """Every hold, then the budget or the pacing, then placement. Records nothing."""
+        yield from holds_on(self.scene, disruption)
         terms = self._terms(disruption)
         if isinstance(terms, Refusal):
             yield terms

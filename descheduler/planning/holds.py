@@ -1,5 +1,6 @@
 """The rules that keep a pod where it is, whatever its replacement would do: protections, history and limits."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -17,38 +18,43 @@ from descheduler.simulation.pods import Workload
 
 def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
     """The first rule that keeps the pod."""
+    return next(holds_on(scene, disruption), None)
+
+
+def holds_on(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
     cluster, pod = scene.cluster, disruption.pod
-    if objection := disruption.step.evictor.objection(cluster, pod, scene.now):
-        return Refusal(Code.PROTECTED, *objection)
+    for objection in disruption.step.evictor.objections(cluster, pod, scene.now):
+        yield Refusal(Code.PROTECTED, *objection)
     if pod.annotations and is_under_way(scene, pod):
-        return Refusal(Code.MIGRATING, "its migration, or its eviction in the background, is under way")
-    if scene.ledger.touched(pod):
-        return Refusal(Code.ALREADY_EVICTED, "it was evicted, or replaces a pod that was, in this cycle")
-    if (refusal := _out_of_reach(scene, disruption)) is not None:
-        return refusal
-    workload = cluster.workload(pod)
-    refusal = _history(scene, disruption, workload)
-    if refusal is None and isinstance(disruption, Move):  # a removal is what the operator asked for by name
-        refusal = _immovable(scene, disruption, workload)
-    if refusal is None and pod.active and (pod.ready or isinstance(disruption, Move)):
-        refusal = _irreplaceable(scene, pod)
-    return _limits(scene, pod) if refusal is None else refusal
+        yield Refusal(Code.MIGRATING, "its migration, or its eviction in the background, is under way")
+    elif scene.ledger.touched(pod):
+        yield Refusal(Code.ALREADY_EVICTED, "it was evicted, or replaces a pod that was, in this cycle")
+    yield from _out_of_reach(scene, disruption)
+    workload, is_move = cluster.workload(pod), isinstance(disruption, Move)
+    if (refusal := _history(scene, disruption, workload)) is not None:
+        yield refusal
+    # A removal is what the operator asked for by name.
+    if isinstance(disruption, Move):
+        yield from _immovable(scene, disruption, workload)
+    if pod.active and (pod.ready or is_move) and (refusal := _irreplaceable(scene, pod)) is not None:
+        yield refusal
+    if (refusal := _limits(scene, pod)) is not None:
+        yield refusal
 
 
 def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _out_of_reach(scene: Scene, disruption: Disruption) -> Refusal | None:
+def _out_of_reach(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
     cluster, pod = scene.cluster, disruption.pod
     in_scope = pod.node in cluster.nodes.index and scene.scope[cluster.home(pod)]
     if not in_scope and (isinstance(disruption, Move) or not scene.is_stranded(pod)):
-        return Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
+        yield Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
     if scene.single_node and pod.ready:
-        return Refusal(Code.NO_BETTER_NODE, "it is Ready, and no other node is")
+        yield Refusal(Code.NO_BETTER_NODE, "it is Ready, and no other node is")
     if pod.shape.eviction_responders and pod.active and EVICT not in pod.annotations:
-        return Refusal(Code.OPTED_OUT, "it names evictionResponders, and the Eviction API would pass them by", OVERRIDE)
-    return None
+        yield Refusal(Code.OPTED_OUT, "it names evictionResponders, and the Eviction API would pass them by", OVERRIDE)
 
 
 def _history(scene: Scene, disruption: Disruption, workload: Workload) -> Refusal | None:
@@ -65,25 +71,24 @@ def _history(scene: Scene, disruption: Disruption, workload: Workload) -> Refusa
     return None
 
 
-def _immovable(scene: Scene, move: Move, workload: Workload) -> Refusal | None:
+def _immovable(scene: Scene, move: Move, workload: Workload) -> Iterator[Refusal]:
     pod, ledger = move.pod, scene.ledger
     if scene.incident:
-        return Refusal(Code.INCIDENT, scene.incident, "pacing.maxNotReadyNodes")
-    if ledger.moves_halted:
-        return Refusal(Code.INCIDENT, ledger.moves_halted)
+        yield Refusal(Code.INCIDENT, scene.incident, "pacing.maxNotReadyNodes")
+    elif ledger.moves_halted:
+        yield Refusal(Code.INCIDENT, ledger.moves_halted)
     if pod.annotations and (mark := _opt_out(pod, scene.now)):
-        return Refusal(Code.OPTED_OUT, f"it is annotated {mark}", "remove the annotation")
+        yield Refusal(Code.OPTED_OUT, f"it is annotated {mark}", "remove the annotation")
     if (refusal := against_moving(scene.cluster, pod)) is not None:
-        return refusal
+        yield refusal
     if workload.kind == "Job" and (refusal := _job_at_risk(scene, pod, workload)) is not None:
-        return refusal
+        yield refusal
     if move.rank < Rank.HARD and health(scene.cluster, pod).rolling:
-        return Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")
+        yield Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")
     if pod.node in ledger.landed.get(workload, ()):
-        return Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
+        yield Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
     if is_starting(scene.cluster, pod, scene.now):
-        return Refusal(Code.STARTING, "it is still starting, and would have to begin again")
-    return None
+        yield Refusal(Code.STARTING, "it is still starting, and would have to begin again")
 
 
 def _irreplaceable(scene: Scene, pod: Pod) -> Refusal | None:

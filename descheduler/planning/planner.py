@@ -69,7 +69,14 @@ class Planner:
     """Joins a policy's strategies to one gate. It changes the cluster that it is given, into what the plan predicts."""
 
     def __init__(
-        self, cluster: Cluster, policy: Policy, schedulers: Schedulers, now: float, ledger: Ledger | None = None
+        self,
+        cluster: Cluster,
+        policy: Policy,
+        schedulers: Schedulers,
+        now: float,
+        ledger: Ledger | None = None,
+        *,
+        new_gate: Callable[[Scene], Gate] = Gate,
     ) -> None:
         self._policy, self._configured, self._ledger = policy, schedulers, ledger or Ledger()
         self._acting = replace(policy, steps=tuple(step for step in policy.steps if not step.dry_run))
@@ -80,7 +87,7 @@ class Planner:
             ledger=self._ledger.fork(),
             now=now,
         )
-        self.gate = Gate(self.scene)
+        self.gate = new_gate(self.scene)
         self.contexts: dict[Origin, Context] = {step: Context(self.gate, step) for step in policy.steps}
         for step in policy.steps:
             self.scene.advocates[step] = _Advocate(step.strategy, self.contexts[step], heard=not step.dry_run)
