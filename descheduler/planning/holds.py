@@ -9,7 +9,7 @@ from descheduler.model.pod import DO_NOT_DISRUPT, EVICT, SAFE_TO_EVICT, Pod
 from descheduler.planning.disruptions import Disruption, Move, Rank
 from descheduler.planning.health import health, is_starting
 from descheduler.planning.migrations import is_under_way
-from descheduler.planning.owners import OVERRIDE, against_moving
+from descheduler.planning.owners import OVERRIDE, against_moving, is_built_in
 from descheduler.planning.quotas import quota_obstacle
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
@@ -81,7 +81,8 @@ def _immovable(scene: Scene, move: Move, workload: Workload) -> Iterator[Refusal
         yield Refusal(Code.OPTED_OUT, f"it is annotated {mark}", "remove the annotation")
     if (refusal := against_moving(scene.cluster, pod)) is not None:
         yield refusal
-    if workload.kind == "Job" and (refusal := _job_at_risk(scene, pod, workload)) is not None:
+    of_a_job = workload.kind == "Job" and pod.owner is not None and is_built_in(pod.owner)
+    if of_a_job and (refusal := _job_at_risk(scene, pod, workload)) is not None:
         yield refusal
     if move.rank < Rank.HARD and health(scene.cluster, pod).rolling:
         yield Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")

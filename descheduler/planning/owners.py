@@ -27,7 +27,7 @@ def against_moving(cluster: Cluster, pod: Pod) -> Refusal | None:
     if gets_own_node(cluster, pod):
         return Refusal(Code.BOUND_TO_NODE, "its node was made for it alone, and a replacement would get another such")
     owner = pod.owner
-    if owner is None or _is_built_in(owner) or REQUEST_EVICT_ONLY in pod.annotations:
+    if owner is None or is_built_in(owner) or REQUEST_EVICT_ONLY in pod.annotations:
         return None
     if sign := _sign_of_a_node_agent(cluster, pod, owner):
         return Refusal(Code.BOUND_TO_NODE, f"its {owner.kind} would put it back on this node: {sign}", OVERRIDE)
@@ -44,7 +44,7 @@ def gets_own_node(cluster: Cluster, pod: Pod) -> bool:
     return node is not None and node.allocatable.get("pods") == 1 and pod.shape.scheduler != "default-scheduler"
 
 
-def _is_built_in(owner: Owner) -> bool:
+def is_built_in(owner: Owner) -> bool:
     """Volcano has a Job of its own. An older snapshot does not record the group."""
     group = _CONTROLLERS.get(owner.kind)
     return group is not None and (not owner.api_version or owner.api_version.startswith(group))

@@ -87,11 +87,11 @@ def test_the_evictors_node_selector_narrows_destinations():
     assert held(plan(taints(nodeFit=True, nodeSelector="pool=x"), objects)) == {"web": "SchedulerWouldNotHelp"}
 
 
-def test_the_policys_node_selector_narrows_sources_and_one_node_is_too_few():
+def test_the_policys_node_selector_narrows_sources():
     nodes = [node("a", labels={"x": "1"}), node("b", labels={"x": "2"}), node("c")]
     pods = [pod(f"on-{name}", name) for name in "abc"]
     assert list(moves(plan(too_old({"nodeSelector": "x"}), nodes + pods))) == ["on-a", "on-b"]
-    assert moves(plan(too_old({"nodeSelector": "x=1"}), nodes + pods)) == {}
+    assert list(moves(plan(too_old({"nodeSelector": "x=1"}), nodes + pods))) == ["on-a"]
 
 
 @pytest.mark.parametrize(
