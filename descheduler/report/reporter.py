@@ -76,6 +76,7 @@ class Reporter:
             cluster=self._cluster,
             dry_run=record is None,
             evictions=rows,
+            dry_run_evictions=list(map(self._eviction_row, plan.rehearsed)),
             skipped=list(map(_skip_row, shown)),
             held_back=held,
             held_pods=len({skip.pod for skip in skips}),
