@@ -73,8 +73,12 @@ serviceMonitor:
   serverName: ""
   metricRelabelings: []
   relabelings: []
+
+# Where a CronJob, which is too brief to scrape, pushes its metrics.
+pushgateway:
+  url: ""
 prometheusRule:
-  enabled: false
+  enabled: false # needs a Deployment, or pushgateway.url
   additionalLabels: {}
   staleAfterSeconds: 3600
 grafanaDashboard:

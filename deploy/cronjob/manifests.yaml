@@ -16,7 +16,7 @@ spec:
       template:
         metadata:
           annotations:
-            checksum/config: ce7f98f0f7a001e14d6ed2314f00a3172416f3a4d78c81a92d4a69f085607653
+            checksum/config: c0078bf0d87947b95c393ca91166f335821fe1081905497da6d3869a3b22fa38
           labels:
             app.kubernetes.io/instance: descheduler
             app.kubernetes.io/name: descheduler

@@ -1,21 +1,30 @@
 """Prometheus metrics: the Go descheduler's names and labels, and ours beside them."""
 
+import math
 import platform
 import re
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.samples import Sample
 
-from descheduler.planning.plan import Eviction, Skip
+from descheduler.execution.flights import Outcome as FlightOutcome
+from descheduler.execution.record import Record
+from descheduler.planning.plan import Eviction, Plan, Skip
 from descheduler.planning.refusals import Code
 from descheduler.service.cycle import Outcome
+from descheduler.service.series import NodeCounter
 from descheduler.version import VERSION
 
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500)
@@ -31,38 +40,40 @@ _TWINS = {
     b"descheduler_strategy_duration_seconds": b"descheduler_descheduler_strategy_duration_seconds",
 }
 _TWINNED = re.compile(rb"^((?:# \w+ )?)(%b)(.*\n)" % b"|".join(_TWINS), re.M)
+_UNMENDED = (FlightOutcome.NO_HELP, FlightOutcome.PENDING)
+_Series = tuple[str, frozenset[tuple[str, str]]]
+_LAST_SUCCESS = "descheduler_last_success_timestamp_seconds"
 
 
 class Metrics:
+    """What the cycles of one process add up to. It is a prometheus_client collector."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        self._registry = CollectorRegistry()
+        self._process = ProcessCollector(registry=None)
+        self._counters: dict[str, Counter | NodeCounter] = {}  # by the name of their samples
+        self._earlier_timings: dict[_Series, Sample] = {}
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"descheduler_{name}", meaning, labels, registry=registry)
-
-        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(
-                f"descheduler_{name}_duration_seconds", meaning, labels, buckets=buckets, registry=registry
-            )
-
-        self._evicted = counter(
+        self._evicted = self._node_counter(
             "pods_evicted", "Eviction attempts, by result.", "result", "strategy", "profile", "namespace", "node"
         )
-        self._refusals = counter("refusals", "Pods held back, by reason.", "code", "strategy", "profile")
-        self._outcomes = counter("outcomes", "What became of evictions.", "outcome", "kind", "strategy")
-        self._placements = counter(
+        self._placements = self._node_counter(
             "placements", "Where replacements landed.", "expected_node", "actual_node", "strategy"
         )
-        self._cycles = counter("cycles", "Finished cycles.", "result")
-        self._loop = histogram("loop", "Time that a cycle takes.", _BUCKETS)
-        self._strategy = histogram(
+        self._refusals = self._counter("refusals", "Pods held back, by reason.", "code", "strategy", "profile")
+        self._outcomes = self._counter("outcomes", "What became of evictions.", "outcome", "kind", "strategy")
+        self._cycles = self._counter("cycles", "Finished cycles.", "result")
+        for result in ("success", "error"):
+            self._cycles.labels(result)
+        self._loop = self._histogram("loop", "Time that a cycle takes.", _BUCKETS)
+        self._strategy = self._histogram(
             "strategy", "Time that a strategy takes to plan.", _BUCKETS[:-2], "strategy", "profile"
         )
-        self._last = Gauge(
-            "descheduler_last_success_timestamp_seconds", "When a cycle last succeeded.", registry=registry
+        self._faults = self._gauge(
+            "descheduler_faults_left", "Pods still at fault after the last cycle.", "strategy", "profile"
         )
+        self._last = self._gauge(_LAST_SUCCESS, "When a cycle last succeeded.")
         build = {
             "GoVersion": f"python{platform.python_version()}",
             "AppVersion": VERSION,
@@ -70,17 +81,36 @@ class Metrics:
             "GitBranch": "",
             "GitSha1": "",
         }
-        Gauge("descheduler_build_info", "The running version.", list(build), registry=registry).labels(**build).set(1)
-        for result in ("success", "error"):
-            self._cycles.labels(result)
+        self._gauge("descheduler_build_info", "The running version.", *build).labels(**build).set(1)
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            if family.type == "histogram":
+                self._add_earlier_timings(family)
+            yield family
 
     def render(self) -> bytes:
-        text = generate_latest(self._registry)
+        text = generate_latest(self._process) + generate_latest(self)
         # Go writes a whole-number bucket as le="1", and queries match the label as text.
         text = re.sub(rb'(le="[0-9]+)\.0"', rb'\1"', text)
         return text + b"".join(head + _TWINS[name] + rest for head, name, rest in _TWINNED.findall(text))
 
+    def resume(self, earlier: Iterable[Sample]) -> None:
+        """Goes on from what an earlier process had counted."""
+        for sample in earlier:
+            counter = self._counters.get(sample.name)
+            with suppress(KeyError, ValueError):  # another version's labels
+                if isinstance(counter, NodeCounter):
+                    counter.add(sample.value, -math.inf, **sample.labels)
+                elif counter:
+                    (counter.labels(**sample.labels) if sample.labels else counter).inc(sample.value)
+                elif sample.name == _LAST_SUCCESS:
+                    self._last.set(sample.value)
+                elif "_duration_seconds_" in sample.name:
+                    self._earlier_timings[_series_of(sample)] = sample
+
     def observe(self, outcome: Outcome | None, seconds: float) -> None:
+        """`outcome` is None for a cycle that broke off."""
         self._loop.observe(seconds)
         succeeded = outcome is not None and not outcome.failures
         self._cycles.labels("success" if succeeded else "error").inc()
@@ -88,25 +118,82 @@ class Metrics:
             self._last.set_to_current_time()
         if outcome is None:
             return
-        plan, record, _ = outcome
+        plan, record = outcome.plan, outcome.record
         for step, spent in plan.seconds:
             self._strategy.labels(step.name, step.profile).observe(spent)
         for skip in plan.skipped + (record.dropped if record else []):
             self._refusals.labels(skip.refusal.code, skip.step.name, skip.step.profile).inc()
             if skip.refusal.code in _LIMITS:
                 self._count(_LIMITS[skip.refusal.code], skip)
-        for eviction in plan.evictions if record is None else ():
-            self._count("success", eviction)
-        for eviction, _ in record.refused if record else ():
+        if record:
+            self._observe_run(record)
+        else:
+            for eviction in plan.evictions:  # a dry run, which the Go descheduler counts too
+                self._count("success", eviction)
+        self._set_faults(plan, record)
+
+    def keep_only(self, nodes: Collection[str]) -> None:
+        """Drops the series of all other nodes."""
+        self._evicted.keep_only(nodes)
+        self._placements.keep_only(nodes)
+
+    def _observe_run(self, record: Record) -> None:
+        for eviction, _ in record.refused:
             self._count("error", eviction)
-        for flight in record.flights if record else ():
+        for flight in record.flights:
             eviction, strategy = flight.eviction, flight.eviction.step.name
             self._count("background" if flight.outcome == "InBackground" else "success", eviction)
             self._outcomes.labels(flight.outcome, flight.workload.kind, strategy).inc()
             expected = flight.landed if flight.landed in eviction.expected else next(iter(eviction.expected), "")
             if expected or flight.landed:
-                self._placements.labels(expected, flight.landed, strategy).inc()
+                self._placements.add(
+                    1, time.monotonic(), expected_node=expected, actual_node=flight.landed, strategy=strategy
+                )
+
+    def _set_faults(self, plan: Plan, record: Record | None) -> None:
+        """A fault is left if its pod was held back, or was not evicted after all, or its replacement did not help."""
+        flights = record.flights if record else []
+        mended = {flight.pod.uid for flight in flights if flight.outcome not in _UNMENDED}
+        left: dict[tuple[str, str], set[str]] = {(step.name, step.profile): set() for step, _ in plan.seconds}
+        asked: list[Skip | Eviction] = [*plan.skipped, *plan.evictions]
+        for each in asked:
+            if each.pod.uid not in mended:
+                left.setdefault((each.step.name, each.step.profile), set()).add(each.pod.key)
+        self._faults.clear()  # of the strategies that a changed policy has dropped
+        for (strategy, profile), pods in left.items():
+            self._faults.labels(strategy, profile).set(len(pods))
 
     def _count(self, result: str, about: Eviction | Skip) -> None:
-        step = about.step
-        self._evicted.labels(result, step.name, step.profile, about.pod.namespace, about.pod.node).inc()
+        step, pod = about.step, about.pod
+        labels = {"strategy": step.name, "profile": step.profile, "namespace": pod.namespace, "node": pod.node}
+        self._evicted.add(1, time.monotonic(), result=result, **labels)
+
+    def _add_earlier_timings(self, family: Metric) -> None:
+        """The library has no way to set a histogram."""
+        for position, sample in enumerate(family.samples):
+            if earlier := self._earlier_timings.get(_series_of(sample)):
+                family.samples[position] = sample._replace(value=sample.value + earlier.value)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        counter = Counter(f"descheduler_{name}", meaning, labels, registry=self._registry)
+        self._counters[f"descheduler_{name}_total"] = counter
+        return counter
+
+    def _node_counter(self, name: str, meaning: str, *labels: str) -> NodeCounter:
+        node_labels = [label for label in labels if label.endswith("node")]
+        counter = NodeCounter(self._counter(name, meaning, *labels), labels, node_labels=node_labels)
+        self._counters[f"descheduler_{name}_total"] = counter
+        return counter
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        full_name = f"descheduler_{name}_duration_seconds"
+        return Histogram(full_name, meaning, labels, buckets=buckets, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, registry=self._registry)
+
+
+def _series_of(sample: Sample) -> _Series:
+    """A gateway writes the bucket "1.0" as "1"."""
+    labels = {name: str(float(value)) if name == "le" else value for name, value in sample.labels.items()}
+    return sample.name, frozenset(labels.items())

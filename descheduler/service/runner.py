@@ -59,19 +59,13 @@ class Runner:
 
     def _start(self, stack: ExitStack) -> None:
         options = self._options
-        if options.serving:
-            from descheduler.service.metrics import Metrics
-            from descheduler.service.port import serve_with_webhook
-            from descheduler.service.server import serve
+        if options.serving or options.pushgateway:
+            from descheduler.service.monitoring import Monitoring
 
-            metrics = Metrics()
-            self._observe = metrics.observe
-            if options.serving.cert_file:  # the API server could not trust a certificate that we made ourselves
-                port = serve_with_webhook(options.serving, metrics.render, self._lifecycle.healthy)
-                self._webhook = stack.enter_context(port)
-                self._cycles.webhook = self._webhook  # type: ignore[attr-defined, unused-ignore]
-            else:
-                stack.enter_context(serve(options.serving, metrics.render, self._lifecycle.healthy))
+            monitoring = Monitoring(options)
+            self._observe = monitoring.observe
+            self._webhook = monitoring.serve(stack, self._lifecycle.healthy)
+            self._cycles.webhook = self._webhook  # type: ignore[attr-defined, unused-ignore]
         if options.tracing:
             from descheduler.service.tracing import tracer
 

@@ -32,6 +32,9 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- with (.Values.pushgateway).url }}
+- {{ print "--pushgateway=" . | quote }}
+{{- end }}
 {{- range $flag, $value := .Values.cmdOptions }}
 - {{ kindIs "invalid" $value | ternary (print "--" $flag) (print "--" $flag "=" $value) | toYaml }}
 {{- end }}

@@ -1,3 +1,9 @@
+{{- /* Takes a counter and a span. increase() alone would miss the count that a series is born with. */}}
+{{- define "descheduler.rise" -}}
+{{- $counter := first . }}{{ $span := last . -}}
+({{ $counter }} unless last_over_time({{ $counter }}[1d] offset {{ $span }})) or increase({{ $counter }}[{{ $span }}])
+{{- end }}
+
 {{- $service := .Values.service | default dict }}
 {{- $monitor := .Values.serviceMonitor | default dict }}
 {{- if eq (include "descheduler.kind" .) "Deployment" }}
@@ -48,7 +54,9 @@ spec:
       {{- end }}
       {{- end }}
 {{- end }}
+{{- end }}
 
+{{- if or (eq (include "descheduler.kind" .) "Deployment") (.Values.pushgateway).url }}
 {{- with .Values.prometheusRule }}
 {{- if .enabled }}
 ---
@@ -65,11 +73,11 @@ spec:
           labels: { severity: warning }
           annotations: { summary: No descheduler cycle has succeeded lately. }
         - alert: DeschedulerStrandedPods
-          expr: sum(increase(descheduler_outcomes_total{outcome="StayedPending"}[30m])) > 0
+          expr: sum({{ include "descheduler.rise" (list `descheduler_outcomes_total{outcome="StayedPending"}` "30m") }}) > 0
           labels: { severity: warning }
           annotations: { summary: A replacement stayed Pending against the forecast. }
         - alert: DeschedulerForecastWrong
-          expr: sum(increase(descheduler_outcomes_total{outcome="DidNotHelp"}[6h])) > 3
+          expr: sum({{ include "descheduler.rise" (list `descheduler_outcomes_total{outcome="DidNotHelp"}` "6h") }}) > 3
           labels: { severity: info }
           annotations: { summary: Evictions are not helping. Check schedulerConfig and placement.scoringStrategy. }
 {{- end }}
