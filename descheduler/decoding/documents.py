@@ -1,17 +1,18 @@
 """Reads YAML or JSON text as Kubernetes tools do, within limits, keeping the line of every key."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
+import webencodings
 import yaml
 
 from descheduler.errors import InputError
 
+STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 100
 MAX_ALIAS_VALUES = 100_000
@@ -27,9 +28,11 @@ _WORDS: dict[str, bool | None] = {
 _PASTED = {
     r"^ *\t": "indent with spaces, not tabs",
     r"^```": "remove the Markdown fence",
+    r"^ *//": "a comment starts with #, also in JSON here",
     r"\xa0": "a non-breaking space stands here or just above; type an ordinary one",
     r"[{][{]|[$%][{]": "this looks like a template; render it first",
 }
+_JSON_ESCAPE = re.compile(r"(?P<pair>\\ud[89ab]..\\ud[c-f]..)|\\.", re.I)
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[0-9]{1,20})")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
 
@@ -47,6 +50,8 @@ class Map(dict[str, Any]):
 
 
 class Seq(list[Any]):
+    """A list that knows the line of each element."""
+
     def __init__(self) -> None:
         self.lines: list[int] = []
 
@@ -57,37 +62,50 @@ class Block(str):
     line = 0
 
 
+class Item(NamedTuple):
+    """One element of a document's `items`, handed out before the document has ended."""
+
+    value: Any
+
+
 class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def encoding_of(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+def open_input(path: str | Path) -> IO[bytes]:
+    return open(0, "rb", closefd=False) if path == STANDARD_INPUT else open(path, "rb")
 
 
 def read_text(path: str | Path, what: str) -> str:
     try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+        with open_input(path) as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{path}: the {what} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return data.decode(encoding_of(data))
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise InputError(f"{path}: the {what} is not UTF-8 or UTF-16 text") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line}: the {what} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    return text
 
 
 def documents(text: str, first_line: int = 0) -> list[Any]:
     """Every document that is not empty. Raises ValueError, naming the line."""
     with suppress(ValueError, RecursionError):
         json.loads(text)
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
+        text = _as_yaml(text)
     return [document for document in Reader(str(text), first_line).read() if document is not None]
+
+
+def _as_yaml(json_text: str) -> str:
+    """JSON is YAML, but for tabs as indentation and for an escaped character that takes two UTF-16 units."""
+
+    def joined(escape: re.Match[str]) -> str:
+        return str(json.loads(f'"{escape["pair"]}"')) if escape["pair"] else escape[0]
+
+    return _JSON_ESCAPE.sub(joined, json_text.replace("\t", " "))
 
 
 def dump(value: object) -> str:
@@ -111,7 +129,7 @@ class Reader:
         self._values = self._aliased = self._deepest = self._most_values = 0
 
     def read(self, *, unpack: bool = False) -> Iterator[Any]:
-        """With `unpack`, the elements of a top-level `items` come one by one, each in a tuple, before the rest."""
+        """With `unpack`, the elements of a top-level `items` come one by one, each as an Item, before the rest."""
         try:
             self._parser = _Parser(self._source)  # type: ignore[arg-type]
             while self._parser.check_event():
@@ -134,7 +152,9 @@ class Reader:
             hint = _likely_cause(self._source, mark.line) if mark and isinstance(self._source, str) else ""
             raise ValueError(f"line {line}: not valid YAML: {problem}{hint}") from None
         except yaml.YAMLError as error:
-            raise ValueError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+            is_nul = getattr(error, "character", None) == 0
+            hint = "; it is binary, or UTF-16 without a byte order mark: save it as UTF-8" if is_nul else ""
+            raise ValueError(f"not valid YAML: {str(error).splitlines()[0]}{hint}") from None
 
     def _line(self, event: Any) -> int:
         return int(event.start_mark.line) + self._first_line
@@ -181,11 +201,11 @@ class Reader:
             raise ValueError(f"line {self._line(event)}: aliases expand to more than {MAX_ALIAS_VALUES:,} values")
         return value
 
-    def _items(self, depth: int) -> Iterator[tuple[Any]]:
+    def _items(self, depth: int) -> Iterator[Item]:
         self._parser.get_event()
         while not self._parser.check_event(yaml.SequenceEndEvent):
             self._start_object()
-            yield (self._value(depth),)
+            yield Item(self._value(depth))
         self._parser.get_event()
 
     def _start_object(self) -> None:
@@ -193,7 +213,7 @@ class Reader:
         self._aliased = max(self._aliased - _ALIAS_VALUES_EARNED, 0)
         self._most_values = self._values + MAX_OBJECT_VALUES
 
-    def _entries(self, result: Map, depth: int, *, unpack: bool = False) -> Iterator[tuple[Any]]:
+    def _entries(self, result: Map, depth: int, *, unpack: bool = False) -> Iterator[Item]:
         written = set()
         while not self._parser.check_event(yaml.MappingEndEvent):
             event = self._parser.peek_event()
@@ -233,8 +253,10 @@ def _plain(text: str) -> object:
         return text
     digits = text.replace("_", "")
     if _INTEGER.fullmatch(digits):
-        octal = re.fullmatch("[-+]?0[0-7]+", digits)
-        return int(digits, 8 if octal else 10 if digits.lstrip("+-").isdigit() else 0)
+        if re.fullmatch("[-+]?0[0-7]+", digits):
+            return int(digits, 8)
+        has_prefix = not digits.lstrip("+-").isdigit()
+        return int(digits, 0) if has_prefix else int(digits)
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 

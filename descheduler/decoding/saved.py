@@ -1,28 +1,30 @@
-"""Snapshot files: those that `descheduler snapshot` writes, and the output of `kubectl get -o json|yaml`."""
+"""Snapshot files: those that `descheduler snapshot` writes, and what kubectl prints or dumps."""
 
-import codecs
 import gzip
-import io
+import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import chain, pairwise
 from typing import IO, Any
 
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, decode, outline
-from descheduler.decoding.documents import Reader, encoding_of
-from descheduler.decoding.jsonlist import MAX_OBJECT_BYTES, Envelope, split
+from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, outline
+from descheduler.decoding.copies import Copies, describe
+from descheduler.decoding.documents import STANDARD_INPUT, open_input
+from descheduler.decoding.jsonlist import Envelope, split
+from descheduler.decoding.partial import why_partial
+from descheduler.decoding.streams import objects_in
 from descheduler.errors import InputError
 from descheduler.model.snapshot import Snapshot
 
 FORMAT_VERSION = 1
-MAX_UNPACKED_BYTES = 4 << 30
-MAX_PACKING_RATIO = 500  # lists of near-identical pods reach about 100; a gzip bomb, 1,000
-_MAX_YAML_OBJECT_BYTES = 4 << 20
-_CHUNK = 1 << 18
+_SUFFIXES = (".json", ".yaml", ".yml", ".json.gz", ".yaml.gz", ".yml.gz")  # of the files read from a directory
+_LOG_SUFFIXES = ("logs.txt", ".log")
+_BATCH_BYTES = 1 << 18
+_NO_KIND = "an object has no kind; is this the output of `kubectl get -o json`?"
+_NO_OBJECTS = "it holds no Kubernetes objects; make one with `descheduler snapshot`"
 
 
 class _Kind(wire.Wire):
@@ -32,6 +34,7 @@ class _Kind(wire.Wire):
 class _Header(_Kind):
     version: int = FORMAT_VERSION
     taken_at: datetime | None = None
+    kubernetes_version: str = ""
     kinds: list[str] | None = None
     warnings: list[str] | None = None
     doubted_nodes: list[str] | None = None
@@ -49,148 +52,188 @@ class _Paged(wire.Wire):
 _kind_of = msgspec.json.Decoder(_Kind).decode
 
 
-def read_snapshot(path: str) -> Snapshot:
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            return _Loader().load(_objects(_text(file)))
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"snapshot {path}: the gzip data is damaged or cut off ({error})") from None
-    except OSError as error:
-        raise InputError(f"cannot read the snapshot {path}: {error.strerror}") from None
-    except MALFORMED as error:
-        raise InputError(f"snapshot {path}: {error}") from None
+def read_snapshot(*paths: str, annotations: Collection[str] = ()) -> Snapshot:
+    """One snapshot from all the files and directories. A path of "-" is standard input.
+
+    `annotations` are the keys that the policy's strategies need on pods.
+    """
+    paths = tuple(dict.fromkeys(paths))
+    copies = Copies()
+    snapshot = _Loader(copies, annotations).load(paths)
+    if copies.outdated:
+        if not all(map(_can_be_read_again, paths)):
+            raise InputError(
+                f"snapshot {', '.join(paths)}: {copies.outdated} is there in two versions; "
+                "keep one, or give files in place of a pipe, and the newer counts"
+            )
+        del snapshot
+        copies.rewind()
+        snapshot = _Loader(copies, annotations).load(paths)
+    if several := copies.in_several_versions:
+        snapshot.warnings.append(
+            f"the snapshot holds {_first_of(several)} in several versions; the newest counts, "
+            "but what was deleted in between counts too"
+        )
+    return snapshot
+
+
+def _can_be_read_again(path: str) -> bool:
+    return path != STANDARD_INPUT and (os.path.isfile(path) or os.path.isdir(path))
+
+
+def _first_of(names: Iterable[str]) -> str:
+    first, *others = sorted(names)
+    return f"{first} and {len(others)} more" if others else first
+
+
+class _Kindless:
+    """Items of a typed list carry no kind, and the list's own may come last. They wait here, compressed."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._packed: list[bytes] = []
+        self._batch: list[bytes] = []
+        self._batch_bytes = 0
+
+    def add(self, item: bytes) -> None:
+        self.count += 1
+        self._batch.append(item)
+        self._batch_bytes += len(item)
+        if self._batch_bytes > _BATCH_BYTES:
+            self._packed.append(zlib.compress(b"[%s]" % b",".join(self._batch), level=1))
+            self._batch, self._batch_bytes = [], 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for item in split(map(zlib.decompress, self._packed)):
+            if not isinstance(item, Envelope):
+                yield item
+        yield from self._batch
 
 
 class _Loader:
-    def __init__(self) -> None:
-        self.builder = SnapshotBuilder()
-        self.count = 0
+    """One pass over the files, which feeds their objects to a SnapshotBuilder."""
 
-    def load(self, objects: Iterable[bytes]) -> Snapshot:
-        self._read(objects)
-        snapshot = self.builder.finish()
+    def __init__(self, copies: Copies, annotations: Collection[str]) -> None:
+        self._builder, self._copies = SnapshotBuilder(annotations), copies
+        self._items = self._documents = 0  # of the file that is being read
+        self._pod_lists: list[int] = []
+        self._has_header = False
+
+    def load(self, paths: tuple[str, ...]) -> Snapshot:
+        for path in paths:
+            is_directory = path != STANDARD_INPUT and os.path.isdir(path)
+            for file in self._files_under(path) if is_directory else [path]:
+                self._read_file(file)
+        snapshot = self._builder.finish()
         if not snapshot.kinds:
-            raise ValueError("it holds no Kubernetes objects; make one with `descheduler snapshot`")
-        for first, second in pairwise(snapshot.pods):
-            if first.name == second.name and first.namespace == second.namespace:
-                raise ValueError(f"Pod {first.key} is in it twice")
+            raise InputError(f"snapshot {', '.join(paths)}: {_NO_OBJECTS}")
+        if not self._has_header:  # `descheduler snapshot` reads all namespaces
+            snapshot.partial = why_partial(snapshot, self._pod_lists)
         return snapshot
 
-    def _read(self, objects: Iterable[bytes]) -> None:
-        # Items of a typed list carry no kind, and the list's own may come last. They wait in packed form.
-        waiting: list[bytes] = []
-        packer = b""
-        for raw in objects:
-            kind = self._kind(raw)
-            if not isinstance(raw, Envelope):
-                if kind:
-                    self._add(kind, raw)
-                    continue
-                packer += b"," * bool(packer) + raw
-            if len(packer) > _CHUNK or (packer and isinstance(raw, Envelope)):
-                waiting.append(zlib.compress(b"[%s]" % packer, 1))
-                packer = b""
-            if isinstance(raw, Envelope):
-                self._close(kind, raw, waiting)
-                waiting = []
+    def _files_under(self, directory: str) -> Iterator[str]:
+        def refuse(error: OSError) -> None:
+            raise InputError(f"cannot read the snapshot {error.filename}: {error.strerror}")
 
-    def _kind(self, raw: bytes) -> str:
+        found_any, left_out = False, []
+        for folder, folders, names in os.walk(directory, onerror=refuse):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for name in sorted(name for name in names if not name.startswith(".")):
+                path = os.path.join(folder, name)
+                if name.lower().endswith(_SUFFIXES) and os.path.isfile(path):
+                    found_any = True
+                    yield path
+                elif not name.endswith(_LOG_SUFFIXES):
+                    left_out.append(path)
+        if not found_any:
+            raise InputError(f"snapshot {directory}: the directory holds no .json or .yaml file")
+        if left_out:
+            self._builder.snapshot.warnings.append(
+                f"only .json and .yaml files are read from a directory, which leaves out {_first_of(left_out)}"
+            )
+
+    def _read_file(self, path: str) -> None:
+        self._items = self._documents = 0
         try:
-            return _kind_of(raw).kind
+            with open_input(path) as file:
+                self._read(objects_in(file))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"snapshot {path}: the gzip data is damaged or cut off ({error})") from None
+        except OSError as error:
+            raise InputError(f"cannot read the snapshot {path}: {error.strerror}") from None
         except MALFORMED as error:
-            raise ValueError(f"after item {self.count}: {error}") from None
+            raise InputError(f"snapshot {path}: {error}") from None
+        if not (self._items or self._documents):  # what a failed `kubectl get > file` leaves
+            raise InputError(f"snapshot {path}: {_NO_OBJECTS}")
 
-    def _close(self, kind: str, raw: bytes, waiting: list[bytes]) -> None:
-        snapshot, item_kind = self.builder.snapshot, kind.removesuffix("List")
-        if not kind or (waiting and not item_kind):
-            raise ValueError("an object has no kind; is this the output of `kubectl get -o json`?")
-        for item in split(map(zlib.decompress, waiting)):
-            if not isinstance(item, Envelope):
-                self._add(item_kind, item)
+    def _read(self, objects: Iterable[bytes]) -> None:
+        kindless, items_before = _Kindless(), self._items
+        for raw in objects:
+            try:
+                kind = _kind_of(raw).kind
+            except MALFORMED as error:
+                raise ValueError(f"after item {self._items}: {error}") from None
+            if isinstance(raw, Envelope):
+                self._end_document(kind, raw, kindless)
+                if kind == "PodList":
+                    self._pod_lists.append(self._items - items_before)
+                kindless, items_before = _Kindless(), self._items
+            elif kind:
+                self._add(kind, raw)
+            else:
+                kindless.add(raw)
+        if kindless.count:
+            raise ValueError(_NO_KIND)
+
+    def _end_document(self, kind: str, raw: bytes, kindless: _Kindless) -> None:
+        self._documents += 1
+        item_kind = kind.removesuffix("List")
+        is_typed_list = item_kind not in ("", kind)
+        if not kind or (kindless.count and not is_typed_list):
+            raise ValueError(_NO_KIND)
+        for item in kindless:
+            self._add(item_kind, item)
         if kind == "Snapshot":
-            header = msgspec.json.decode(raw, type=_Header)
-            if header.version > FORMAT_VERSION:
-                raise ValueError(f"it has format version {header.version}; this release reads up to {FORMAT_VERSION}")
-            snapshot.taken_at = header.taken_at.timestamp() if header.taken_at else None
-            snapshot.kinds.update(header.kinds or ())
-            snapshot.warnings += header.warnings or ()
-            snapshot.doubted_nodes.update(header.doubted_nodes or ())
-            snapshot.doubted_namespaces.update(header.doubted_namespaces or ())
+            self._add_header(msgspec.json.decode(raw, type=_Header))
         elif item_kind == kind:
             self._add(kind, raw)
         elif (page := msgspec.json.decode(raw, type=_Paged).metadata) and page.more:
             raise ValueError(f"the {kind} is only one page of a longer list")
         elif item_kind in wire.KINDS:
-            snapshot.kinds.add(item_kind)
+            self._builder.snapshot.kinds.add(item_kind)
+
+    def _add_header(self, header: _Header) -> None:
+        if header.version > FORMAT_VERSION:
+            raise ValueError(f"it has format version {header.version}; this release reads up to {FORMAT_VERSION}")
+        snapshot = self._builder.snapshot
+        self._has_header = True
+        taken_at = header.taken_at.timestamp() if header.taken_at else None
+        is_latest = snapshot.taken_at is None or (taken_at or 0) > snapshot.taken_at
+        if is_latest:
+            snapshot.taken_at = taken_at
+        if header.kubernetes_version and (is_latest or not snapshot.version):
+            snapshot.version = header.kubernetes_version
+        snapshot.kinds.update(header.kinds or ())
+        snapshot.warnings += [warning for warning in header.warnings or () if warning not in snapshot.warnings]
+        snapshot.doubted_nodes.update(header.doubted_nodes or ())
+        snapshot.doubted_namespaces.update(header.doubted_namespaces or ())
 
     def _add(self, kind: str, raw: bytes) -> None:
-        self.count += 1
+        self._items += 1
         if kind.endswith("List") and kind.removesuffix("List") in ("", *wire.KINDS):
             self._read(split([raw]))
         if kind not in wire.KINDS:
             return
         try:
-            decoded = decode(kind, raw)
+            decoded = self._builder.decode(kind, raw)
             if not decoded.metadata.name:
                 raise ValueError("it has no metadata.name")
-            self.builder.add(kind, decoded)
+            if self._copies.takes(kind, decoded):
+                self._builder.add(kind, decoded)
         except MALFORMED as error:
             namespace, name, _ = outline(raw)
-            raise ValueError(f"item {self.count}, {kind} {namespace}{'/' * bool(namespace)}{name}: {error}") from None
-        self.builder.snapshot.kinds.add(kind)
-
-
-class _Counted:
-    """Reads on from chunks, and counts what it has handed out."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._current = chunks, io.BytesIO()
-        self.count = 0
-        self.limit = float("inf")
-
-    def read(self, size: int = -1, /) -> bytes:
-        while not (data := self._current.read(size)) and (chunk := next(self._chunks, None)) is not None:
-            self._current = io.BytesIO(chunk)
-        self.count += len(data)
-        if self.count > self.limit:
-            raise ValueError(f"one object is larger than {_MAX_YAML_OBJECT_BYTES >> 20} MiB")
-        return data
-
-    def seek(self, offset: int, /) -> int:
-        raise io.UnsupportedOperation
-
-
-def _text(file: IO[bytes]) -> Iterator[bytes]:
-    """The content as UTF-8, whatever its packing and encoding."""
-    head = file.read(2)
-    packed = _Counted(chain([head], iter(lambda: file.read(_CHUNK), b"")))
-    source = gzip.GzipFile(fileobj=packed, mode="rb") if head == b"\x1f\x8b" else packed
-    first = source.read(2)
-    decoder, total = codecs.getincrementaldecoder(encoding_of(first))(), 0
-    for chunk in chain([first], iter(lambda: source.read(_CHUNK), b"")):
-        total += len(chunk)
-        if total > min(MAX_UNPACKED_BYTES, MAX_OBJECT_BYTES + MAX_PACKING_RATIO * packed.count):
-            raise ValueError(
-                f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_PACKING_RATIO} times its size"
-            )
-        yield decoder.decode(chunk).encode()
-    decoder.decode(b"", final=True)
-
-
-def _objects(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head = next((chunk for chunk in chunks if chunk.strip()), b"")
-    chunks = chain([head], chunks)
-    if head.lstrip()[:1] in (b"{", b"["):
-        yield from split(chunks)
-        return
-    source = _Counted(chunks)
-    source.limit = room = _MAX_YAML_OBJECT_BYTES
-    for value in Reader(source).read(unpack=True):
-        source.limit = source.count + room
-        if isinstance(value, tuple):
-            yield msgspec.json.encode(value[0], enc_hook=str)
-        elif value is not None:
-            yield Envelope(msgspec.json.encode(value if isinstance(value, dict) else {}, enc_hook=str))
+            raise ValueError(f"item {self._items}, {describe(kind, namespace, name)}: {error}") from None
+        self._builder.snapshot.kinds.add(kind)
 
 
 class SnapshotWriter(SnapshotBuilder):
@@ -198,8 +241,8 @@ class SnapshotWriter(SnapshotBuilder):
 
     keeps_objects = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, annotations: Iterable[str] = ()) -> None:
+        super().__init__(annotations)
         self._packer = zlib.compressobj(1)
         self._packed: list[bytes] = []
         self._separator = b"\n"
@@ -218,6 +261,7 @@ class SnapshotWriter(SnapshotBuilder):
             "kind": "Snapshot",
             "version": FORMAT_VERSION,
             "takenAt": datetime.fromtimestamp(snapshot.taken_at or 0, UTC),
+            "kubernetesVersion": snapshot.version,
             "kinds": sorted(snapshot.kinds),
             "warnings": snapshot.warnings,
             "doubtedNodes": sorted(snapshot.doubted_nodes),

@@ -85,7 +85,7 @@ def test_each_ready_policy_loads_without_a_warning(path):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         f"---\n{CLEAN}---\n",
         CLEAN.replace("cpu: 20", 'cpu: "20"').replace("cpu: 50", "cpu: 50%").replace(": 5\n", ': "5"\n'),
         CLEAN.replace("{cpu: 20, memory: 20}", "&low {cpu: &n 20, memory: *n}").replace(
@@ -110,6 +110,23 @@ def test_every_way_of_keeping_a_policy_means_the_same(data, tmp_path):
     path = tmp_path / "policy"
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
     assert meaning(read_policy(str(path))) == meaning(parse_policy(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(f"{CLEAN}# café\n".encode("cp1252"), "line 17"), (CLEAN.encode("utf-16-le"), "without a byte order mark")],
+)
+def test_another_encoding_is_refused_with_the_remedy(data, message, tmp_path):
+    (tmp_path / "policy").write_bytes(data)
+    with pytest.raises(InputError, match=f"{message}.*save it as UTF-8"):
+        read_policy(str(tmp_path / "policy"))
+
+
+def test_json_may_escape_any_character():
+    name = "👩\u200d🔬 \\ud83d\\udc69 é/"
+    document = yaml.safe_load(CLEAN)
+    document["profiles"][0]["name"] = name
+    assert parse_policy(json.dumps(document)).policy.steps[0].profile == name
 
 
 def test_two_policies_are_both_named_and_none_is_an_error():
@@ -185,6 +202,7 @@ def test_errors_come_all_at_once_with_line_path_and_suggestion():
             policy({"pacing": {"windows": [{"schedule": "@daily", "duration": "1h", "timeZone": "Mars"}]}}),
             "not a time zone",
         ),
+        (policy({"pacing": {"windows": [{"schedule": "0 0 30 2 *", "duration": "1h"}]}}), "never fires"),
         (policy({"metricsProviders": [{"source": "Prometheus"}]}), "needs prometheus.url"),
         (policy(DefaultEvictor={"minPodAge": "1d"}), "not a duration"),
         (policy(DefaultEvictor={"priorityThreshold": {"name": "a", "value": 1}}), "cannot both be set"),

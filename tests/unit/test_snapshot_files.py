@@ -97,7 +97,6 @@ def test_fields_and_values_from_a_newer_kubernetes_are_tolerated():
         (FORMS["List"].replace('"500m"', '"half"', 1), "item 3, Pod default/wéb: cpu: 'half' is not a quantity"),
         (FORMS["YAML"][: FORMS["YAML"].index("kind: PodDisruptionBudget")], "has no kind"),
         (json.dumps(typed("Pod", PODS) | {"metadata": {"continue": "x"}}), "only one page"),
-        (json.dumps(OBJECTS + PODS), "in it twice"),
         ('{"kind": "Snapshot", "version": 2, "items": []}', "format version 2"),
         ("", "holds no Kubernetes objects"),
         ("NAME READY STATUS\nweb 1/1 Running", "kubectl get"),
