@@ -106,9 +106,8 @@ def granted(spec: wire.PodSpec, status: wire.PodStatus) -> Granted | None:
     if not (states or pod_resized):
         return None
     containers = (*(spec.containers or ()), *(spec.init_containers or ()))
-    if not pod_resized and not any(
-        c.name in states and _differs(states[c.name], _asked(c.resources)) for c in containers
-    ):
+    reported = [container for container in containers if container.name in states]
+    if not pod_resized and not any(_differs(states[each.name], _asked(each.resources)) for each in reported):
         return None
     refused = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions or ())
 
@@ -127,10 +126,9 @@ def granted(spec: wire.PodSpec, status: wire.PodStatus) -> Granted | None:
 
     whole = amounts(pod_level)
     if pod_resized:
-        reported = peak(amounts(_asked(status.resources)), amounts(status.allocated_resources))
+        held = peak(amounts(_asked(status.resources)), amounts(status.allocated_resources))
         whole = {
-            name: reported.get(name, asked) if refused else max(asked, reported.get(name, 0))
-            for name, asked in whole.items()
+            name: held.get(name, asked) if refused else max(asked, held.get(name, 0)) for name, asked in whole.items()
         }
     return Granted(_demand(spec, [largest], whole), _demand(spec, readings, whole))
 

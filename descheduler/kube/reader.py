@@ -1,7 +1,7 @@
 """Reads a Snapshot from the API server: only the kinds that the policy needs, and all of each or nothing."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from descheduler.decoding import wire
@@ -11,9 +11,11 @@ from descheduler.kube.client import Client
 from descheduler.kube.lists import BrokenList, list_objects, list_pods_quickly
 from descheduler.kube.prometheus import query_prometheus
 from descheduler.kube.resources import RESOURCES
-from descheduler.model.snapshot import METRICS_API
+from descheduler.model.devices import DEVICE_KINDS
+from descheduler.model.snapshot import METRICS_API, Snapshot
 from descheduler.planning.kinds import kinds_needed
 from descheduler.planning.policy import Policy
+from descheduler.simulation.versions import behaviour_of
 
 B = TypeVar("B", bound=SnapshotBuilder)
 ESSENTIAL = ("Node", "Pod", "PodDisruptionBudget", "PriorityClass")
@@ -69,6 +71,8 @@ def _read_objects(
                 versions[kind] = list_objects(client, kind, builder, builder.add, cached=cached)
             snapshot.kinds.add(kind)
         except ClusterError as error:
+            if error.status == 404 and kind in DEVICE_KINDS:  # before 1.34
+                return
             if error.status != 403:
                 raise
             if kind in ESSENTIAL and not (kind == "PriorityClass" and policy is None):
@@ -78,11 +82,39 @@ def _read_objects(
 
     read("Node")
     read("Pod")
+    snapshot.version = _server_version(client)
+    if policy is None or policy.settings.placement.checked:
+        for kind in _driver_kinds(snapshot):
+            read(kind)
     for kind in kinds_needed(policy, snapshot):
         read(kind)
     if missing:
         raise ClusterError(f"nothing is evicted, for lack of permission to {', '.join(missing)}", 403)
     return versions
+
+
+def _server_version(client: Client) -> str:
+    """Empty if the server does not tell; the kubelets' versions then stand in."""
+    try:
+        version = client.get("/version").get("gitVersion")
+    except ClusterError:
+        return ""
+    return version if isinstance(version, str) else ""
+
+
+def _driver_kinds(snapshot: Snapshot) -> Iterator[str]:
+    """The kinds about devices and CSI drivers that these pods call for. Each must be read before the next is asked."""
+    behaviour, shapes = behaviour_of(snapshot), {id(pod.shape): pod.shape for pod in snapshot.pods}.values()
+    claimed = any(shape.device_claims for shape in shapes)
+    extended: set[str] = set()
+    if behaviour.devices_back_extended_resources:
+        extended = {name for shape in shapes for name, _ in shape.demand.requests if "/" in name}
+    if claimed or extended:
+        yield "DeviceClass"
+    if "DeviceClass" in snapshot.kinds and (claimed or any(map(snapshot.devices.class_behind, extended))):
+        yield from ("ResourceSlice", "ResourceClaim")
+    if behaviour.reads_csi_drivers and any(pod.claims or pod.shape.ephemeral_volumes for pod in snapshot.pods):
+        yield "CSIDriver"
 
 
 def _read_usage(client: Client, policy: Policy | None, source: str, builder: SnapshotBuilder) -> None:

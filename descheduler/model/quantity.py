@@ -16,14 +16,21 @@ _SCALES: dict[str | None, Fraction] = {
 _LARGEST = 2**63 - 1
 
 
+def exact_value(quantity: str | float) -> Fraction:
+    match = _QUANTITY.fullmatch(str(quantity))
+    if not match:
+        raise ValueError(f"{str(quantity)[:40]!r} is not a quantity, such as 500m or 2Gi")
+    number, exponent, suffix = match.groups()
+    return Fraction(number) * _SCALES[suffix] * Fraction(10) ** int(exponent or 0)
+
+
 @lru_cache(maxsize=4096)
 def amount(resource: str, quantity: str | float) -> int:
     """Millicores for CPU, whole units for everything else; rounded up, as the scheduler does."""
-    match = _QUANTITY.fullmatch(str(quantity))
-    if not match:
-        raise ValueError(f"{resource}: {str(quantity)[:40]!r} is not a quantity, such as 500m or 2Gi")
-    number, exponent, suffix = match.groups()
-    value = Fraction(number) * _SCALES[suffix] * Fraction(10) ** int(exponent or 0)
+    try:
+        value = exact_value(quantity)
+    except ValueError as error:
+        raise ValueError(f"{resource}: {error}") from None
     if value < 0:
         raise ValueError(f"{resource}: quantity {quantity!r} is negative")
     return min(math.ceil(value * 1000 if resource == "cpu" else value), _LARGEST)

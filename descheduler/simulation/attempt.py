@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 from msgspec.structs import replace
 
+from descheduler.model.node import REGION, ZONE
 from descheduler.model.pod import TEMPLATE_HASH, NodeRules, Pod, PodTerm, Spread
 from descheduler.model.selectors import Selector, SelectorIndex, selector_of
 from descheduler.simulation.cluster import Cluster
@@ -13,7 +14,13 @@ from descheduler.simulation.nodes import Indexes, Mask, Values
 from descheduler.simulation.profile import SYSTEM_SPREAD, SchedulerProfile
 
 _SPREAD_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
-_PER_POD_LABELS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", "controller-revision-hash")
+_PER_POD_LABELS = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "controller-revision-hash",
+    ZONE,  # from 1.35, binding copies these two from the node
+    REGION,
+)
 
 
 class Attempt:
@@ -52,7 +59,7 @@ class Attempt:
             for node in (cluster.where[slot], cluster.ghost[slot] if self.others else cluster.nowhere):
                 if node != cluster.nowhere:
                     used = used.copy()
-                    used[node] -= cluster.vector(self.pod.demand)[row]
+                    used[node] -= cluster.vector(cluster.holds(self.pod))[row]
         return used
 
     def staying(self, slots: Indexes) -> Indexes:

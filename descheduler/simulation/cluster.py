@@ -1,7 +1,7 @@
 """The simulated cluster: where each pod is, and what each node has left."""
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from descheduler.model.pod import Demand, Pod, Shape
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
+from descheduler.simulation.catalog import Catalog
+from descheduler.simulation.devices import DeviceTable, Places
 from descheduler.simulation.journal import Journal
-from descheduler.simulation.nodes import NodeTable, Values
+from descheduler.simulation.nodes import Indexes, NodeTable, Values, frozen
 from descheduler.simulation.pods import PodIndex, Workload, workload_of
+from descheduler.simulation.versions import behaviour_of
 
 T = TypeVar("T")
 CPU, MEMORY, PODS, SCORED_CPU, SCORED_MEMORY = range(5)  # rows of the resource matrices; other resources follow
@@ -21,21 +24,23 @@ CPU, MEMORY, PODS, SCORED_CPU, SCORED_MEMORY = range(5)  # rows of the resource 
 class Cluster:
     """An evicted pod keeps its room while it terminates, so each slot has two places: `where` and `ghost`.
 
-    A pod that a surge has released is a ghost too.
-    Both hold node indexes, or `nowhere`. The matrices have a row for each resource and a column for each node.
+    Both hold node indexes, or `nowhere`. A pod that a surge has released is a ghost too.
+    The matrices have a row for each resource and a column for each node. All arrays are read-only views.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.pods = snapshot.pods
         self.nodes = NodeTable(snapshot.nodes)
-        self.index = PodIndex(snapshot)
+        self.behaviour = behaviour_of(snapshot)
+        self.index = PodIndex(snapshot, counts_sidecar_ports=self.behaviour.counts_sidecar_ports)
         self.journal = Journal()
         self.nowhere = len(self.nodes)
         extended = sorted({name for node in self.nodes for name in node.allocatable} - {"cpu", "memory", "pods"})
         names = ["cpu", "memory", "pods", "cpu", "memory", *extended]
         self.rows = {name: names.index(name) for name in names}
-        self.allocatable: Values = np.array([[n.allocatable.get(name, 0) for n in self.nodes] for name in names], float)
+        allocatable = [[node.allocatable.get(name, 0) for node in self.nodes] for name in names]
+        self.allocatable: Values = frozen(np.array(allocatable, float))
         self.vector = lru_cache(4096)(self._vector)
         self.steered = self.nodes.where(lambda node: node.steered_until is not None)
         self.waiting = {pod.slot: pod for pod in self.pods if not pod.node and pod.active}
@@ -51,20 +56,35 @@ class Cluster:
             self._on_node[position(pod.node, self.nowhere)].append(pod)
         places[np.fromiter((pod.finished for pod in self.pods), bool, count)] = self.nowhere
         leaving = np.fromiter(map(_is_leaving, self.pods), bool, count)
-        self.where = np.where(leaving, self.nowhere, places)
-        self.ghost = np.where(leaving, places, self.nowhere)
+        self._set_places(np.where(leaving, self.nowhere, places), np.where(leaving, places, self.nowhere))
         self.ghosts = int((self.ghost != self.nowhere).sum())
 
         kinds: dict[Demand, int] = {}
-        kind = np.fromiter((kinds.setdefault(pod.demand, len(kinds)) for pod in self.pods), np.intp, count)
+        kind = np.fromiter((kinds.setdefault(self.holds(pod), len(kinds)) for pod in self.pods), np.intp, count)
         table = np.array([self._vector(demand) for demand in kinds]).reshape(len(kinds), len(names)).T
-        self.requested: Values  # by the pods that stay
-        self.held: Values  # by those and the terminating ones
-        self.requested, self.held = (
+        self._requested, self._held = (
             np.array([np.bincount(at, row[kind], self.nowhere + 1)[:-1] for row in table], float)
             for at in (self.where, places)
         )
-        self.requested_at_start, self.held_at_start = self.requested.copy(), self.held.copy()
+        self.requested: Values = frozen(self._requested)  # by the pods that stay
+        self.held: Values = frozen(self._held)  # by those and the terminating ones
+        self.requested_at_start: Values = frozen(self._requested.copy())
+        self.held_at_start: Values = frozen(self._held.copy())
+
+        self.has_devices = bool(snapshot.devices.classes or snapshot.devices.slices)
+        if self.has_devices:
+            self.devices.load(snapshot, self.places)
+
+    @cached_property
+    def devices(self) -> DeviceTable:
+        backed = self.behaviour.devices_back_extended_resources
+        return DeviceTable(Catalog(self.snapshot, self.nodes, back_extended_resources=backed), self.nodes, self.journal)
+
+    def holds(self, pod: Pod) -> Demand:
+        """What the pod takes up on its node."""
+        if self.behaviour.resizes_in_total and pod.status.held_in_total:
+            return pod.status.held_in_total
+        return pod.demand
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """For what is derived from nodes and specs, and so outlives any move."""
@@ -125,6 +145,8 @@ class Cluster:
     def bind(self, pod: Pod, node: int) -> None:
         """Books the pod's replacement, or the pod itself if it is Pending."""
         self.journal.set(self._booked, pod.slot, self.replacement(pod).demand)
+        if self.has_devices:
+            self.devices.promise(pod, node, self.places)
         self._put(pod, node, int(self.ghost[pod.slot]))
 
     def vanish(self, pods: Iterable[Pod]) -> None:
@@ -138,6 +160,7 @@ class Cluster:
             self._on_node[self.home(fresh)].append(pod)
         pod.node, pod.status, pod.terminating = fresh.node, fresh.status, fresh.terminating
         pod.annotations, pod.times = fresh.annotations, fresh.times
+        pod.device_uses = fresh.device_uses
         self._settle(pod)
 
     def admit(self, pod: Pod) -> None:
@@ -145,7 +168,7 @@ class Cluster:
         self.pods.append(pod)
         if pod.slot == len(self.where):
             spare = np.full(len(self.where) // 8 + 16, self.nowhere)
-            self.where, self.ghost = np.concatenate((self.where, spare)), np.concatenate((self.ghost, spare))
+            self._set_places(np.concatenate((self.where, spare)), np.concatenate((self.ghost, spare)))
         self.index.add(pod)
         self.observed.pop(self.workload(pod), None)
         self._on_node[self.home(pod)].append(pod)
@@ -157,9 +180,17 @@ class Cluster:
         self.nominated.pop(pod.slot, None)
         self.observed.pop(self.workload(pod), None)
 
+    def _set_places(self, where: Indexes, ghost: Indexes) -> None:
+        self._where, self._ghost = where, ghost
+        self.where: Indexes = frozen(where)
+        self.ghost: Indexes = frozen(ghost)
+        self.places = Places(self.where, self.ghost)
+
     def _settle(self, pod: Pod) -> None:
         node = self.nowhere if pod.finished else self.home(pod)
         self._put(pod, *((self.nowhere, node) if _is_leaving(pod) else (node, self.nowhere)))
+        if self.has_devices and pod.device_uses:
+            self.devices.notice(pod, self.places)
         if not pod.node and pod.active:
             self.waiting[pod.slot] = pod
             if pod.status.nominated:
@@ -173,13 +204,13 @@ class Cluster:
     def _swap(self, pod: Pod, old: tuple[int, int], new: tuple[int, int]) -> None:
         for sign, (where, ghost) in ((-1, old), (1, new)):
             if where != self.nowhere:
-                change = sign * self.vector(self._booked.get(pod.slot, pod.demand))
-                self.requested[:, where] += change
-                self.held[:, where] += change
+                change = sign * self.vector(self._booked.get(pod.slot) or self.holds(pod))
+                self._requested[:, where] += change
+                self._held[:, where] += change
             if ghost != self.nowhere:
-                self.held[:, ghost] += sign * self.vector(pod.demand)
+                self._held[:, ghost] += sign * self.vector(self.holds(pod))
                 self.ghosts += sign
-        self.where[pod.slot], self.ghost[pod.slot] = new
+        self._where[pod.slot], self._ghost[pod.slot] = new
 
     def _vector(self, demand: Demand) -> Values:
         vector = np.zeros(len(self.allocatable))
@@ -187,7 +218,7 @@ class Cluster:
             if name in self.rows:
                 vector[self.rows[name]] = value
         vector[PODS], vector[SCORED_CPU], vector[SCORED_MEMORY] = 1, *demand.scored
-        return vector
+        return frozen(vector)
 
 
 def _is_leaving(pod: Pod) -> bool:

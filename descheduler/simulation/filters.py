@@ -7,6 +7,7 @@ import numpy as np
 from descheduler.model.pod import Pod
 from descheduler.simulation import volumes
 from descheduler.simulation.attempt import Attempt, spread_nodes, within
+from descheduler.simulation.catalog import NotSimulated
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.nodes import Mask
 
@@ -22,6 +23,14 @@ def node_name(attempt: Attempt) -> Checks:
     controller = attempt.cluster.snapshot.controller_of(attempt.pod)
     if controller and controller.node_name:
         yield "not the node that the template names", attempt.nodes.named([controller.node_name])
+    if attempt.pod.node and attempt.pod.migrates:  # KubeVirt gives the target pod anti-affinity to the source
+        yield "a migration leaves its node", ~attempt.nodes.named([attempt.pod.node])
+
+
+def node_declared_features(attempt: Attempt) -> Checks:
+    if attempt.cluster.behaviour.checks_declared_features:
+        for feature in attempt.shape.node_features:
+            yield f"feature {feature} not declared", attempt.nodes.declaring(feature)
 
 
 def taint_toleration(attempt: Attempt) -> Checks:
@@ -35,7 +44,7 @@ def node_affinity(attempt: Attempt) -> Checks:
 
 
 def node_ports(attempt: Attempt) -> Checks:
-    for protocol, port, address in attempt.shape.host_ports:
+    for protocol, port, address in attempt.cluster.index.ports_of(attempt.shape):
         users = attempt.cluster.index.port_users.get((protocol, port), {})
         rivals = [slot for other, slots in users.items() if not address or other in ("", address) for slot in slots]
         taken = np.bincount(attempt.present(rivals), minlength=len(attempt.nodes) + 1)[:-1]
@@ -50,7 +59,21 @@ def node_resources_fit(attempt: Attempt) -> Checks:
             continue
         row = cluster.rows.get(name)
         fits = attempt.nodes.none if row is None else attempt.used(row) + value <= cluster.allocatable[row]
+        if cluster.has_devices and cluster.devices.catalog.backs(attempt.pod, name):
+            fits = fits | ~attempt.nodes.offering(name)  # there, devices decide
         yield f"insufficient {name}", fits
+
+
+def dynamic_resources(attempt: Attempt) -> Checks:
+    cluster = attempt.cluster
+    if not cluster.has_devices:
+        return
+    try:
+        fits = cluster.devices.room_for(attempt.pod, cluster.places, own=attempt.own, others=attempt.others)
+    except NotSimulated:  # such a pod gets this far only under placement.allowUnknown
+        return
+    if fits is not None:
+        yield "no free matching device", fits
 
 
 def pod_topology_spread(attempt: Attempt) -> Checks:
@@ -103,10 +126,12 @@ FILTERS: dict[str, Callable[[Attempt], Checks]] = {
     "VolumeZone": volumes.zone,
     "PodTopologySpread": pod_topology_spread,
     "InterPodAffinity": inter_pod_affinity,
+    "DynamicResources": dynamic_resources,
+    "NodeDeclaredFeatures": node_declared_features,
 }
 # Those whose answer changes when a terminating pod goes, and those whose answer no pod affects.
 SEE_TERMINATING = frozenset(
-    {"NodePorts", "NodeResourcesFit", "VolumeRestrictions", "NodeVolumeLimits", "InterPodAffinity"}
+    {"NodePorts", "NodeResourcesFit", "VolumeRestrictions", "NodeVolumeLimits", "InterPodAffinity", "DynamicResources"}
 )
 IGNORE_PODS = frozenset(FILTERS) - SEE_TERMINATING - {"PodTopologySpread"}
 _SEE_OTHER_NODES = frozenset({"VolumeRestrictions", "PodTopologySpread", "InterPodAffinity"})
@@ -136,6 +161,7 @@ def _reservations(attempt: Attempt, plugins: frozenset[str]) -> Checks:
             rivals.setdefault(nodes.index[other.status.nominated], []).append(other)
     if not rivals:
         return
+    plugins -= {"DynamicResources"}  # a nomination holds no device
     # Most filters look at one node alone, so one trial serves all nodes. The rest seldom apply.
     far = plugins & _SEE_OTHER_NODES
     applies = bool(pod.claims) or any(_run(attempt, far))

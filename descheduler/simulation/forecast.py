@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler.simulation import filters, scores
+from descheduler.simulation import filters, scores, volumes
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.nodes import Indexes, Mask, Values
 
@@ -26,19 +26,23 @@ class Forecast:
     """Nobody knows when a terminating pod will go, so a landing must be good both with them all and with none.
 
     That also means that no move counts on room that another frees.
+    `candidates` are the nodes that the scheduler accepts, and `feasible` those of them where the pod can also start.
     """
 
     def __init__(self, attempt: Attempt) -> None:
         steady = list(filters.checks(attempt, _STEADY_FILTERS))
         self._steady = filters.passing(steady, attempt.nodes.all)
+        mounts = list(volumes.missing_drivers(attempt))
+        self._startable = filters.passing(mounts, attempt.nodes.all)
         rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
-        self.feasible = filters.passing(rest, self._steady)
-        self.needs_own_room = attempt.own and not attempt.released and not np.count_nonzero(self.feasible)
+        self.candidates = filters.passing(rest, self._steady)
+        self.needs_own_room = attempt.own and not attempt.released and not np.count_nonzero(self.candidates)
         if self.needs_own_room:  # it stays Pending until the old pod has gone
             attempt = attempt.variant(own=False, others=True)
             rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
-            self.feasible = filters.passing(rest, self._steady)
-        self.attempt, self._checks = attempt, steady + rest
+            self.candidates = filters.passing(rest, self._steady)
+        self.feasible = self.candidates & self._startable
+        self.attempt, self._checks = attempt, steady + rest + mounts
         self._scored: dict[bytes, tuple[Indexes, Indexes, Values]] = {}  # by feasible set, which both views often share
 
     @cached_property
@@ -56,13 +60,14 @@ class Forecast:
 
     def landing(self, acceptable: Mask, steered: Mask | None = None, *, least_chance: float = LEAST_CHANCE) -> Landing:
         """Needs at least one acceptable node in `certain`."""
-        now = self._pick(self.attempt, self.feasible, acceptable, steered, least_chance)
+        acceptable = acceptable & self._startable
+        now = self._pick(self.attempt, self.candidates, acceptable, steered, least_chance)
         if not now.good or not self.attempt.cluster.ghosts:
             return now
         later = self._pick(*self._later, acceptable, steered, least_chance)
         if not later.good:
             return later
-        extra = self.feasible.copy()
+        extra = self.candidates.copy()
         extra[now.nodes] = False
         return Landing(
             True, np.concatenate((now.nodes, later.nodes[extra[later.nodes]])), min(now.chance, later.chance)
@@ -73,8 +78,8 @@ class Forecast:
 
         Needs at least one node of `among` in `feasible`.
         """
-        _, scored, totals = self._totals(self.attempt, self.feasible, None)
-        wanted = among[scored]
+        _, scored, totals = self._totals(self.attempt, self.candidates, None)
+        wanted = (among & self._startable)[scored]
         scored, totals = scored[wanted], totals[wanted]
         return int(scored[totals == totals.max()].min())
 
@@ -95,7 +100,7 @@ class Forecast:
     ) -> Landing:
         order = attempt.nodes.scan_order
         positions, among, totals = self._totals(attempt, feasible, steered)
-        # The lowest bit lets an unacceptable node win a tie, since ties are broken at random.
+        # The lowest bit lets an unacceptable node win a tie, since the winner of a tie cannot be foreseen.
         ranks = totals.astype(np.intp) * 2 + ~acceptable[among]
         sample = attempt.profile.sample_size(len(order))
         winners = _window_maxima(ranks, sample) if len(among) > sample else ranks.max(keepdims=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 else:  # naming the types must not load NumPy
     Mask = Indexes = Values = Any
 
+Array = TypeVar("Array", bound="NDArray[Any]")
 _CACHED = 512  # entries of each cache; one is a byte or eight for each node
 
 
@@ -38,24 +39,26 @@ class Domains(NamedTuple):
         return counts
 
 
-def _frozen(mask: Mask) -> Mask:
-    mask.flags.writeable = False  # cached masks are shared
-    return mask
+def frozen(array: Array) -> Array:
+    """A view that cannot be written to, for arrays that are shared. It follows changes to the array itself."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 class NodeTable:
-    """Nodes in name order. Masks that it returns are shared, and cannot be changed in place."""
+    """Nodes in name order. Arrays that it shares are read-only; `named` and `tainted` make new ones."""
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.names = sorted(nodes)
         self._nodes = [nodes[name] for name in self.names]
         self.index = {name: position for position, name in enumerate(self.names)}
-        self.all = _frozen(np.ones(len(nodes), bool))
-        self.none = _frozen(~self.all)
+        self.all = frozen(np.ones(len(nodes), bool))
+        self.none = frozen(~self.all)
         self.ready = self.where(lambda node: node.ready)
         self.cordoned = self.where(lambda node: node.cordoned)
         self.doomed = self.where(lambda node: node.doomed)
-        self._uncordoned = _frozen(~self.cordoned)
+        self._uncordoned = frozen(~self.cordoned)
         self._domains: dict[str, Domains] = {}
         self._tainted: dict[Taint, list[int]] = {}
         for position, node in enumerate(self._nodes):
@@ -65,6 +68,8 @@ class NodeTable:
         self.satisfying = lru_cache(_CACHED)(self._satisfying)
         self.admitting = lru_cache(_CACHED)(self._admitting)
         self.tolerated = lru_cache(_CACHED)(self._tolerated)
+        self.offering = lru_cache(_CACHED)(self._offering)
+        self.declaring = lru_cache(_CACHED)(self._declaring)
         self.soft_taints = lru_cache(_CACHED // 8)(self._soft_taints)
         self.preference = lru_cache(_CACHED // 8)(self._preference)
 
@@ -78,7 +83,7 @@ class NodeTable:
         return self._nodes[position]
 
     def where(self, test: Callable[[Node], bool]) -> Mask:
-        return _frozen(np.fromiter(map(test, self._nodes), bool, len(self)))
+        return frozen(np.fromiter(map(test, self._nodes), bool, len(self)))
 
     def named(self, names: Iterable[str]) -> Mask:
         mask = self.none.copy()
@@ -92,8 +97,8 @@ class NodeTable:
         if key not in self._domains:
             labels = [node.labels.get(key) for node in self._nodes]
             values = {value: i for i, value in enumerate(dict.fromkeys(v for v in labels if v is not None))}
-            padded = np.array([len(values) if v is None else values[v] for v in (*labels, None)], np.intp)
-            self._domains[key] = Domains(values, padded, padded[:-1], _frozen(padded[:-1] < len(values)))
+            padded = frozen(np.array([len(values) if v is None else values[v] for v in (*labels, None)], np.intp))
+            self._domains[key] = Domains(values, padded, padded[:-1], frozen(padded[:-1] < len(values)))
         return self._domains[key]
 
     def open_to(self, rules: NodeRules) -> Mask:
@@ -114,7 +119,7 @@ class NodeTable:
         zones: dict[tuple[str, str], list[int]] = {}
         for position in sorted(range(len(self)), key=lambda position: self[position].created):
             zones.setdefault((self[position].place(REGION), self[position].place(ZONE)), []).append(position)
-        return np.array([i for turn in zip_longest(*zones.values()) for i in turn if i is not None], np.intp)
+        return frozen(np.array([i for turn in zip_longest(*zones.values()) for i in turn if i is not None], np.intp))
 
     def _meeting(self, requirement: Requirement) -> Mask:
         domains = self.domains(requirement.key)
@@ -129,7 +134,7 @@ class NodeTable:
         mask = self.all
         for requirement in selector.requirements:
             mask = mask & self._meeting(requirement)
-        return _frozen(mask)
+        return frozen(mask)
 
     def _matching(self, term: NodeTerm) -> Mask:
         if not (term.match_expressions or term.match_fields):
@@ -144,21 +149,27 @@ class NodeTable:
         mask = self.all if terms is None else self.none
         for term in terms or ():
             mask = mask | self._matching(term)
-        return _frozen(mask)
+        return frozen(mask)
 
     def _admitting(self, rules: NodeRules) -> Mask:
-        return _frozen(self.selected(rules.selector) & self.satisfying(rules.required))
+        return frozen(self.selected(rules.selector) & self.satisfying(rules.required))
 
     def _tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         hard = ("NoSchedule", "NoExecute")
-        return _frozen(self.tainted(lambda taint: taint.effect in hard and not tolerates(tolerations, taint)) == 0)
+        return frozen(self.tainted(lambda taint: taint.effect in hard and not tolerates(tolerations, taint)) == 0)
+
+    def _offering(self, resource: str) -> Mask:
+        return self.where(lambda node: node.allocatable.get(resource, 0) > 0)
+
+    def _declaring(self, feature: str) -> Mask:
+        return self.where(lambda node: feature in node.features)
 
     def _soft_taints(self, tolerations: tuple[Toleration, ...]) -> Indexes | None:
         counts = self.tainted(lambda taint: taint.effect == "PreferNoSchedule" and not tolerates(tolerations, taint))
-        return counts if counts.any() else None
+        return frozen(counts) if counts.any() else None
 
     def _preference(self, terms: tuple[PreferredNodeTerm, ...]) -> Values:
         weights = np.zeros(len(self))
         for term in terms:
             weights[self._matching(term.preference)] += term.weight
-        return weights
+        return frozen(weights)

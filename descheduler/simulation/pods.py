@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler.model.pod import TEMPLATE_HASH, Pod, PodTerm
+from descheduler.model.pod import TEMPLATE_HASH, Pod, PodTerm, Shape
 from descheduler.model.selectors import Labels, Selector, SelectorIndex
 from descheduler.model.snapshot import Snapshot
-from descheduler.simulation.nodes import Indexes
+from descheduler.simulation.nodes import Indexes, frozen
 
 _ANY_NAMESPACE = "*"
 _FEW = 64  # candidates that are cheaper to test than to narrow with one more index
@@ -50,7 +50,10 @@ def workload_of(snapshot: Snapshot, pod: Pod) -> Workload:
 
 
 class PodIndex:
-    def __init__(self, snapshot: Snapshot) -> None:
+    """Answers which pods a selector or a term means, as slots."""
+
+    def __init__(self, snapshot: Snapshot, *, counts_sidecar_ports: bool = True) -> None:
+        self._counts_sidecar_ports = counts_sidecar_ports
         self._snapshot, self._pods = snapshot, snapshot.pods
         self._by_namespace: dict[str, list[Pod]] = {}
         self._by_label: dict[str, dict[str, dict[str, list[Pod]]]] = {}
@@ -87,7 +90,7 @@ class PodIndex:
         if known is None or seen < len(pods):
             candidates = pods[seen:] if seen else self._candidates(namespace, selector)
             found = np.array(list(_matching(candidates, selector)), np.intp)
-            known = found if known is None else np.concatenate((known, found))
+            known = frozen(found if known is None else np.concatenate((known, found)))
             self._members[namespace, selector] = (known, len(pods))
         return known
 
@@ -100,6 +103,12 @@ class PodIndex:
 
     def selects(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
         return term.selector is not None and term.selector.matches(labels) and namespace in self._reach(term)
+
+    def ports_of(self, shape: Shape) -> tuple[tuple[str, int, str], ...]:
+        """The host ports that the scheduler sees."""
+        if self._counts_sidecar_ports or not shape.sidecar_ports:
+            return shape.host_ports
+        return tuple(port for port in shape.host_ports if port not in shape.sidecar_ports)
 
     def terms_about(self, pod: Pod) -> list[HeldTerm]:
         """The terms, of any pod, that select this one."""
@@ -138,7 +147,7 @@ class PodIndex:
             self._hold(term, True, pod)
         for term in shape.anti_affinity:
             self._hold(term, False, pod)
-        for protocol, port, address in shape.host_ports:
+        for protocol, port, address in self.ports_of(shape):
             self.port_users.setdefault((protocol, port), {}).setdefault(address, []).append(pod.slot)
         for claim in pod.claims:
             self.claim_users.setdefault((pod.namespace, claim), []).append(pod.slot)

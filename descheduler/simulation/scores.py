@@ -62,16 +62,27 @@ def balanced_allocation(attempt: Attempt, among: Indexes) -> Values | None:
     cluster, demand = attempt.cluster, attempt.shape.demand
     asked = [(_counted_row(cluster, name, demand.of(name)), demand.of(name)) for name in attempt.profile.balanced]
     rows = [(row, value, *_room(cluster, row)) for row, value in asked if row is not None]
-    if len(rows) < 2 or not any(value for _, value in asked):
+    no_requests = not any(value for _, value in asked)
+    if len(rows) < 2 or (no_requests and cluster.behaviour.skips_balance_without_requests):
         return None
-    shares = [np.minimum((attempt.used(row) + value) / room, 1) for row, value, room, _ in rows]
-    if len(rows) == 2:
-        deviation = np.abs(shares[0] - shares[1]) * (rows[0][3] * rows[1][3] / 2)
+    offered = [offers for _, _, _, offers in rows]
+    after = _balance([(attempt.used(row) + value) / room for row, value, room, _ in rows], offered)[among]
+    if not cluster.behaviour.scores_change_in_balance:
+        return after
+    before = _balance([attempt.used(row) / room for row, _, room, _ in rows], offered)[among]
+    return 50 + np.floor((50 + after - before) / 2)
+
+
+def _balance(shares: list[Values], offers: list[Values | float]) -> Values:
+    """100 on a node whose resources are all equally full, less their standard deviation in percent."""
+    shares = [np.minimum(share, 1) for share in shares]
+    if len(shares) == 2:
+        deviation = np.abs(shares[0] - shares[1]) * (offers[0] * offers[1] / 2)
     else:
-        offered = np.array([np.broadcast_to(row[3], len(attempt.nodes)) for row in rows])
+        offered = np.array([np.broadcast_to(each, len(shares[0])) for each in offers])
         count = np.maximum(offered.sum(0), 1)
         deviation = np.sqrt((offered * (shares - (offered * shares).sum(0) / count) ** 2).sum(0) / count)
-    result: Values = np.floor((1 - deviation) * 100)[among]
+    result: Values = np.floor((1 - deviation) * 100)
     return result
 
 
@@ -131,7 +142,8 @@ def image_locality(attempt: Attempt, among: Indexes) -> Values | None:
     cluster, images = attempt.cluster, attempt.shape.init_images + attempt.shape.images
     if not cluster.snapshot.images:
         return None
-    scores = cluster.cached("image scores", lambda: lru_cache(64)(partial(_image_scores, cluster)))(images)
+    mounted = attempt.shape.volume_images if cluster.behaviour.scores_image_volumes else ()
+    scores = cluster.cached("image scores", lambda: lru_cache(64)(partial(_image_scores, cluster)))(images, mounted)
     return None if scores is None else scores[among]
 
 
@@ -189,14 +201,14 @@ def _ratio_table(shape: tuple[tuple[int, int], ...]) -> Values:
     return np.array([score(percent) for percent in range(101)], float)
 
 
-def _image_scores(cluster: Cluster, images: tuple[str, ...]) -> Values | None:
+def _image_scores(cluster: Cluster, images: tuple[str, ...], mounted: tuple[str, ...]) -> Values | None:
     total = np.zeros(len(cluster.nodes))
-    for image in images:
+    for image in images + mounted:
         name = image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
         if name in cluster.snapshot.images:
             size, holders = cluster.snapshot.images[name]
             total[cluster.nodes.named(holders)] += int(size * (len(holders) / len(total)))
     if not total.any():
         return None
-    most = _LARGE_IMAGE * len(images)
+    most = _LARGE_IMAGE * max(len(images + mounted if cluster.behaviour.caps_image_volumes_alike else images), 1)
     return np.floor(100 * (np.clip(total, _SMALL_IMAGE, most) - _SMALL_IMAGE) / (most - _SMALL_IMAGE))

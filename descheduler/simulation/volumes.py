@@ -1,4 +1,4 @@
-"""The volume filters, and what makes a pod's placement impossible to judge."""
+"""The volume filters, and what about volumes they cannot judge."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 
 from descheduler.model.node import LEGACY_KEYS, Node, NodeTerm
 from descheduler.model.pod import Pod
-from descheduler.model.snapshot import Claim, Snapshot, StorageClass, Volume
+from descheduler.model.snapshot import Claim, CsiDriver, Snapshot, StorageClass, Volume
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Mask
@@ -19,20 +19,26 @@ _STATIC_PROVISIONER = "kubernetes.io/no-provisioner"
 def unjudgeable(snapshot: Snapshot, pod: Pod) -> str | None:
     """Why no forecast can be made for the pod, if so."""
     shape = pod.shape
-    if shape.device_claims:
-        return "it claims devices, whose allocation is not simulated"
-    if shape.inline_disks:
-        return "it mounts a disk without a claim, whose zone is not known"
     if "Namespace" not in snapshot.kinds:
         selectors = (term.namespace_selector for term in (*shape.affinity, *shape.anti_affinity) if not term.weight)
         if any(r.key != "kubernetes.io/metadata.name" for s in selectors if s for r in s.requirements):
             return "its affinity selects namespaces by label, and Namespaces could not be read"
+    return "it claims devices" if shape.device_claims else unknown(snapshot, pod)
+
+
+def unknown(snapshot: Snapshot, pod: Pod) -> str | None:
+    """Why the pod's volumes leave its placement open, if they do."""
+    if pod.shape.inline_disks:
+        return "it mounts a disk without a claim, whose zone is not known"
     if pod.claims and "PersistentVolumeClaim" not in snapshot.kinds:
         return "its PersistentVolumeClaims could not be read"
     if any(claim and claim.bound and claim.volume not in snapshot.storage.volumes for claim in _claims(snapshot, pod)):
         return "its PersistentVolume could not be read"
     if any(made is None or made.provisioner == _STATIC_PROVISIONER for made in _classes_to_provision(snapshot, pod)):
         return "it needs a new volume whose StorageClass could not be read, or does not provision"
+    for made in _classes_to_provision(snapshot, pod) if snapshot.storage.drivers else ():
+        if made and snapshot.storage.drivers.get(made.provisioner, CsiDriver()).tracks_capacity:
+            return "it needs a new volume that is placed by storage capacity, which is not simulated"
     return None
 
 
@@ -84,8 +90,20 @@ def restrictions(attempt: Attempt) -> Checks:
                 yield "ReadWriteOncePod claim in use", attempt.nodes.none
 
 
+def missing_drivers(attempt: Attempt) -> Checks:
+    """Not a filter of the scheduler's: it may bind the pod to a node where a volume can never be mounted."""
+    cluster = attempt.cluster
+    for driver in _drivers(cluster, attempt.pod) if cluster.snapshot.storage.installed else ():
+        yield f"CSI driver {driver} not installed", _installed(cluster, driver, without_record=True)
+
+
 def attach_limits(attempt: Attempt) -> Checks:
     cluster, pod = attempt.cluster, attempt.pod
+    storage = cluster.snapshot.storage
+    if storage.drivers and cluster.behaviour.reads_csi_drivers and "CSINode" in cluster.snapshot.kinds:
+        for driver in sorted({driver for driver, _ in _attached(cluster.snapshot, pod, replacement=True)}):
+            if storage.drivers.get(driver, CsiDriver()).required_on_node:
+                yield f"CSI driver {driver} not installed", _installed(cluster, driver, without_record=False)
     if not (cluster.snapshot.storage.attach_limits and (pod.claims or pod.shape.ephemeral_volumes)):
         return
     needed: dict[str, set[str]] = {}
@@ -107,7 +125,7 @@ class _Attachments:
         self._seen = 0
         fixed = [
             (cluster.nodes.index[node], self._id(volume))
-            for node, volume in storage.attachments
+            for node, volume in (storage.attachments if cluster.behaviour.counts_idle_attachments else ())
             if node in cluster.nodes.index and storage.volumes.get(volume, Volume()).driver == driver
         ]
         self._fixed = np.array(fixed, np.intp).reshape(-1, 2)  # node, volume
@@ -137,6 +155,28 @@ class _Attachments:
 
     def _id(self, volume: str) -> int:
         return self._ids.setdefault(volume, len(self._ids))
+
+
+def _drivers(cluster: Cluster, pod: Pod) -> list[str]:
+    """The CSI drivers that the pod's volumes need on its node."""
+    if not (pod.claims or pod.shape.ephemeral_volumes or pod.shape.inline_drivers):
+        return []
+    snapshot = cluster.snapshot
+    # A provisioner need not be a CSI driver; one that some node has registered is.
+    registered = cluster.cached("CSI drivers", lambda: set[str]().union(*snapshot.storage.installed.values()))
+    provisioners = {made.provisioner for made in _classes_to_provision(snapshot, pod) if made} & registered
+    bound = {volume.driver for volume in _volumes(snapshot, pod) if volume.driver}
+    return sorted({*bound, *provisioners, *pod.shape.inline_drivers})
+
+
+def _installed(cluster: Cluster, driver: str, *, without_record: bool) -> Mask:
+    """`without_record` is the answer for a node that has no CSINode."""
+    installed = cluster.snapshot.storage.installed
+
+    def has_driver(node: Node) -> bool:
+        return driver in installed[node.name] if node.name in installed else without_record
+
+    return cluster.cached(("installed", driver, without_record), partial(cluster.nodes.where, has_driver))
 
 
 def _is_in(key: str, values: tuple[str, ...], node: Node) -> bool:
@@ -172,7 +212,7 @@ def _attached(snapshot: Snapshot, pod: Pod, *, replacement: bool = False) -> Ite
     storage = snapshot.storage
     named = list(zip(pod.claims, _claims(snapshot, pod), strict=True))
     for volume, storage_class in pod.shape.ephemeral_volumes:
-        name = f"{pod.name}-{volume}+" if replacement else f"{pod.name}-{volume}"
+        name = f"{pod.name}-{volume}+" if replacement else f"{pod.name}-{volume}"  # no claim's name has a plus
         named.append((name, storage.claims.get((pod.namespace, name), Claim(storage_class))))
     for name, claim in named:
         if claim and claim.volume in storage.volumes:
