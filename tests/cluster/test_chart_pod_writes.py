@@ -82,6 +82,14 @@ def test_direct_runs_as_a_deployment_unless_the_values_say_otherwise(render, val
     assert [each for each in arguments if each.startswith(("--schedule=", "--descheduling-interval="))] == timing
 
 
+def test_the_webhook_raises_the_cpu_limit_unless_one_is_given(render):
+    def limit(values):
+        return pod_of(render(values))["spec"]["containers"][0]["resources"]["limits"].get("cpu")
+
+    given = [DIRECT | {"resources": {"limits": {"cpu": cpu}}} for cpu in ("500m", None)]
+    assert [limit(values) for values in (SURGE, DIRECT, *given)] == ["500m", "1500m", "500m", None]
+
+
 def test_long_names_stay_within_kubernetes_limits(render):
     objects = render(DIRECT | {"kind": "CronJob", "fullnameOverride": "a" * 51 + "-" + "b" * 11})
     names = dict(objects.keys())

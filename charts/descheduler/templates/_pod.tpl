@@ -82,10 +82,17 @@ spec:
       image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default (print "v" .Chart.AppVersion) }}"
       imagePullPolicy: {{ .Values.image.pullPolicy | default "IfNotPresent" }}
       args: {{- include "descheduler.arguments" . | nindent 8 }}
-      {{- range $key := list "command" "ports" "livenessProbe" "resources" "securityContext" }}
+      {{- range $key := list "command" "ports" "livenessProbe" "securityContext" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- with .Values.resources }}
+      {{- $resources := deepCopy . }}
+      {{- if eq (toString (.limits).cpu) "Auto" }}
+      {{- $_ := set $resources.limits "cpu" (ternary "500m" "1500m" (empty $directs)) }}
+      {{- end }}
+      resources: {{- toYaml $resources | nindent 8 }}
       {{- end }}
       volumeMounts:
         - { name: policy-volume, mountPath: /policy-dir }
