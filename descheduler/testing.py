@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.decoding.builder import SnapshotBuilder, decode
+from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.errors import DeschedulerError
 from descheduler.model.node import HOSTNAME, ZONE
+from descheduler.model.pod import TEMPLATE_HASH
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.planner import make_plan
 from descheduler.planning.strategy import Strategy
@@ -23,7 +24,7 @@ from descheduler.report.reporter import Reporter
 from descheduler.report.rows import Report
 from descheduler.simulation.profile import Schedulers
 
-__all__ = ["NOW", "ago", "budget", "node", "plan", "pod", "policy", "replicas"]
+__all__ = ["NOW", "ago", "budget", "deployment", "node", "plan", "pod", "policy", "replicas"]
 
 Json = dict[str, Any]
 NOW = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
@@ -116,6 +117,29 @@ def replicas(app: str, on: Iterable[str], cpu: int = 500, **more: Any) -> list[J
     return [pod(f"{app}-{number}", name, cpu, app=app, **more) for number, name in enumerate(on)]
 
 
+def deployment(app: str, on: Iterable[str], cpu: int = 500, **more: Any) -> list[Json]:
+    """`replicas`, with the ReplicaSet and the Deployment that let them surge."""
+    namespace, hashed = more.get("namespace", "default"), {"app": app, TEMPLATE_HASH: "1"}
+    pods = replicas(app, on, cpu, **more | {"labels": {**more.get("labels", {}), **hashed}})
+    parent = {"apiVersion": "apps/v1", "kind": "Deployment", "name": app, "uid": f"{namespace}-{app}-deployment"}
+    template, ready = pod(app, None, cpu, **more)["spec"], len(pods)
+
+    def controller(kind: str, selector: Mapping[str, str], **metadata: Any) -> Json:
+        return {
+            "apiVersion": "apps/v1",
+            "kind": kind,
+            "metadata": {"name": app, "namespace": namespace, "generation": 1, **metadata},
+            "spec": {"replicas": ready, "selector": {"matchLabels": selector}, "template": {"spec": template}},
+            "status": {"observedGeneration": 1, "replicas": ready, "updatedReplicas": ready, "readyReplicas": ready},
+        }
+
+    return [
+        controller("Deployment", {"app": app}, uid=parent["uid"]),
+        controller("ReplicaSet", hashed, uid=f"{namespace}-{app}", ownerReferences=[parent | {"controller": True}]),
+        *pods,
+    ]
+
+
 def budget(app: str, allowed: int, healthy: int = 3, *, name: str | None = None, namespace: str = "default") -> Json:
     """A PodDisruptionBudget over the app's pods, with a current status."""
     status = {"disruptionsAllowed": allowed, "currentHealthy": healthy, "desiredHealthy": healthy - allowed}
@@ -158,7 +182,7 @@ def plan(
     `plugins` names strategies that are not installed. With `check`, a strategy that fails raises.
     """
     loaded = parse_policy(_text(policy), plugins=Plugins(plugins)).policy
-    snapshot = _snapshot(objects)
+    snapshot = _snapshot(objects, loaded.annotations)
     made = make_plan(snapshot, loaded, parse_schedulers(_text(scheduler)) if scheduler else Schedulers(), now)
     if check and made.failures:
         raise DeschedulerError("; ".join(made.failures))
@@ -169,9 +193,9 @@ def _text(value: Json) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _snapshot(objects: Iterable[Json]) -> Snapshot:
-    builder = SnapshotBuilder()
+def _snapshot(objects: Iterable[Json], annotations: Iterable[str] = ()) -> Snapshot:
+    builder = SnapshotBuilder(annotations)
     builder.snapshot.kinds.update(wire.KINDS)
     for item in objects:
-        builder.add(item["kind"], decode(item["kind"], msgspec.json.encode(item)))
+        builder.add(item["kind"], builder.decode(item["kind"], msgspec.json.encode(item)))
     return builder.finish()

@@ -3,6 +3,7 @@
 import os
 import random
 from collections import Counter
+from itertools import islice
 
 import pytest
 
@@ -36,7 +37,9 @@ def test_no_wave_exceeds_a_budget_and_no_plan_a_limit_or_a_nodes_room():
             if o["kind"] == "PodDisruptionBudget"
         }
         size = Counter(o["metadata"]["labels"]["app"] for o in objects if o["kind"] == "Pod")
-        for (app, _), taken in Counter((app_of(row), row.wave) for row in report.evictions).items():
+        surges = Counter((app_of(row), row.wave) for row in report.evictions if row.surge)
+        assert max(surges.values(), default=0) <= 1, f"seed {seed}"
+        for (app, _), taken in Counter((app_of(row), row.wave) for row in report.evictions if not row.surge).items():
             assert taken <= min(allowed.get(app, taken), max(size[app] // 2, 1)), f"seed {seed}"
         assert (
             len(report.evictions) <= 9 and max(Counter(row.node for row in report.evictions).values(), default=0) <= 4
@@ -48,6 +51,29 @@ def test_no_wave_exceeds_a_budget_and_no_plan_a_limit_or_a_nodes_room():
         )
         assert not left & landed, f"seed {seed}"
     assert evicted > 2 * len(SEEDS)
+
+
+def test_without_downtime_an_only_replica_surges_or_stays_and_a_directed_move_has_one_node():
+    seen = Counter()
+    for seed, objects, rules in worlds(pacing={"allowDowntime": False}):
+        size = Counter(o["metadata"]["labels"]["app"] for o in objects if o["kind"] == "Pod")
+        deployments = {o["metadata"]["name"] for o in objects if o["kind"] == "Deployment"}
+        for row in plan(rules, objects).evictions:
+            assert not row.downtime and (row.surge or size[app_of(row)] > 1), f"seed {seed}"
+            assert not row.surge or app_of(row) in deployments, f"seed {seed}"
+            assert not row.direct or len(row.expected_nodes) == 1, f"seed {seed}"
+            seen.update(surge=row.surge, direct=row.direct)
+    assert min(seen["surge"], seen["direct"]) > len(SEEDS) // 5
+
+
+def test_a_profile_in_dry_run_changes_nothing_that_the_others_do():
+    rehearsed = 0
+    for seed, objects, rules in islice(worlds(maxNoOfPodsToEvictTotal=12), len(SEEDS) // 2):
+        trial = random_policy(random.Random(-seed))["profiles"][0] | {"name": "trial", "dryRun": True}
+        alone, both = plan(rules, objects), plan(rules | {"profiles": [trial, *rules["profiles"]]}, objects)
+        assert (both.evictions, both.nodes) == (alone.evictions, alone.nodes), f"seed {seed}"
+        rehearsed += len(both.dry_run_evictions)
+    assert rehearsed
 
 
 def test_the_order_of_objects_does_not_change_a_plan():

@@ -2,8 +2,8 @@
 
 import copy
 
-from descheduler.testing import budget, node, pod, policy, replicas
-from tests.specs import HOST, PREFERRED, REQUIRED, ZONE, apart, needs, prefers, spread
+from descheduler.testing import budget, deployment, node, pod, policy, replicas
+from tests.specs import HOST, PREFERRED, REQUIRED, ZONE, apart, beside, needs, prefers, spread
 
 
 def random_objects(rng):
@@ -37,9 +37,14 @@ def random_objects(rng):
                 },
                 {"affinity": apart(rng.choice([app, "app0"]), weight=rng.choice([None, 50]))},
                 {"affinity": rng.choice([needs, prefers])("disk", "ssd")},
+                {"affinity": beside(f"app{rng.randint(0, 3)}", rng.choice([HOST, ZONE]))},
+                {"affinity": apart(f"app{rng.randint(0, 3)}", kind="podAffinity", weight=rng.choice([20, 80]))},
             ]
         )
-        objects += replicas(app, on, cpu, **spec)
+        can_surge = on and "owner" not in spec and rng.random() < 0.6
+        objects += (deployment if can_surge else replicas)(app, on, cpu, **spec)
+        if on and not can_surge and rng.random() < 0.15:  # one odd sibling
+            objects[-1]["spec"]["nodeSelector"] = {"disk": rng.choice(["ssd", "retired"])}
         if on and rng.random() < 0.4:
             objects.append(budget(app, rng.randint(0, 2), len(on)))
     return objects + [pod("waiting", None, 3500)] * (rng.random() < 0.3)
@@ -51,6 +56,7 @@ def random_policy(rng, **top):
         "RemovePodsViolatingNodeTaints": {"includePreferNoSchedule": rng.random() < 0.5},
         "RemovePodsViolatingNodeAffinity": {"nodeAffinityType": [REQUIRED, PREFERRED]},
         "RemovePodsViolatingInterPodAntiAffinity": {"includePreferred": True},
+        "RemovePodsViolatingInterPodAffinity": {"includePreferred": True},
         "RemoveDuplicates": {},
         "RemovePodsViolatingTopologySpreadConstraint": {"constraints": ["DoNotSchedule", "ScheduleAnyway"]},
         "LowNodeUtilization": {
@@ -66,8 +72,14 @@ def random_policy(rng, **top):
         },
         "MakeRoomForPendingPods": {},
     }
-    placement = {"steer": rng.random() < 0.5, "scoringStrategy": rng.choice(["LeastAllocated", "MostAllocated"])}
-    return policy({"placement": placement, **top}, **dict(rng.sample(list(strategies.items()), rng.randint(1, 9))))
+    placement = {
+        "steer": rng.random() < 0.5,
+        "direct": rng.random() < 0.4,
+        "scoringStrategy": rng.choice(["LeastAllocated", "MostAllocated"]),
+    }
+    pacing = {"surge": rng.choice(["Never", "WhenNeeded", "Always"]), **top.pop("pacing", {})}
+    enabled = dict(rng.sample(list(strategies.items()), rng.randint(1, len(strategies))))
+    return policy({"placement": placement, "pacing": pacing, **top}, **enabled)
 
 
 def apply(report, objects):
