@@ -1,10 +1,30 @@
 """Objects that saved files hold more than once: equal copies are one object, and of two versions the newer counts."""
 
+from collections import defaultdict
+
 import msgspec
 
 from descheduler.decoding import wire
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Repeated(Exception):
+    """An object came a second time."""
+
+
+class NoCopies:
+    """For the usual case, in which each object comes once. Names cost far less to keep than contents to compare."""
+
+    def __init__(self) -> None:
+        self._names: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # by kind and namespace
+
+    def takes(self, kind: str, found: wire.Object) -> bool:
+        names = self._names[kind, found.metadata.namespace or "default"]
+        if found.metadata.name in names:
+            raise Repeated
+        names.add(found.metadata.name)
+        return True
 
 
 class _Copy(msgspec.Struct, gc=False):

@@ -4,6 +4,7 @@ import gzip
 import os
 import zlib
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import IO, Any
 
@@ -11,7 +12,7 @@ import msgspec
 
 from descheduler.decoding import wire
 from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, outline
-from descheduler.decoding.copies import Copies, describe
+from descheduler.decoding.copies import Copies, NoCopies, Repeated, describe
 from descheduler.decoding.documents import STANDARD_INPUT, open_input
 from descheduler.decoding.jsonlist import Envelope, split
 from descheduler.decoding.partial import why_partial
@@ -58,10 +59,14 @@ def read_snapshot(*paths: str, annotations: Collection[str] = ()) -> Snapshot:
     `annotations` are the keys that the policy's strategies need on pods.
     """
     paths = tuple(dict.fromkeys(paths))
+    can_be_read_again = all(map(_is_on_disk, paths))
+    if can_be_read_again:
+        with suppress(Repeated):
+            return _Loader(NoCopies(), annotations).load(paths)
     copies = Copies()
     snapshot = _Loader(copies, annotations).load(paths)
     if copies.outdated:
-        if not all(map(_can_be_read_again, paths)):
+        if not can_be_read_again:
             raise InputError(
                 f"snapshot {', '.join(paths)}: {copies.outdated} is there in two versions; "
                 "keep one, or give files in place of a pipe, and the newer counts"
@@ -77,7 +82,7 @@ def read_snapshot(*paths: str, annotations: Collection[str] = ()) -> Snapshot:
     return snapshot
 
 
-def _can_be_read_again(path: str) -> bool:
+def _is_on_disk(path: str) -> bool:
     return path != STANDARD_INPUT and (os.path.isfile(path) or os.path.isdir(path))
 
 
@@ -113,7 +118,7 @@ class _Kindless:
 class _Loader:
     """One pass over the files, which feeds their objects to a SnapshotBuilder."""
 
-    def __init__(self, copies: Copies, annotations: Collection[str]) -> None:
+    def __init__(self, copies: Copies | NoCopies, annotations: Collection[str]) -> None:
         self._builder, self._copies = SnapshotBuilder(annotations), copies
         self._items = self._documents = 0  # of the file that is being read
         self._pod_lists: list[int] = []

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _Weight = Annotated[int, Meta(ge=0, le=10_000)]
 _Percentage = Annotated[int, Meta(ge=0, le=100)]
 # In-tree plugins that neither filter nor score the pods that are judged here.
-_INERT = ("PrioritySort", "DefaultBinder", "DefaultPreemption", "SchedulingGates", "GangScheduling", "DynamicResources")
+_INERT = ("PrioritySort", "DefaultBinder", "DefaultPreemption", "SchedulingGates", "GangScheduling")
 
 
 class _Weighted(Arguments, frozen=True, kw_only=True):
