@@ -5,6 +5,7 @@ The builders return plain Kubernetes objects, so the same ones can go to a file 
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -156,7 +157,7 @@ def policy(
     top: Mapping[str, Any] | None = None, /, plugins: Mapping[str, type[Strategy]] | None = None, **configs: Json
 ) -> Json:
     """One profile that enables each strategy named, with the arguments given. `top` holds top-level keys."""
-    known, points = Plugins(plugins), dict[str, Json]()
+    known, points = _with_installed(plugins), dict[str, Json]()
     for name in configs:
         if name != "DefaultEvictor":
             points.setdefault(known[name].point, {"enabled": []})["enabled"].append(name)
@@ -181,12 +182,22 @@ def plan(
 
     `plugins` names strategies that are not installed. With `check`, a strategy that fails raises.
     """
-    loaded = parse_policy(_text(policy), plugins=Plugins(plugins)).policy
+    loaded = parse_policy(_text(policy), plugins=_with_installed(plugins)).policy
     snapshot = _snapshot(objects, loaded.annotations)
     made = make_plan(snapshot, loaded, parse_schedulers(_text(scheduler)) if scheduler else Schedulers(), now)
     if check and made.failures:
         raise DeschedulerError("; ".join(made.failures))
     return Reporter(made, snapshot, loaded, "test").report()
+
+
+def _with_installed(plugins: Mapping[str, type[Strategy]] | None) -> Plugins:
+    return _plugins(tuple((plugins or {}).items()))
+
+
+@lru_cache(64)
+def _plugins(extra: tuple[tuple[str, type[Strategy]], ...]) -> Plugins:
+    """Finding the entry points takes longer than planning a small cluster."""
+    return Plugins(dict(extra))
 
 
 def _text(value: Json) -> str:

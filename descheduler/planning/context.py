@@ -15,10 +15,11 @@ from descheduler.planning.node_fit import plain_fit
 from descheduler.planning.plan import Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.wishes import keeping_wishes
-from descheduler.simulation import filters, volumes
+from descheduler.simulation import filters
 from descheduler.simulation.attempt import Attempt, default_spread, spread_members, spread_nodes
 from descheduler.simulation.journal import Transaction
 from descheduler.simulation.nodes import Indexes, Mask
+from descheduler.simulation.unknowns import unjudgeable
 
 T = TypeVar("T")
 Goal = Callable[["Context", Pod], Mask] | Iterable[str] | None
@@ -136,7 +137,7 @@ class Context:
         return plain_fit(self.cluster, pod)
 
     def unjudgeable(self, pod: Pod) -> str | None:
-        return None if self._scene.settings.placement.allow_unknown else volumes.unjudgeable(self.cluster.snapshot, pod)
+        return None if self._scene.settings.placement.allow_unknown else unjudgeable(self.cluster, pod)
 
     def spread_of(self, pod: Pod) -> tuple[Spread, ...]:
         """Its own constraints, or else the defaultConstraints of its scheduler."""

@@ -18,6 +18,7 @@ from descheduler.simulation import filters, volumes
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.nodes import Mask
+from descheduler.simulation.unknowns import unjudgeable
 
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
 _NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
@@ -120,7 +121,7 @@ class Placer:
 
     def _unforeseeable(self, disruption: Disruption) -> Refusal | None:
         pod = disruption.pod
-        if not self._options.allow_unknown and (why := volumes.unjudgeable(self._cluster.snapshot, pod)):
+        if not self._options.allow_unknown and (why := unjudgeable(self._cluster, pod)):
             return Refusal(Code.UNKNOWN, why, "placement.allowUnknown: true")
         if pod.shape.scheduler not in self._scene.schedulers.profiles:
             message = f"the scheduler {pod.shape.scheduler!r} is unknown, so the default one's filters stand in for it"

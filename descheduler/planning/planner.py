@@ -25,6 +25,7 @@ from descheduler.planning.strategy import Strategy
 from descheduler.simulation.cluster import PODS, Cluster
 from descheduler.simulation.nodes import Mask, Values
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, SchedulerProfile, Schedulers
+from descheduler.simulation.versions import version_warnings
 
 _MOST_PODS_PLANNED_TWICE = 5000
 _KARPENTER_POOL = "karpenter.sh/nodepool"
@@ -159,7 +160,7 @@ class Planner:
 
     def _preamble(self) -> list[str]:
         snapshot, policy = self.scene.cluster.snapshot, self._policy
-        warnings = [*policy.warnings, *self._configured.warnings, *snapshot.warnings]
+        warnings = [*policy.warnings, *self._configured.warnings, *snapshot.warnings, *version_warnings(snapshot)]
         unknown: dict[str, list[str]] = {}
         for kind in kinds_needed(policy, snapshot):
             if kind not in snapshot.kinds and kind in ASSUMPTIONS:

@@ -7,10 +7,11 @@ import numpy as np
 from descheduler.model.pod import Pod
 from descheduler.planning.health import replaced_at_once
 from descheduler.planning.scene import Scene
-from descheduler.simulation import filters, volumes
+from descheduler.simulation import filters
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.nodes import Values
+from descheduler.simulation.unknowns import unjudgeable
 
 
 def attempt_for(scene: Scene, pod: Pod, *, surge: bool = False) -> Attempt:
@@ -25,7 +26,7 @@ def book_pending(scene: Scene) -> None:
     cluster, hopeless = scene.cluster, set()
     for pod in sorted(cluster.waiting.values(), key=lambda pod: (-pod.priority, pod.created, pod.key)):
         kind = _kind_of(pod)
-        if pod.shape.gated or pod.status.nominated or kind in hopeless or volumes.unjudgeable(cluster.snapshot, pod):
+        if pod.shape.gated or pod.status.nominated or kind in hopeless or unjudgeable(cluster, pod):
             continue
         forecast = Forecast(attempt_for(scene, pod))
         if forecast.certain.any():

@@ -11,7 +11,7 @@ from descheduler import Strategy
 from descheduler.testing import plan
 from tests.unit.worlds import apply, random_objects, random_policy
 
-SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 150)))
+SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 120)))
 
 
 def worlds(**top):

@@ -1,7 +1,5 @@
 """Seeded random clusters and policies, for the property tests."""
 
-import copy
-
 from descheduler.testing import budget, deployment, node, pod, policy, replicas
 from tests.specs import HOST, PREFERRED, REQUIRED, ZONE, apart, beside, needs, prefers, spread
 
@@ -86,9 +84,10 @@ def apply(report, objects):
     """The objects as the plan predicts them."""
     landings = {row.pod: row.expected_nodes[0] for row in report.evictions}
     landings |= {group.pending_pod.partition("/")[2]: group.node for group in report.groups if group.pending_pod}
-    objects = copy.deepcopy(objects)
-    for item in objects:
-        if item["kind"] == "Pod" and item["metadata"]["name"] in landings:
-            item["spec"]["nodeName"] = landings[item["metadata"]["name"]]
-            item["status"] |= {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-    return objects
+    running = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    return [
+        item | {"spec": item["spec"] | {"nodeName": landings[name]}, "status": item["status"] | running}
+        if item["kind"] == "Pod" and (name := item["metadata"]["name"]) in landings
+        else item
+        for item in objects
+    ]
