@@ -64,7 +64,7 @@ def advise(snapshot: Snapshot, propose: Callable[[Band], Proposal], schedulers: 
     proposal = propose(band)
     planner = Planner(cluster, proposal.policy, schedulers, now)
     before = survey(planner.scene, band, proposal.inspectors)
-    plan = planner.run()
+    plan = planner.run(advise=False)
     result = _as_planned(cluster, plan)
     del planner, cluster
     gc.collect()  # one simulation at a time; each holds reference cycles
@@ -77,7 +77,7 @@ def advise(snapshot: Snapshot, propose: Callable[[Band], Proposal], schedulers: 
         for fault, subjects in before.items()
         if subjects
     ]
-    if spare := _spare_nodes(planner.run()):
+    if spare := _spare_nodes(planner.run(advise=False)):
         findings.append(spare)
     return Advice(
         moves=len(plan.evictions),

@@ -10,7 +10,10 @@ import structlog
 
 from descheduler.analysis.advice import advise
 from descheduler.analysis.capacity import capacity_of
-from descheduler.analysis.explain import explain, find_pod
+from descheduler.analysis.explain import explain_pod
+from descheduler.analysis.hearing import Case
+from descheduler.analysis.overview import explain_node, explain_workload
+from descheduler.analysis.subjects import find_subject
 from descheduler.cli.flags import IGNORED_FLAGS, IGNORED_SWITCHES, RUN
 from descheduler.cli.proposal import propose
 from descheduler.cli.settings import machine, reading_options, run_options
@@ -18,8 +21,10 @@ from descheduler.decoding.saved import SnapshotWriter
 from descheduler.errors import InputError
 from descheduler.execution.memory import Memory
 from descheduler.logs import configure_logs
+from descheduler.model.node import Node
 from descheduler.options import Options
-from descheduler.planning.planner import Planner, make_plan
+from descheduler.planning.plan import Plan
+from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
 from descheduler.planning.settings import Pacing, Settings
 from descheduler.policy.loader import read_policy
@@ -28,10 +33,12 @@ from descheduler.policy.scheduler import read_schedulers
 from descheduler.report.diff import diff_of
 from descheduler.report.output import AnyReport, write_report
 from descheduler.report.reporter import Reporter
+from descheduler.report.rows import Report
 from descheduler.report.terminal import Progress
 from descheduler.service.runner import Runner
 from descheduler.service.source import Source, time_of
 from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.pods import Workload
 
 log = structlog.get_logger()
 
@@ -59,6 +66,13 @@ def _policy(options: Options) -> Policy | None:
     return read_policy(options.policy_file).policy if options.policy_file else None
 
 
+def _demanding(*policies: Policy) -> Policy:
+    """For reading a cluster: it needs all that any of these does, whatever their settings."""
+    steps = tuple(step for policy in policies for step in policy.steps)
+    prometheus = next((policy.prometheus for policy in reversed(policies) if policy.prometheus), None)
+    return Policy(Settings(pacing=Pacing(surge="Always")), steps, prometheus)
+
+
 def _snapshot(_: Namespace, options: Options, progress: Progress) -> None:
     from descheduler.kube.reader import read_cluster
 
@@ -82,23 +96,38 @@ def _advise(_: Namespace, options: Options, progress: Progress) -> AnyReport:
 def _diff(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
     old, new = read_policy(flags.old).policy, read_policy(flags.new).policy
     schedulers, source = read_schedulers(options.scheduler_file), Source(options, progress)
-    # One reading serves both plans, so it takes all that either policy may need.
-    demanding = Settings(pacing=Pacing(surge="Always"))
-    snapshot = source.read(Policy(demanding, old.steps + new.steps, new.prometheus or old.prometheus))
+    snapshot = source.read(_demanding(old, new))
     ledger, now = source.ledger(Memory(), snapshot), time_of(snapshot)
     progress("planning")
-    old_report = Reporter(make_plan(snapshot, old, schedulers, now, ledger), snapshot, old, source.name).report()
-    gc.collect()  # one simulation at a time
-    new_plan = make_plan(snapshot, new, schedulers, now, ledger)
-    return diff_of(old_report, Reporter(new_plan, snapshot, new, source.name).report(), new_plan)
+
+    def planned(policy: Policy) -> tuple[Plan, Report]:
+        gc.collect()  # one simulation at a time
+        plan = Planner(Cluster(snapshot), policy, schedulers, now, ledger).run(advise=False)
+        return plan, Reporter(plan, snapshot, policy, source.name).report()
+
+    old_report = planned(old)[1]
+    new_plan, new_report = planned(new)
+    return diff_of(old_report, new_report, new_plan)
 
 
 def _explain(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
     policy, schedulers, source = _policy(options), read_schedulers(options.scheduler_file), Source(options, progress)
-    snapshot = source.read(policy)
-    pod, policy = find_pod(snapshot, flags.pod), policy or Policy(Settings(), ())
-    planner = Planner(Cluster(snapshot), policy, schedulers, time_of(snapshot), source.ledger(Memory(), snapshot))
-    return explain(planner, pod, policy, schedulers, Plugins()["MakeRoomForPendingPods"]())
+    # What a move would cost is part of the answer, so the objects that a surge needs are read under any policy.
+    snapshot = source.read(policy and _demanding(policy))
+    ledger, cluster = source.ledger(Memory(), snapshot), Cluster(snapshot)
+    subject = find_subject(
+        cluster,
+        f"{flags.subject}/{flags.name}" if flags.name else flags.subject,
+        namespace=flags.namespace,
+        usual_namespace="default" if options.snapshot_files else source.client.namespace,
+    )
+    progress("planning")
+    case = Case(cluster, policy or Policy(Settings(), ()), schedulers, ledger, time_of(snapshot))
+    if isinstance(subject, Workload):
+        return explain_workload(case, subject)
+    if isinstance(subject, Node):
+        return explain_node(case, subject)
+    return explain_pod(case, subject, room_maker=Plugins()["MakeRoomForPendingPods"]())
 
 
 def _capacity(flags: Namespace, options: Options, progress: Progress) -> AnyReport:

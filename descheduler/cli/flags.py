@@ -166,7 +166,9 @@ def _snapshot(parser: Parser) -> None:
 
 
 def _explain(parser: Parser) -> None:
-    parser.operand("pod", "NAMESPACE/POD", "a pod")
+    parser.operand("subject", "SUBJECT", "NAMESPACE/POD, POD, deployment/NAME, statefulset/NAME or node/NAME")
+    parser.operand("name", "NAME", argparse.SUPPRESS, nargs="?")  # kubectl also takes a space for the slash
+    _namespace(parser, "of the pod or workload; default: the context's")
     _policy(parser)
     _simulation(parser)
     _output(parser, "table", "json")
@@ -212,7 +214,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "advise": Command("say what is wrong with the cluster, and propose a policy", _advise),
-    "explain": Command("say why a pod is evicted, or is not", _explain, "NAMESPACE/POD"),
+    "explain": Command("say why the pods of a workload or a node, or one pod, go or stay", _explain, "SUBJECT"),
     "diff": Command("show how the plan changes from one policy to another", _diff, "OLD NEW"),
     "validate": Command("check a policy file, without a cluster", _validate, "FILE"),
     "snapshot": Command("save what planning needs, to try policies offline", _snapshot),

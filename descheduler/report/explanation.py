@@ -1,45 +1,97 @@
-"""An explanation as text."""
+"""What `explain` found, as text."""
+
+import msgspec
 
 from descheduler.analysis.explain import Explanation
+from descheduler.analysis.hearing import View
+from descheduler.analysis.overview import Fate, Overview
 from descheduler.report.terminal import Terminal, count, some
+
+_INDENT = "  "
 
 
 def write_explanation(found: Explanation, terminal: Terminal) -> None:
     where = f"on {found.node}" if found.node else "without a node"
     terminal.paragraph(f"{found.namespace}/{found.pod} is {found.phase or 'Pending'} {where}. {found.verdict}", "bold")
+    if found.grounds:
+        terminal.paragraph(f"{found.grounds}.", hanging="")
     if found.strategies:
         terminal.heading("Strategies")
-    for view in found.strategies:
-        profile = f" ({view.profile})" if len({each.profile for each in found.strategies}) > 1 else ""
-        style = "green" if view.evicts else "yellow" if view.code else ""
-        terminal.paragraph(
-            f"{view.strategy}{profile}: {f'held back, {view.code}: ' * bool(view.code)}{view.detail}", style, "  "
-        )
+        _write_views(found.strategies, terminal)
+    if found.holds or found.cost:
+        terminal.heading("Protections, budgets and availability")
+    for line in filter(None, (*found.holds, found.cost)):
+        terminal.paragraph(line, indent=_INDENT)
+    _write_nodes(found, terminal)
+    if found.making_room:
+        terminal.heading("Would moving other pods help?")
+        terminal.paragraph(found.making_room, indent=_INDENT)
+    _write_warnings(found.warnings, terminal)
+
+
+def write_overview(found: Overview, terminal: Terminal) -> None:
+    terminal.paragraph(f"{found.subject}: {found.verdict}", "bold")
+    for fact in found.facts:
+        terminal.paragraph(fact, indent=_INDENT)
+    unasked = []
+    alike: dict[bytes, tuple[list[View], list[Fate]]] = {}
+    for fate in found.pods:
+        if views := [view for view in fate.strategies if view.evicts or (view.code and not fate.evicted)]:
+            alike.setdefault(msgspec.json.encode(views), (views, []))[1].append(fate)
+        else:
+            unasked.append(fate)
+    for views, fates in alike.values():
+        names = [f"{fate.namespace}/{fate.pod} on {fate.node or 'no node'}" for fate in fates]
+        terminal.heading(f"{'Would be evicted' if fates[0].evicted else 'Held back'}: {some(names, 6)}")
+        _write_views(views, terminal)
+    if unasked and unasked[0].strategies:
+        terminal.heading(f"No strategy asks for {count(len(unasked), 'pod')}: {some([f.pod for f in unasked], 5)}")
+        terminal.paragraph(f"Of {unasked[0].namespace}/{unasked[0].pod}, with the plan carried out:", "dim", _INDENT)
+        _write_views(unasked[0].strategies, terminal)
+    if found.pods_cut:
+        terminal.paragraph(f"and {count(found.pods_cut, 'more pod')}; explain takes each by name.", "dim")
+    if found.arrivals:
+        terminal.heading("Expected to arrive")
+        rows = [[f"{each.namespace}/{each.pod}", each.node, each.strategy] for each in found.arrivals]
+        terminal.table(["POD", "FROM", "STRATEGY"], rows)
+    _write_warnings(found.warnings, terminal)
+
+
+def _write_views(views: list[View], terminal: Terminal) -> None:
+    several_profiles = len({view.profile for view in views}) > 1
+    for view in views:
+        name = f"{view.strategy} ({view.profile})" if several_profiles else view.strategy
+        if not view.code:
+            terminal.paragraph(f"{name}: {view.detail}", "green" if view.evicts else "", _INDENT)
+            continue
+        terminal.paragraph(f"{name}: held back, {view.code}: {view.detail}", "yellow", _INDENT)
         if view.remedy:
-            terminal.paragraph(f"to change that: {view.remedy}", "", "    ")
-    if found.holds:
-        terminal.heading("Protections and budgets")
-    for line in found.holds:
-        terminal.paragraph(line, "", "  ")
-    rejected = sum(map(len, found.rejected.values()))
-    terminal.heading(
-        f"Nodes for {'its replacement' if found.node else 'it'}: {found.feasible} of {found.feasible + rejected} fit"
-    )
+            terminal.paragraph(f"to change that: {view.remedy}", indent=_INDENT * 2)
+        for blocker in view.also:
+            terminal.paragraph(f"and also {blocker.code}: {blocker.detail}", indent=_INDENT * 2)
+            if blocker.remedy and view.remedy:  # else lifting it would change nothing
+                terminal.paragraph(f"to change that: {blocker.remedy}", indent=_INDENT * 3)
+
+
+def _write_warnings(warnings: list[str], terminal: Terminal) -> None:
+    if warnings:
+        terminal.line()
+    terminal.warnings(warnings)
+
+
+def _write_nodes(found: Explanation, terminal: Terminal) -> None:
+    total = found.feasible + sum(map(len, found.rejected.values()))
+    terminal.heading(f"Nodes for {'its replacement' if found.node else 'it'}: {found.feasible} of {total} fit")
     for reason, nodes in found.rejected.items():
-        terminal.paragraph(f"{count(len(nodes), 'node')}: {reason} ({some(nodes, 5)})", "", "  ")
+        terminal.paragraph(f"{count(len(nodes), 'node')}: {reason} ({some(nodes, 5)})", indent=_INDENT)
     if found.best:
         terminal.heading("Best scores (the highest wins; plugins that score all nodes alike are left out)")
         rows = [
             [
-                node.name + " (its own)" * (node.name == found.node),
+                f"{node.name} (its own)" if node.name == found.node else node.name,
                 str(node.total),
-                ", ".join(f"{k} {v}" for k, v in node.scores.items()),
+                ", ".join(f"{plugin} {score}" for plugin, score in node.scores.items()),
             ]
             for node in found.best
         ]
         terminal.table(["NODE", "TOTAL", "BY PLUGIN"], rows, prose=1)
-    if found.making_room:
-        terminal.heading("Would moving other pods help?")
-        terminal.paragraph(found.making_room, "", "  ")
-    for warning in found.warnings:
-        terminal.paragraph(f"Warning: {warning}", "yellow")

@@ -7,16 +7,17 @@ import msgspec
 from descheduler.analysis.advice import Advice
 from descheduler.analysis.capacity import Capacity
 from descheduler.analysis.explain import Explanation
+from descheduler.analysis.overview import Overview
 from descheduler.report.advice import write_advice
 from descheduler.report.capacity import write_capacity
 from descheduler.report.diff import Diff, write_diff
-from descheduler.report.explanation import write_explanation
+from descheduler.report.explanation import write_explanation, write_overview
 from descheduler.report.markdown import diff_markdown, plan_markdown
 from descheduler.report.rows import Report
 from descheduler.report.terminal import Terminal
 from descheduler.report.text import write_plan
 
-AnyReport = Report | Capacity | Explanation | Diff | Advice
+AnyReport = Report | Capacity | Explanation | Overview | Diff | Advice
 
 
 def write_report(report: AnyReport, output: str) -> None:
@@ -37,6 +38,8 @@ def _write_table(report: AnyReport, terminal: Terminal) -> None:
             write_capacity(report, terminal)
         case Explanation():
             write_explanation(report, terminal)
+        case Overview():
+            write_overview(report, terminal)
         case Diff():
             write_diff(report, terminal)
         case Advice():

@@ -1,0 +1,146 @@
+"""Plans once while watching some pods, and then says what each strategy did about each of them."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from descheduler.analysis.blockers import WatchingGate
+from descheduler.model.pod import Pod
+from descheduler.planning.disruptions import Room
+from descheduler.planning.ledger import Ledger
+from descheduler.planning.plan import Eviction
+from descheduler.planning.planner import Planner
+from descheduler.planning.policy import Policy, Step
+from descheduler.planning.refusals import Code, Refusal
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.profile import Schedulers
+
+
+class Blocker(Struct):
+    code: str
+    detail: str
+    remedy: str
+
+
+class View(Struct, kw_only=True):
+    """One strategy on one pod. If it is held back, `code`, `detail` and `remedy` are of the blocker that decides."""
+
+    profile: str
+    strategy: str
+    detail: str
+    evicts: bool = False
+    code: str = ""
+    remedy: str = ""
+    also: list[Blocker] = field(default_factory=list)  # what would hold it, were that one lifted
+
+
+class Case(NamedTuple):
+    """What a plan is made from."""
+
+    cluster: Cluster
+    policy: Policy
+    schedulers: Schedulers
+    ledger: Ledger
+    now: float
+
+    def planner(self) -> Planner:
+        return Planner(self.cluster, self.policy, self.schedulers, self.now, self.ledger)
+
+
+class Hearing:
+    """Making one runs the plan, and so changes the case's cluster."""
+
+    def __init__(self, case: Case, watched: Collection[Pod]) -> None:
+        self._steps = case.policy.steps
+        self._planner = Planner(
+            case.cluster,
+            case.policy,
+            case.schedulers,
+            case.now,
+            case.ledger,
+            new_gate=partial(WatchingGate, watched=watched),
+        )
+        self.plan = self._planner.run(advise=False)
+        self.evictions = {eviction.pod: eviction for eviction in self.plan.evictions}
+        skips = (*self._planner.scene.skipped.values(), *self.plan.skipped)
+        self._refusals = {(skip.pod, skip.step): skip.refusal for skip in skips}
+
+    def is_held(self, pod: Pod) -> bool:
+        return any((pod, step) in self._refusals for step in self._steps)
+
+    def views(self, pod: Pod) -> list[View]:
+        return [self._view(pod, step) for step in self._steps]
+
+    def _view(self, pod: Pod, step: Step) -> View:
+        view = partial(View, profile=step.profile, strategy=step.name)
+        eviction = self.evictions.get(pod)
+        if eviction and eviction.step is step:
+            return view(detail=_eviction(eviction), evicts=True)
+        if (refusal := self._refusals.get((pod, step))) is not None:
+            first, *rest = (Blocker(str(b.code), b.detail, b.remedy) for b in self._blockers(pod, step, refusal))
+            return view(code=first.code, detail=first.detail, remedy=first.remedy, also=rest)
+        if eviction:
+            return view(detail=f"has nothing to add, since {eviction.step.name} evicts it")
+        return view(detail=self._silence(pod, step))
+
+    def _blockers(self, pod: Pod, step: Step, refusal: Refusal) -> list[Refusal]:
+        gate = self._planner.gate
+        assert isinstance(gate, WatchingGate)
+        found = gate.blockers(pod, step, refusal)
+        if refusal.code != Code.OUTSIDE_WINDOW and (closed := gate.scene.settings.pacing.closed(gate.scene.now)):
+            return [*found, Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")]
+        return found
+
+    def _silence(self, pod: Pod, step: Step) -> str:
+        """Why the strategy did not ask for the pod."""
+        scene = self._planner.scene
+        if any(failure.startswith(f"{step.name} ") for failure in self.plan.failures):
+            return "could not run"
+        if pod.node:
+            home = scene.cluster.home(pod)
+            if home == scene.cluster.nowhere or not scene.scope[home]:
+                return "does not see it: its node is not Ready, or the policy's nodeSelector leaves the node out"
+        elif not step.strategy.for_pending:
+            return "looks only at pods that have a node"
+        elif moved := [e.pod.key for e in self.plan.evictions if e.step is step and _makes_room_for(e, pod)]:
+            return f"makes room for it, by moving {', '.join(moved)}"
+        return step.strategy.opinion(self._planner.contexts[step], pod)
+
+
+def verdict(views: list[View], eviction: Eviction | None) -> str:
+    if not views:
+        return "No policy was given."
+    return "It would be evicted." if eviction else "It stays."
+
+
+def grounds(views: list[View], eviction: Eviction | None) -> str:
+    """The one sentence that decides the pod's fate."""
+    if eviction:
+        return f"{eviction.step.name} {_eviction(eviction)}"
+    # One strategy's leave is enough, so the pod is as free as it is under the one that holds it least.
+    held = sorted((view for view in views if view.code), key=lambda view: (not view.remedy, len(view.also)))
+    if held:
+        return f"{held[0].code}: {held[0].detail}"
+    return "No strategy asks for it, so lifting a protection or a budget would change nothing" if views else ""
+
+
+def _eviction(eviction: Eviction) -> str:
+    text = f"evicts it in wave {eviction.wave}"
+    if eviction.direct:
+        text += f", directed to {eviction.booked}"
+    elif eviction.expected:
+        text += f", expected on {' or '.join(eviction.expected[:5])}"
+    text += f": {eviction.reason}"
+    if eviction.surge:
+        text += ". It surges, and so serves on until its replacement is available"
+    if eviction.downtime:
+        text += ". This means downtime"
+    if eviction.no_surge:
+        text += f". It cannot surge: {eviction.no_surge}"
+    return text
+
+
+def _makes_room_for(eviction: Eviction, pod: Pod) -> bool:
+    return isinstance(eviction.group, Room) and eviction.group.beneficiary is pod

@@ -1,0 +1,134 @@
+"""Each remedy that `explain` offers is applied, and the pod must then be free of that blocker."""
+
+import copy
+import json
+import os
+import random
+import re
+from collections import Counter
+
+from descheduler.analysis.hearing import Blocker, Case, Hearing
+from descheduler.planning.ledger import Ledger
+from descheduler.policy.loader import parse_policy
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.profile import Schedulers
+from descheduler.testing import NOW, _snapshot
+from tests.specs import EVICT, mounts, volume
+from tests.unit.worlds import random_objects, random_policy
+
+SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 60)))
+# A remedy that names a key without a value leaves the value to the operator.
+GENEROUS = {
+    "maxNoOfPodsToEvictTotal": 1000,
+    "maxNoOfPodsToEvictPerNode": 1000,
+    "maxNoOfPodsToEvictPerNamespace": 1000,
+    "pacing.maxNotReadyNodes": "100%",
+    "pacing.windows": [],
+    "DefaultEvictor minReplicas": 0,
+    "DefaultEvictor minPodAge": "0s",
+    "DefaultEvictor labelSelector": {},
+    "DefaultEvictor priorityThreshold": {},
+    "maxNodesPerCycle": 1000,
+    "minNodes": 0,
+}
+
+
+def obstructed_world(seed):
+    """A random cluster and policy, with several reasons at once for pods to stay."""
+    rng = random.Random(seed)
+    objects, rules = random_objects(rng), random_policy(rng)
+    for item in list(objects):
+        if item["kind"] == "Node" and rng.random() < 0.08:
+            item["status"]["conditions"][0]["status"] = "False"
+        if item["kind"] != "Pod":
+            continue
+        name, twist = item["metadata"]["name"], rng.randrange(16)
+        if twist == 0:
+            item["spec"]["volumes"] = [{"name": "cache", "emptyDir": {}}]
+        elif twist == 1:
+            item["spec"]["volumes"] = [*mounts(name), {"name": "logs", "hostPath": {"path": "/var/log"}}]
+            objects += volume(name) if rng.random() < 0.7 else []
+        elif twist == 2:
+            item["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true"
+        elif twist == 3:
+            item["status"]["conditions"][0]["status"] = "False"
+        elif twist == 4:
+            item["spec"]["priority"] = rng.choice([1000, 2_000_000_000])
+        elif twist == 5:
+            item["metadata"]["ownerReferences"] = []
+    evictor = rng.choice(
+        [
+            {},
+            {"ignorePvcPods": True, "nodeFit": True},
+            {"podProtections": {"extraEnabled": ["PodsWithPVC", "SingleReplicaPods", "StatefulSetPods"]}},
+            {"minReplicas": 3, "priorityThreshold": {"value": 500}},
+            {"minPodAge": "48h", "labelSelector": {"matchLabels": {"app": "app1"}}},
+        ]
+    )
+    rules["profiles"][0]["pluginConfig"].append({"name": "DefaultEvictor", "args": evictor})
+    if rng.random() < 0.4:
+        rules[rng.choice(list(GENEROUS)[:3])] = rng.randint(0, 2)
+    rules["pacing"] = rng.choice(
+        [{}, {}, {"allowDowntime": False}, {"windows": [{"schedule": "0 5 * * *", "duration": "1h"}]}]
+    )
+    return objects, rules
+
+
+def blockers(objects, rules):
+    """By pod and strategy."""
+    policy, cluster = parse_policy(json.dumps(rules)).policy, Cluster(_snapshot(objects))
+    hearing = Hearing(Case(cluster, policy, Schedulers(), Ledger(), NOW), watched=set(cluster.pods))
+    return {
+        (pod.name, view.strategy): [Blocker(view.code, view.detail, view.remedy), *view.also]
+        for pod in filter(hearing.is_held, cluster.pods)
+        for view in hearing.views(pod)
+        if view.code
+    }
+
+
+def remedied(objects, rules, remedy, pod_name, strategy):
+    objects, rules = copy.deepcopy((objects, rules))
+    configs = {config["name"]: config["args"] for config in rules["profiles"][0]["pluginConfig"]}
+    metadata = next(item["metadata"] for item in objects if item["metadata"]["name"] == pod_name)
+    if match := re.fullmatch(r"add (\w+) to podProtections.defaultDisabled", remedy):
+        configs["DefaultEvictor"].setdefault("podProtections", {}).setdefault("defaultDisabled", []).append(match[1])
+    elif match := re.fullmatch(r"take (\w+) out of podProtections.extraEnabled", remedy):
+        configs["DefaultEvictor"]["podProtections"]["extraEnabled"].remove(match[1])
+    elif match := re.match(r"loosen PodDisruptionBudget (\w+)", remedy):
+        budget = next(o for o in objects if o["kind"] == "PodDisruptionBudget" and o["metadata"]["name"] == match[1])
+        budget["status"] |= {"disruptionsAllowed": 100, "desiredHealthy": 0}
+    elif remedy == "remove the annotation":
+        metadata["annotations"] = {}
+    elif remedy == f"annotate it with {EVICT}":
+        metadata["annotations"][EVICT] = "true"
+    else:
+        key, _, written = remedy.partition(": ")
+        value = written or GENEROUS[key]
+        if re.fullmatch(r"true|false|\d+", written):
+            value = json.loads(written)
+        if key.startswith("DefaultEvictor "):
+            configs["DefaultEvictor"][key.split()[1]] = value
+        elif "." in key:
+            rules[key.split(".")[0]][key.split(".")[1]] = value
+        else:
+            (rules if key.startswith("maxNoOf") else configs[strategy])[key] = value
+    return objects, rules
+
+
+def test_every_remedy_lifts_its_blocker():
+    tried, wrong = Counter(), []
+    for seed in SEEDS:
+        objects, rules = obstructed_world(seed)
+        outcomes = {}
+        for (pod, strategy), found in blockers(objects, rules).items():
+            for blocker in filter(lambda blocker: blocker.remedy, found):
+                attempt = (blocker.remedy, pod if "annotat" in blocker.remedy else None)
+                if attempt not in outcomes:
+                    outcomes[attempt] = blockers(*remedied(objects, rules, blocker.remedy, pod, strategy))
+                tried[blocker.code] += 1
+                after = outcomes[attempt].get((pod, strategy), [])
+                # Several protections share one code, and differ in their words.
+                if any(b.code == blocker.code and (b.code != "Protected" or b.detail == blocker.detail) for b in after):
+                    wrong.append(f"seed {seed}: {pod} under {strategy}: {blocker} then {after}")
+    assert not wrong, "\n".join(wrong)
+    assert len(tried) >= 10 and min(tried["Protected"], tried["SchedulerWouldNotHelp"], tried["DisruptionBudget"]) > 5
