@@ -45,6 +45,7 @@ class Options:
     kubernetes_version: str = ""  # such as 1.36
     kubeconfig: str | None = None
     context: str | None = None
+    namespace: str | None = None
     qps: float = 0
     burst: int = 0
     dry_run: bool = False

@@ -9,18 +9,20 @@ from msgspec.structs import fields, replace
 from descheduler.model.pod import Pod
 from descheduler.planning.disruptions import Disruption, Origin
 from descheduler.planning.gate import Gate
+from descheduler.planning.landings import DIRECT, STEER
 from descheduler.planning.plan import Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
 from descheduler.planning.settings import Settings
 from descheduler.simulation.pods import Workload
 
+UNCHECKED = "placement.check: Disabled"
 _LIMITS = (Code.TOTAL_LIMIT, Code.NODE_LIMIT, Code.NAMESPACE_LIMIT)
 _SETTING = re.compile(r"(placement|pacing)\.(\w+): (\S+)")
 _ALLOW_PENDING = "placement.allowPending: true"
-# What to try for a refusal, the mildest first.
+# What to try for a refusal. Direct comes before steering, whose success hangs on the moves that go before.
 _CANDIDATES = {
-    Code.FORECAST: ("placement.steer: true", "placement.direct: true", "placement.check: Disabled"),
+    Code.FORECAST: (DIRECT, STEER, UNCHECKED),
     Code.PACING: tuple(f"pacing.maxUnavailablePerWorkload: {share}" for share in ("50%", "75%", "100%")),
 }
 
@@ -80,11 +82,13 @@ class WatchingGate(Gate):
 
     def _lifts(self, remedy: str, disruption: Disruption, code: Code) -> bool:
         scene = copy(self.scene)
-        scene.settings = _with(remedy, scene.settings)
+        scene.settings = with_remedy(remedy, scene.settings)
+        if scene.settings == self.scene.settings:
+            return False
         return all(refusal.code not in (code, Code.WISHES) for refusal in Gate(scene).obstacles(disruption))
 
 
-def _with(remedy: str, settings: Settings) -> Settings:
+def with_remedy(remedy: str, settings: Settings) -> Settings:
     """Applies a remedy such as `placement.steer: true`."""
     path, _, written = remedy.partition(": ")
     section, _, key = path.partition(".")

@@ -14,8 +14,9 @@ from descheduler.planning.queueing import attempt_for
 from descheduler.planning.scene import Scene
 from descheduler.planning.strategy import Strategy
 from descheduler.planning.surge import surge_obstacle
-from descheduler.simulation import filters, scores, volumes
+from descheduler.simulation import filters, scores
 from descheduler.simulation.forecast import Forecast
+from descheduler.simulation.unknowns import unjudgeable
 
 _BEST = 5
 
@@ -55,7 +56,7 @@ def explain_pod(case: Case, pod: Pod, room_maker: Strategy) -> Explanation:
     _placement(found, Forecast(attempt_for(scene, pod)))
     if pod.node:
         found.holds, found.cost = holds(scene, case.policy, pod), cost(scene, pod)
-    if why := volumes.unjudgeable(case.cluster.snapshot, pod):
+    if why := unjudgeable(case.cluster, pod):
         found.holds.append(f"its placement cannot be judged: {why}")
     if not pod.node and pod.active:
         if pod.shape.gated:

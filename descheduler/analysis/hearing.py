@@ -1,14 +1,16 @@
 """Plans once while watching some pods, and then says what each strategy did about each of them."""
 
 from collections.abc import Collection
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from descheduler.analysis.blockers import WatchingGate
+from descheduler.analysis.blockers import UNCHECKED, WatchingGate, with_remedy
 from descheduler.model.pod import Pod
 from descheduler.planning.disruptions import Room
+from descheduler.planning.landings import STEER
 from descheduler.planning.ledger import Ledger
 from descheduler.planning.plan import Eviction
 from descheduler.planning.planner import Planner
@@ -16,6 +18,8 @@ from descheduler.planning.policy import Policy, Step
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.profile import Schedulers
+
+_DRY_RUN = "ProfileInDryRun"
 
 
 class Blocker(Struct):
@@ -53,7 +57,7 @@ class Hearing:
     """Making one runs the plan, and so changes the case's cluster."""
 
     def __init__(self, case: Case, watched: Collection[Pod]) -> None:
-        self._steps = case.policy.steps
+        self._case, self._watched, self._steps = case, watched, case.policy.steps
         self._planner = Planner(
             case.cluster,
             case.policy,
@@ -62,13 +66,14 @@ class Hearing:
             case.ledger,
             new_gate=partial(WatchingGate, watched=watched),
         )
-        self.plan = self._planner.run(advise=False)
+        self.plan = self._planner.run(advise=any(step.dry_run for step in self._steps))
         self.evictions = {eviction.pod: eviction for eviction in self.plan.evictions}
+        self._rehearsed = {(eviction.pod, eviction.step): eviction for eviction in self.plan.rehearsed}
         skips = (*self._planner.scene.skipped.values(), *self.plan.skipped)
         self._refusals = {(skip.pod, skip.step): skip.refusal for skip in skips}
 
     def is_held(self, pod: Pod) -> bool:
-        return any((pod, step) in self._refusals for step in self._steps)
+        return any((pod, step) in self._refusals or (pod, step) in self._rehearsed for step in self._steps)
 
     def views(self, pod: Pod) -> list[View]:
         return [self._view(pod, step) for step in self._steps]
@@ -78,6 +83,9 @@ class Hearing:
         eviction = self.evictions.get(pod)
         if eviction and eviction.step is step:
             return view(detail=_eviction(eviction), evicts=True)
+        if rehearsed := self._rehearsed.get((pod, step)):
+            detail = f"it would be evicted, but the profile {step.profile} is in dry run ({rehearsed.reason})"
+            return view(code=_DRY_RUN, detail=detail, remedy=f"take dryRun off the profile {step.profile}")
         if (refusal := self._refusals.get((pod, step))) is not None:
             first, *rest = (Blocker(str(b.code), b.detail, b.remedy) for b in self._blockers(pod, step, refusal))
             return view(code=first.code, detail=first.detail, remedy=first.remedy, also=rest)
@@ -88,16 +96,32 @@ class Hearing:
     def _blockers(self, pod: Pod, step: Step, refusal: Refusal) -> list[Refusal]:
         gate = self._planner.gate
         assert isinstance(gate, WatchingGate)
-        found = gate.blockers(pod, step, refusal)
+        found = [
+            replace(each, remedy=UNCHECKED) if each.remedy == STEER and self._steered.misplaces(pod, step) else each
+            for each in gate.blockers(pod, step, refusal)
+        ]
         if refusal.code != Code.OUTSIDE_WINDOW and (closed := gate.scene.settings.pacing.closed(gate.scene.now)):
             return [*found, Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")]
         return found
+
+    @cached_property
+    def _steered(self) -> "Hearing":
+        """Steering changes the moves that go before a pod's own, so only a whole plan shows that it helps."""
+        case = self._case
+        policy = replace(case.policy, settings=with_remedy(STEER, case.policy.settings))
+        return Hearing(case._replace(cluster=Cluster(case.cluster.snapshot), policy=policy), self._watched)
+
+    def misplaces(self, pod: Pod, step: Step) -> bool:
+        refusal = self._refusals.get((pod, step))
+        return refusal is not None and any(each.code == Code.FORECAST for each in self._blockers(pod, step, refusal))
 
     def _silence(self, pod: Pod, step: Step) -> str:
         """Why the strategy did not ask for the pod."""
         scene = self._planner.scene
         if any(failure.startswith(f"{step.name} ") for failure in self.plan.failures):
             return "could not run"
+        if not step.strategy.moves and scene.is_stranded(pod):  # those that only remove also clear up such pods
+            return step.strategy.opinion(self._planner.contexts[step], pod)
         if pod.node:
             home = scene.cluster.home(pod)
             if home == scene.cluster.nowhere or not scene.scope[home]:

@@ -5,6 +5,7 @@ import logging
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 
@@ -77,7 +78,8 @@ def _snapshot(_: Namespace, options: Options, progress: Progress) -> None:
     from descheduler.kube.reader import read_cluster
 
     policy = _policy(options)
-    writer = read_cluster(Source(options, progress).client, policy, SnapshotWriter, progress, everything=True).builder
+    new_writer = partial(SnapshotWriter, policy.annotations if policy else ())
+    writer = read_cluster(Source(options, progress).client, policy, new_writer, progress, everything=True).builder
     progress()
     for warning in writer.snapshot.warnings:
         log.warning(warning)

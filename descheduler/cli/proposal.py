@@ -23,12 +23,13 @@ profiles:
         args:
           podProtections:
             defaultDisabled: [PodsWithLocalStorage] # what an emptyDir holds is lost with its pod
-            extraEnabled: [PodsWithPVC] # databases stay where they are
+            extraEnabled: [PodsWithHostPath, PodsWithPVC] # pods with lasting data stay
       - name: RemovePodsViolatingNodeTaints
       - name: RemovePodsViolatingNodeAffinity
         args: { nodeAffinityType: [requiredDuringSchedulingIgnoredDuringExecution] }
       - name: RemovePodsViolatingInterPodAntiAffinity
         args: { includePreferred: true }
+      - name: RemovePodsViolatingInterPodAffinity
       - name: RemovePodsViolatingTopologySpreadConstraint
         args: { constraints: [DoNotSchedule, ScheduleAnyway] }
       - name: RemoveDuplicates
@@ -44,6 +45,7 @@ profiles:
           - RemovePodsViolatingNodeTaints
           - RemovePodsViolatingNodeAffinity
           - RemovePodsViolatingInterPodAntiAffinity
+          - RemovePodsViolatingInterPodAffinity
       balance:
         enabled:
           - RemovePodsViolatingTopologySpreadConstraint

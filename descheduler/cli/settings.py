@@ -42,6 +42,7 @@ def reading_options(flags: Namespace) -> Options:
         kubernetes_version=given.get("kubernetes_version") or "",
         kubeconfig=flags.kubeconfig,
         context=flags.context,
+        namespace=given.get("namespace"),
         qps=flags.client_connection_qps,
         burst=flags.client_connection_burst,
         output=given.get("output", "table"),

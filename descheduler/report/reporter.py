@@ -13,6 +13,7 @@ from descheduler.model.snapshot import Snapshot
 from descheduler.planning.disruptions import Drain, Group, Room
 from descheduler.planning.plan import Eviction, Plan, Skip
 from descheduler.planning.policy import Policy
+from descheduler.policy.namespace import NarrowedPolicy
 from descheduler.report.held import by_cause, held_row
 from descheduler.report.rows import EvictionRow, GroupRow, Load, NodeRow, Report, SkipRow, Threshold
 from descheduler.simulation.pods import workload_of
@@ -67,6 +68,8 @@ class Reporter:
             warnings = plan.warnings + record.warnings + record.failures
         evicted = {eviction.pod for eviction in evictions}
         skips = [skip for skip in skips if skip.pod not in evicted]
+        if isinstance(self._policy, NarrowedPolicy):
+            skips = [skip for skip in skips if skip.pod.namespace == self._policy.namespace]
         causes = by_cause(skips, self._snapshot)
         shown = skips if len(skips) <= MOST_SKIPPED else [same[0] for _, same in _fair_share(causes, MOST_SKIPPED)]
         held = [held_row(*cause) for cause in _fair_share(causes, MOST_CAUSES)]

@@ -54,7 +54,7 @@ def eviction_header(*, live: bool) -> list[str]:
 def eviction_cells(row: EvictionRow) -> list[str]:
     result = [f"{row.actual_node or '-'} ({row.outcome})"] if row.outcome else []
     how = ", ".join(marks(row)) or "-"
-    return [str(row.wave), row.key, row.node, destination(row), how, *result, row.strategy, _story(row)]
+    return [str(row.wave), row.key, row.node or "-", destination(row), how, *result, row.strategy, _story(row)]
 
 
 def destination(row: EvictionRow) -> str:

@@ -174,4 +174,5 @@ def test_a_pod_that_two_strategies_ask_for_is_counted_once(cli, saved):
     rules = policy(RemovePodsViolatingNodeTaints={}, PodLifeTime={"maxPodLifeTimeSeconds": 1})
     cluster = [node("a", taints=["old"]), node("b"), pod("bare", "a", owner=None)]
     table = cli(f"--policy-config-file={saved(rules, 'policy.json')}", f"--snapshot={saved(cluster)}").stdout
-    assert table.startswith("Plan: nothing to evict; 1 held back.") and table.count("default/bare") == 2
+    assert table.startswith("Plan: nothing to evict; 1 held back.")
+    assert re.search(r"default/Pod/bare +Protected +bare +RemovePodsViolatingNodeTaints, PodLifeTime", table)

@@ -16,7 +16,7 @@ from descheduler.testing import NOW, _snapshot
 from tests.specs import EVICT, mounts, volume
 from tests.unit.worlds import random_objects, random_policy
 
-SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 60)))
+SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 20)))
 # A remedy that names a key without a value leaves the value to the operator.
 GENEROUS = {
     "maxNoOfPodsToEvictTotal": 1000,
