@@ -143,13 +143,14 @@ class _Attachments:
         if fresh:
             self._uses = np.concatenate((self._uses, fresh))
         places = attempt.present(self._uses[:, 0])
-        ids = np.concatenate((np.resize(self._uses[:, 1], len(places)), self._fixed[:, 1]))
-        places = np.concatenate((places, self._fixed[:, 0]))
+        ids = np.resize(self._uses[:, 1], len(places))
+        # A volume is new to a node unless a pod there uses it, even if it is still attached: then it counts twice.
+        there = np.isin(ids, [self._id(volume) for volume in volumes])
+        new = len(volumes) - np.bincount(np.unique(ids[there] * width + places[there]) % width, minlength=width)[:-1]
+        ids, places = np.concatenate((ids, self._fixed[:, 1])), np.concatenate((places, self._fixed[:, 0]))
         # Counting every use is quick, and too high at worst; only nodes that it puts over need the exact count.
         tight = np.append(np.bincount(places, minlength=width)[:-1] + len(volumes) > self._limits, False)[places]
-        ids, places = np.divmod(np.unique(ids[tight] * width + places[tight]), width)
-        there = np.isin(ids, [self._id(volume) for volume in volumes])
-        new = len(volumes) - np.bincount(places[there], minlength=width)[:-1]
+        places = np.unique(ids[tight] * width + places[tight]) % width
         fits: Mask = (new == 0) | (np.bincount(places, minlength=width)[:-1] + new <= self._limits)
         return fits
 

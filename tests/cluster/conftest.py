@@ -12,7 +12,7 @@ PACKING = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "Mos
 def new_plane(tool, tmp_path_factory):
     for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
         tool(name)
-    return lambda: Plane(tmp_path_factory.mktemp("plane"))
+    return lambda *flags: Plane(tmp_path_factory.mktemp("plane"), *flags)
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,16 @@ INSTALL_HINT = (
 
 
 def find_tool(name):
+    """A variable such as KUBE_SCHEDULER names one program, ahead of the folder KUBEBUILDER_ASSETS and the PATH."""
+    if name.startswith("kube-") and (path := os.environ.get(name.upper().replace("-", "_"))):
+        assert shutil.which(path), f"{path} is not a program"
+        return path
     return shutil.which(name, path=os.environ.get("KUBEBUILDER_ASSETS")) or shutil.which(name)
+
+
+def version_of(name):
+    """Such as v1.34.3."""
+    return subprocess.run([find_tool(name), "--version"], capture_output=True, text=True, check=True).stdout.split()[-1]
 
 
 def free_port():
@@ -50,7 +59,8 @@ def make_certificate(folder, names="IP:127.0.0.1"):
 class Plane:
     """Two users exist: `admin` for the tests, and `descheduler`, whose writes the audit log records."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *api_server_flags):
+        self.api_server_flags = api_server_flags
         self.folder, self.port, self.etcd_port = folder, free_port(), free_port()
         self.tokens = {user: secrets.token_hex(16) for user in ("admin", "descheduler")}
         self.processes = {}
@@ -117,6 +127,7 @@ class Plane:
             "--authorization-mode=RBAC", "--request-timeout=10m",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
             f"--audit-policy-file={folder}/audit.json", f"--audit-log-path={folder}/audit.log",
+            *self.api_server_flags,
         )  # fmt: skip
         wait_for("kube-apiserver", self._ready, 120)
 
@@ -168,7 +179,8 @@ class Plane:
         meta, version, kind = item["metadata"], item["apiVersion"], item["kind"].lower()
         root = "/api/v1" if version == "v1" else f"/apis/{version}"
         scope = f"/namespaces/{meta['namespace']}" if "namespace" in meta else ""
-        path = f"{root}{scope}/{kind}{'es' if kind.endswith('s') else 's'}"
+        plural = f"{kind}es" if kind.endswith("s") else f"{kind}s"
+        path = f"{root}{scope}/{plural.replace('policys', 'policies')}"
         made = self.call("POST", path, item)
         return self.call("PATCH", f"{path}/{meta['name']}/status", {"status": item["status"]}) if with_status else made
 

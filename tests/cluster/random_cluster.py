@@ -2,6 +2,7 @@
 
 from descheduler.testing import node
 from tests.cluster.kubelets import pod_path
+from tests.cluster.random_devices import RandomDevices
 from tests.specs import HOST, PREFERRED, REQUIRED, ZONE
 
 DRIVER, APPS, IMAGES = "disk.example.test", ("red", "green", "blue"), ("big:1", "huge:2", "plain")
@@ -42,7 +43,10 @@ PROFILES = [
 
 
 class RandomCluster:
-    def __init__(self, plane, rng, seed):
+    """`devices` needs resource.k8s.io/v1, and `image_volumes` the feature gate ImageVolume."""
+
+    def __init__(self, plane, rng, seed, *, devices=False, image_volumes=False):
+        self.image_volumes = image_volumes
         self.plane, self.rng, self.seed, self.claims = plane, rng, seed, []
         self.spaces = [f"first-{seed}", f"second-{seed}"]
         self.nodes = [f"n{seed}-{number}" for number in range(rng.randint(4, 9))]
@@ -52,6 +56,7 @@ class RandomCluster:
             self.make("v1", "Namespace", space, labels={"team": space[0]})
         for name in self.nodes:
             self.add_node(name)
+        self.devices = RandomDevices(self) if devices else None
         for app in APPS:
             self.add_owner(app)
         for number in range(6):
@@ -64,8 +69,13 @@ class RandomCluster:
             self.plane.call("DELETE", f"/api/v1/namespaces/{space}/pods", {"gracePeriodSeconds": 0})
         for kind in ("services", "persistentvolumeclaims"):
             self.plane.call("DELETE", f"/api/v1/namespaces/{self.spaces[0]}/{kind}")
-        for path in ("/api/v1/nodes", "/api/v1/persistentvolumes", "/apis/storage.k8s.io/v1/volumeattachments"):
-            self.plane.call("DELETE", path)
+        self.plane.call("DELETE", f"/apis/apps/v1/namespaces/{self.spaces[0]}/replicasets")
+        for kind in ("nodes", "persistentvolumes"):
+            self.plane.call("DELETE", f"/api/v1/{kind}")
+        for kind in ("volumeattachments", "csinodes"):
+            self.plane.call("DELETE", f"/apis/storage.k8s.io/v1/{kind}")
+        if self.devices:
+            self.devices.remove()
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -101,7 +111,11 @@ class RandomCluster:
         ]
         self.plane.create(made)
         if self.chance(0.7):
-            driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": rng.randint(1, 2)}}
+            driver = {
+                "name": DRIVER if self.chance(0.9) else "other.example.test",
+                "nodeID": name,
+                "allocatable": {"count": rng.randint(1, 2)},
+            }
             self.make("storage.k8s.io/v1", "CSINode", name, spec={"drivers": [driver]})
 
     def add_owner(self, app):
@@ -132,6 +146,11 @@ class RandomCluster:
             spec={"accessModes": modes, "resources": {"requests": size}, "volumeName": name},
         )  # fmt: skip
         self.claims.append(name)
+        if self.chance(0.25):
+            spec = {"attacher": DRIVER, "nodeName": self.rng.choice(self.nodes)}
+            self.make(
+                "storage.k8s.io/v1", "VolumeAttachment", name, spec=spec | {"source": {"persistentVolumeName": name}}
+            )
 
     def add_resident(self, name):
         made, where, roll = self.pod(name, 0.4), self.rng.choice(self.nodes), self.rng.random()
@@ -142,14 +161,24 @@ class RandomCluster:
             self.plane.create(made | {"status": {"nominatedNodeName": where}}, with_status=True)
             return
         made["spec"]["nodeName"] = where
-        self.plane.create(made | {"status": {"phase": "Succeeded" if roll < 0.18 else "Running"}}, with_status=True)
+        with_device = self.devices and self.devices.free[where] and self.chance(0.3)
+        if with_device:
+            self.devices.ask(made)
+        status = {"phase": "Succeeded" if roll < 0.18 else "Running"}
+        created = self.plane.create(made | {"status": status}, with_status=True)
+        if with_device:
+            self.devices.claim(created)
         if roll > 0.88:
             self.plane.call("DELETE", pod_path(made))  # with no kubelet it stays terminating
 
     def probe(self, number):
+        """Creates a pod for the scheduler to place. Returns it, and before it any claim, as they were while Pending."""
         made = self.pod(f"probe-{self.seed}-{number}", 1)
         made["spec"]["schedulerName"] = self.rng.choice(PROFILES[:1] * 2 + PROFILES)["schedulerName"]
-        return made
+        if not (self.devices and self.chance(0.3)):
+            return [self.plane.create(made)]
+        self.devices.ask(made)
+        return list(self.devices.claim(self.plane.create(made)))
 
     def container(self, name, **more):
         choices = {"cpu": ["0", "100m", "250m", "500m", "1"], "memory": ["64Mi", "300M", "1Gi", "2Gi"]}
@@ -162,7 +191,9 @@ class RandomCluster:
             "resources": {"requests": requests, "limits": limits},
             **more,
         }
-        return made | ({"ports": ports} if name == "main" and self.chance(0.15) else {})
+        if name == "init0":
+            ports[0] |= {"hostPort": 8001}
+        return made | ({"ports": ports} if name != "init1" and self.chance(0.15) else {})
 
     def node_term(self):
         return {
@@ -212,9 +243,11 @@ class RandomCluster:
         return affinity
 
     def pod(self, name, rate):
-        rng, app, space = self.rng, self.rng.choice(APPS), self.spaces[self.chance(0.2)]
+        rng, app, space = self.rng, self.rng.choice(APPS), self.spaces[1] if self.chance(0.2) else self.spaces[0]
         spec = {"containers": [self.container("main")], "affinity": self.affinity(rate)}
-        if self.chance(0.25):
+        if self.chance(0.06):
+            spec["containers"][0]["resources"] = {}
+        elif self.chance(0.25):
             spec["initContainers"] = [
                 self.container(f"init{i}", restartPolicy=rng.choice([None, "Always"])) for i in range(2)
             ]
@@ -231,6 +264,8 @@ class RandomCluster:
                 {"name": c, "persistentVolumeClaim": {"claimName": c}}
                 for c in rng.sample(self.claims, rng.randint(1, 2))
             ]
+        if self.image_volumes and self.chance(0.2):
+            spec.setdefault("volumes", []).append({"name": "model", "image": {"reference": rng.choice(IMAGES)}})
         spreads = {}
         for _ in range(rng.choice([0, 0, 0, 1, 2, 3])):
             hard = self.chance(0.5)
