@@ -15,6 +15,7 @@ from descheduler.errors import ClusterError, DeschedulerError, InputError
 from descheduler.options import Options
 from descheduler.planning.policy import Policy
 from descheduler.policy.loader import parse_policy
+from descheduler.policy.namespace import narrowed
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.service.cycle import Cycles, Outcome
 from descheduler.service.lifecycle import Interrupted, Lifecycle
@@ -35,7 +36,7 @@ class Runner:
             raise InputError("--policy-config-file is required; see --help")
         self._options, self._path = options, options.policy_file
         self._text = read_text(self._path, "policy")
-        self._policy = parse_policy(self._text, self._path).policy
+        self._policy = self._parsed(self._text)
         self._lifecycle = Lifecycle()
         self._cycles = Cycles(options, read_schedulers(options.scheduler_file), self._lifecycle)
         self._observe: _Observer = lambda *_: None
@@ -162,12 +163,15 @@ class Runner:
             time.sleep(0.1)
         return elector
 
+    def _parsed(self, text: str) -> Policy:
+        return narrowed(parse_policy(text, self._path).policy, self._options.namespace)
+
     def _reload(self) -> None:
         try:
             text = self._text if self._path == "-" else read_text(self._path, "policy")
             if text != self._text:
                 self._text = text
-                self._policy, self._reviewed = parse_policy(text, self._path).policy, None
+                self._policy, self._reviewed = self._parsed(text), None
                 log.info("Policy reloaded", file=self._path)
         except InputError as error:
             log.error("The changed policy is not used; the last good one stays", err=str(error))
