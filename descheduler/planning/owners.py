@@ -55,7 +55,8 @@ def _sign_of_a_node_agent(cluster: Cluster, pod: Pod, owner: Owner) -> str:
     for key, value in pod.labels.items():
         if value == pod.node and ("node" in key.lower() or "host" in key.lower()):
             return f"its label {key} names the node"
-    if any(name == pod.node or name.endswith(f"-{pod.node}") for name in (pod.name, owner.name)):
+    host = pod.node.partition(".")[0]
+    if any(f"-{host}-" in f"-{name}-".replace(".", "-") for name in (pod.name, owner.name)):
         return "it is named after the node"
     if pod.shape.host_paths:
         nodes = [other.node for other in cluster.siblings(pod) if other.active and other.node]

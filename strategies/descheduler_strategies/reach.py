@@ -1,6 +1,5 @@
 """Which nodes take part in balancing. Control planes and virtual nodes are idle by design, and must not count."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,12 @@ import numpy as np
 from descheduler import Context, Mask, NodeRules
 
 _SYSTEM_CRITICAL = 2_000_000_000
+_IDLE_BY_DESIGN = (  # taints
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "virtual-kubelet.io/provider",
+    "eks.amazonaws.com/compute-type",
+)
 
 
 class Reach(NamedTuple):
@@ -23,26 +28,33 @@ def reach_of(ctx: Context) -> Reach:
 
 def _survey(ctx: Context) -> Reach:
     nodes, cluster = ctx.nodes, ctx.cluster
-    ordinary, add_ons, hosts = Counter[NodeRules](), set[NodeRules](), set[str]()
+    ordinary, add_ons = dict[NodeRules, list[int]](), set[NodeRules]()  # the former with the node of each pod
     for pod in cluster.pods:
         if not (pod.node and pod.active) or pod.fixed:
             continue
         if pod.priority >= _SYSTEM_CRITICAL:  # such as CoreDNS, which tolerates control planes
             add_ons.add(pod.shape.rules)
         else:
-            ordinary[pod.shape.rules] += 1
-            hosts.add(pod.node)
+            ordinary.setdefault(pod.shape.rules, []).append(cluster.home(pod))
 
-    tolerating, wanted = np.zeros(len(nodes), np.intp), nodes.none
-    for rules, count in ordinary.items():
-        tolerating[nodes.tolerated(rules.tolerations)] += count
-        wanted = wanted | nodes.open_to(rules)
-    # One pod that tolerates everything does not make a worker of an empty control plane.
-    welcoming = wanted & (2 * tolerating >= ordinary.total())
+    tolerating = np.zeros(len(nodes), np.intp)
+    wanted, pooled = nodes.none, nodes.none
+    for rules, places in ordinary.items():
+        homes = nodes.open_to(rules)
+        tolerating[nodes.tolerated(rules.tolerations)] += len(places)
+        wanted = wanted | homes
+        if np.count_nonzero(homes) > 1:
+            pooled = pooled | (homes & (np.bincount(places, minlength=len(nodes) + 1)[:-1] > 0))
+    # One pod that tolerates everything does not make a worker of a control plane.
+    general = wanted & (2 * tolerating >= sum(map(len, ordinary.values())))
+    dedicated = pooled & (nodes.tainted(lambda taint: taint.key in _IDLE_BY_DESIGN) == 0)
     for rules in add_ons:
         wanted = wanted | nodes.open_to(rules)
 
-    has_a_place = cluster.requested_of("pods", at_start=True) < cluster.allocatable_of("pods")
-    accepting = has_a_place & ~nodes.cordoned & ~nodes.doomed
-    receiving = accepting & (wanted | nodes.open_to(NodeRules()))
-    return Reach(receiving=receiving, working=(accepting & welcoming) | nodes.named(hosts))
+    places_for_pods = cluster.allocatable_of("pods")
+    staying = (places_for_pods > 0) & ~nodes.cordoned & ~nodes.doomed
+    has_a_place = cluster.requested_of("pods", at_start=True) < places_for_pods
+    return Reach(
+        receiving=staying & has_a_place & (wanted | nodes.open_to(NodeRules())),
+        working=staying & (general | dedicated),
+    )

@@ -32,13 +32,13 @@ def test_replicas_pinned_elsewhere_do_not_raise_the_share():
 
 
 @pytest.mark.parametrize("hard", [True, False])
-@pytest.mark.parametrize(("zones", "expected"), [("a", 4), ("ab", 4)])
-def test_a_pinned_sibling_does_not_freeze_the_spread(hard, zones, expected):
+@pytest.mark.parametrize("zones", ["a", "ab"])
+def test_a_pinned_sibling_does_not_freeze_the_spread(hard, zones):
     rules = {"topologySpreadConstraints": [spread("web", hard=hard)]}
     canary = pod("canary", "a", labels={"app": "web"}, priority=10, affinity=needs(ZONE, *zones), **rules)
     enabled = policy(RemovePodsViolatingTopologySpreadConstraint={"constraints": ["DoNotSchedule", "ScheduleAnyway"]})
     report = plan(enabled, [*ABC, canary, *replicas("web", "aaaaa", priority=0, **rules)])
-    assert sorted(row.expected_nodes[0] for row in report.evictions) == ["b", "b", "c", "c"][:expected]
+    assert sorted(row.expected_nodes[0] for row in report.evictions) == ["b", "b", "c", "c"]
 
 
 def test_a_node_outside_every_zone_mends_no_spread():
@@ -63,6 +63,7 @@ def test_nodes_that_could_take_no_pod_do_not_skew_the_mean(kind):
     idle = [node(name, 10000, **IDLE[kind]) for name in "lmn"]
     tolerant = singles("aaaaaaaabbbb")
     tolerant[-1]["spec"]["tolerations"] = ANYWHERE
+    tolerant += [ballast(name, 100, tolerations=ANYWHERE) for name in "lmn"]
     report = plan(policy(LowNodeUtilization=UNEVEN), [*idle, *ABC[:2], *tolerant])
     assert moves(report) == {"app0": "b"}
 
@@ -111,3 +112,12 @@ def test_beside_the_metrics_api_an_extended_resource_counts_by_requests():
     report = plan(policy(LowNodeUtilization=args), nodes + pods + usage)
     assert moves(report) == {"app0": "b"}
     assert any(f"does not measure {GPU}" in warning for warning in report.warnings)
+
+
+def test_dedicated_pools_make_up_the_mean_where_no_node_is_general():
+    objects = [node("m", 10000, taints=[CONTROL_PLANE])]
+    for pool in "xyz":
+        own = {"tolerations": [{"key": pool, "operator": "Exists"}]}
+        objects += [node(f"{pool}{i}", 10000, taints=[pool]) for i in (1, 2)]
+        objects += [pod(f"{pool}-{i}", f"{pool}{1 if i < 8 else 2}", 1000, **own) for i in range(12)]
+    assert moves(plan(policy(LowNodeUtilization=UNEVEN), objects)) == {"x-0": "x2", "y-0": "y2", "z-0": "z2"}

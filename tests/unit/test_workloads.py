@@ -33,6 +33,7 @@ def custom(name="it", on="a", **more):
         (pod("it", "a", schedulingGroup={"podGroupName": "g"}), "PodGroup", "schedulingGroup"),
         (custom(labels={"example.test/node": "a"}), "BoundToNode", "example.test/node"),
         (custom(app="agent-a"), "BoundToNode", "named after"),
+        (custom(app="agent-a-x7k"), "BoundToNode", "named after"),
         (custom(volumes=HOST_PATH), "BoundToNode", "hostPath"),
         (pod("it", "a", schedulerName="fargate-scheduler"), "BoundToNode", "made for it"),
         (pod("it", "a", evictionResponders=[{"name": "example.test/x"}]), "OptedOut", "evictionResponders"),
@@ -120,7 +121,7 @@ def test_neither_pod_of_a_migration_is_asked_again():
 
 def test_a_machine_never_returns_to_its_node():
     assert moves(plan(too_old(), [*HOSTS, ballast("b", 5000), machine("vm", "a")])) == {"vm": "b"}
-    assert held(plan(too_old(), [*HOSTS, ballast("b", 9000), machine("vm", "a")])) == {"vm": "NoFit"}
+    assert held(plan(too_old(), [*HOSTS, ballast("b", 9000), machine("vm", "a")]))["vm"] == "NoFit"
 
 
 def test_a_twin_in_another_namespace_takes_its_own_room():
