@@ -1,6 +1,7 @@
 """The one gate that judges every disruption, cheapest test first: holds, budget, pacing, placement."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -189,20 +190,23 @@ class Gate:
         if not pod.ready:
             return {}
         state, workload = health(self._cluster, pod), self._cluster.workload(pod)
-        places = spare(
+        spare_with = partial(
+            spare,
             state,
-            allowance=max(self._pacing.max_unavailable_per_workload.of(state.replicas), 1),
             floor=0 if surge or EVICT in pod.annotations else disruption.step.evictor.min_replicas - 1,
             urgent=isinstance(disruption, Move) and disruption.rank == Rank.HARD,
             now=now,
         )
+        places = spare_with(allowance=max(self._pacing.max_unavailable_per_workload.of(state.replicas), 1))
         if surge:  # with one at a time, a later run can tell whose replacement a new pod is
             places = min(places, 1)
         if self._waves.exhausted(workload, places):
             available = state.available(now)
             condition = "Ready" if available == state.ready else "available"
             detail = f"{workload} can spare no more: {available} of {state.replicas} pods are {condition}"
-            return Refusal(Code.PACING, detail, "pacing.maxUnavailablePerWorkload" if available > 1 else "")
+            most = spare_with(allowance=state.replicas)
+            more_would_help = not self._waves.exhausted(workload, min(most, 1) if surge else most)
+            return Refusal(Code.PACING, detail, "pacing.maxUnavailablePerWorkload" if more_would_help else "")
         return {workload: places}
 
 

@@ -172,7 +172,8 @@ class Placer:
             return Eviction(disruption=disruption, node=pod.node, waits=True)
         why = filters.summary(forecast.rejections(wanted)) or "it depends on a pod that is leaving"
         if nowhere:
-            return Refusal(Code.NO_FIT, f"its replacement would stay Pending: {why}", "placement.allowPending: true")
+            remedy = "" if disruption.group or self._options.allow_pending else "placement.allowPending: true"
+            return Refusal(Code.NO_FIT, f"its replacement would stay Pending: {why}", remedy)
         return Refusal(Code.NO_FIT, f"it fits no better node: {why}")
 
 

@@ -1,10 +1,7 @@
 """Plugins can do all that the built-in strategies do, and those written for the first release still run."""
 
 import ast
-import importlib
-import inspect
 import os
-import pkgutil
 import re
 import subprocess
 import sys
@@ -40,12 +37,12 @@ def defined_in(tree):
     return names
 
 
+def parsed(*folders):
+    return [ast.parse(path.read_text()) for folder in folders for path in Path(folder).glob("*.py")]
+
+
 def core_members():
-    names = set()
-    for package in ("descheduler.model", "descheduler.planning", "descheduler.simulation"):
-        for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
-            names |= defined_in(ast.parse(inspect.getsource(importlib.import_module(module.name))))
-    return names
+    return set().union(*map(defined_in, parsed("descheduler/model", "descheduler/planning", "descheduler/simulation")))
 
 
 def members_used(trees):
@@ -67,8 +64,7 @@ def undocumented(trees):
 
 
 def test_the_built_in_strategies_use_only_what_the_manual_offers():
-    trees = [ast.parse(path.read_text()) for path in Path("strategies/descheduler_strategies").glob("*.py")]
-    assert undocumented(trees) == []
+    assert undocumented(parsed("strategies/descheduler_strategies")) == []
 
 
 def test_a_strategy_that_reaches_into_the_core_would_be_caught():
