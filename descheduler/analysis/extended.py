@@ -28,14 +28,13 @@ class ExtendedResource(Struct, rename="camel", gc=False):
 
 
 class ExtendedUse:
-    """Of a cluster that a plan or a repacking has changed: as it was read, and as it is now."""
+    """In a cluster as it was read, and with the requests `after` a plan or a repacking."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        stranding = Stranding(cluster)
+    def __init__(self, cluster: Cluster, stranding: Stranding, after: Values) -> None:
         self._tables: dict[str, Values] = {}
         for name, row in stranding.rows.items():
             lines = [cluster.allocatable[row]]
-            for requested in (cluster.requested_at_start, cluster.requested):
+            for requested in (cluster.requested_at_start, after):
                 lines += [requested[row], stranding.stranded(name, cluster.allocatable - requested)]
             self._tables[name] = np.array(lines)
 
@@ -58,7 +57,7 @@ def extended_use(plan: Plan, snapshot: Snapshot) -> ExtendedUse | None:
             cluster.bind(eviction.pod, cluster.nodes.index[eviction.booked])
         if isinstance(group := eviction.group, Room):
             cluster.bind(group.beneficiary, cluster.nodes.index[group.node])
-    return ExtendedUse(cluster)
+    return ExtendedUse(cluster, Stranding(cluster), cluster.requested)
 
 
 def _resource(name: str, column: Values) -> ExtendedResource:

@@ -37,7 +37,7 @@ class Packing:
     allowed: Mask  # a row of nodes for each kind of pod
     kinds: Indexes  # each pod's row in `allowed`
     homes: Indexes | None = None  # a pod stays at home if that is kept; -1, or None for all: it has none
-    prices: Values | None = None  # of keeping each node; None: all cost the same
+    prices: Values | None = None  # of keeping each node, NaN if unknown; None: all cost the same
     effort: Values | None = None  # of emptying each node; it decides between equal prices
     stays: Mask | None = None  # nodes that are kept in any case
     quorums: tuple[tuple[Mask, int], ...] = ()  # sets of nodes, and how many of each must be kept
@@ -46,12 +46,18 @@ class Packing:
         """The cheapest set of nodes that was found to hold the pods."""
         return _Search(self).run()
 
-    def fill(self) -> Indexes:
-        """A node for each pod, or -1, with every node kept."""
+    def known_prices(self) -> Values:
+        """A node without a price is not free: it counts as the dearest."""
+        if self.prices is None or np.isnan(self.prices).all():
+            return np.ones(self.room.shape[1])
+        return np.where(np.isnan(self.prices), np.nanmax(self.prices) or 1, self.prices)
+
+    def fill(self, *, exchanging: bool = True) -> Indexes:
+        """A node for each pod, or -1, with every node kept. Without `exchanging` it is one quick pass."""
         loading = _Tables(self).loading()
         loading.keep_only(np.ones(self.room.shape[1], bool))
         loading.fill()
-        if 0 < len(loading.left_over) <= _STEPS_FOR_A_TRY:
+        if exchanging and 0 < len(loading.left_over) <= _STEPS_FOR_A_TRY:
             loading.exchange(min(4 * len(self.kinds), _STEPS_FOR_A_TRY))
         return loading.where
 
@@ -116,8 +122,8 @@ class _Search:
         return Layout(self._loading.kept, self._loading.where)
 
     def _cost_of_keeping(self) -> Values:
-        prices, effort = self._packing.prices, self._packing.effort
-        costs = np.ones(self._count) if prices is None else np.maximum(prices, max(prices.max(), 1) * 1e-6)
+        prices, effort = self._packing.known_prices(), self._packing.effort
+        costs = np.maximum(prices / (prices.max() or 1), 1e-4)  # even a node that costs nothing is not kept idle
         if effort is None or not effort.any():
             return costs
         spared: Values = np.minimum(_EFFORT_SHARE * effort / effort[effort > 0].mean(), 0.5) * costs.min()

@@ -1,0 +1,84 @@
+"""Places, one at a time and under the scheduler's filters, the pods whose rules the packer's sums cannot express."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from descheduler.analysis.tenants import by_node
+from descheduler.model.pod import Pod
+from descheduler.simulation import filters
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.loading import NOWHERE
+from descheduler.simulation.nodes import Indexes, Mask, Values
+from descheduler.simulation.packing import Layout, Packing
+from descheduler.simulation.profile import Schedulers
+
+BETWEEN_PODS = filters.ALL - filters.IGNORE_PODS - {"NodeResourcesFit", "NodeVolumeLimits"}
+
+
+class Seating:
+    """Follows a draft by the packer as far as the filters let it, and binds each pod in `cluster`."""
+
+    def __init__(self, cluster: Cluster, schedulers: Schedulers, packing: Packing, draft: Layout) -> None:
+        self._cluster, self._schedulers, self._packing, self._kept = cluster, schedulers, packing, draft.kept
+        self.nodes = draft.nodes.copy()
+        self.free = np.maximum(packing.room, 0)  # beside the pods seated so far
+        self.used: Mask = np.zeros(len(draft.kept), bool)
+        self._unpromised = self.free - by_node(packing.sizes, draft.nodes, len(draft.kept))
+        self._scale = 1 / np.maximum(self.free[:2].mean(1), 1)  # of CPU and memory
+        self.refusals: dict[int, list[str]] = {}
+
+    @property
+    def displaces(self) -> bool:
+        """Whether a seated pod took room that the draft had promised to another."""
+        return bool((self._unpromised < 0).any())
+
+    def seat(self, pods: dict[int, Pod], *, tightly: bool = False, excuse_affinity: bool = False) -> None:
+        """`pods` is keyed by column. `tightly` touches as few nodes as it can, whatever the draft has on each.
+
+        `excuse_affinity` places a pod whose wanted neighbours are all elsewhere, such as in another pool.
+        """
+        bulk = self._scale @ self._packing.sizes[:2]
+        for column in sorted(pods, key=lambda column: (_needs_neighbour(pods[column]), -bulk[column])):
+            pod, size = pods[column], self._packing.sizes[:, column]
+            allowed = self._packing.allowed[self._packing.kinds[column]]
+            attempt = Attempt(self._cluster, pod, self._schedulers[pod.shape.scheduler], others=False)
+            checks = list(filters.checks(attempt, BETWEEN_PODS))
+            passing = filters.passing(checks, allowed)
+            if excuse_affinity and _needs_neighbour(pod) and not passing.any():
+                passing = allowed
+            if (drafted := int(self.nodes[column])) != NOWHERE:
+                self._unpromised[:, drafted] += size
+            node = self.nodes[column] = self._choose(size, passing, drafted, tightly=tightly)
+            if node == NOWHERE:
+                roomy = allowed & (size[:, None] <= self.free).all(0)
+                self.refusals[column] = list(filters.rejections(checks, roomy))
+                continue
+            self._cluster.bind(pod, node)
+            self.free[:, node] -= size
+            self._unpromised[:, node] -= size
+            self.used[node] = True
+
+    def _choose(self, size: Values, passing: Mask, drafted: int, *, tightly: bool) -> int:
+        if not tightly and drafted != NOWHERE and passing[drafted] and (size <= self.free[:, drafted]).all():
+            return drafted
+        fitting = passing & (size[:, None] <= self.free).all(0)
+        for nodes in self._preferred(size, fitting, tightly=tightly):
+            if len(nodes):
+                return int(nodes[(self._scale @ self.free[:2, nodes]).argmin()])
+        if not len(nodes := np.flatnonzero(fitting)):
+            return NOWHERE
+        prices = 1 if self._packing.prices is None else np.maximum(self._packing.known_prices()[nodes], 1e-9)
+        return int(nodes[(self._scale @ self.free[:2, nodes] / prices).argmax()])
+
+    def _preferred(self, size: Values, fitting: Mask, *, tightly: bool) -> Iterator[Indexes]:
+        if tightly:
+            yield np.flatnonzero(fitting & self.used)
+        else:
+            yield np.flatnonzero(fitting & (self._kept | self.used) & (size[:, None] <= self._unpromised).all(0))
+        yield np.flatnonzero(fitting & (self._kept | self.used))
+
+
+def _needs_neighbour(pod: Pod) -> bool:
+    return any(not term.weight for term in pod.shape.affinity)
