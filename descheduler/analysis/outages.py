@@ -119,5 +119,6 @@ class Outages:
         if kind not in self._shut_out:
             attempt = Attempt(self._cluster, pod, self._census.schedulers[pod.shape.scheduler])
             rejected = filters.rejections(filters.checks(attempt, filters.IGNORE_PODS), self._usable)
-            self._shut_out[kind] = ", ".join(rejected) or "no other node is Ready"
+            # The last filter is the one that turns away the nodes which would otherwise do.
+            self._shut_out[kind] = next(reversed(rejected), "no other node is Ready")
         return self._shut_out[kind]
