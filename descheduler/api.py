@@ -12,6 +12,8 @@ from descheduler.planning.disruptions import Rank
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.strategy import ScopedStrategy, Strategy
 from descheduler.simulation.nodes import Indexes, Mask, Values
+from descheduler.simulation.packing import Layout, Packing
+from descheduler.simulation.stranding import Stranding
 
 __all__ = [
     "Arguments",
@@ -23,10 +25,12 @@ __all__ = [
     "Duration",
     "Indexes",
     "LabelSelector",
+    "Layout",
     "Mask",
     "NameFilter",
     "Node",
     "NodeRules",
+    "Packing",
     "Percent",
     "Pod",
     "PodTerm",
@@ -36,6 +40,7 @@ __all__ = [
     "ScopedStrategy",
     "SelectorIndex",
     "Spread",
+    "Stranding",
     "Strategy",
     "Taint",
     "Values",

@@ -96,7 +96,7 @@ def capacity_of(
         merged=merged,
         repacked_slack_percent={name: round(free[name] / max(room[name], 1), 1) for name in _SHOWN},
         warnings=warnings,
-        partial=bool(getattr(snapshot, "partial", "")),
+        partial=bool(snapshot.partial),
         saving=saving_of(removed, price_of) if price_of else None,
         node_outages=outages.of_nodes(),
         zone_outages=outages.of_zones(),
@@ -106,7 +106,7 @@ def capacity_of(
 def _warnings(cluster: Cluster, price_of: PriceOf | None) -> list[str]:
     snapshot = cluster.snapshot
     warnings = list(snapshot.warnings)
-    if getattr(snapshot, "partial", ""):
+    if snapshot.partial:
         warnings.append(
             f"this answer is partial: the snapshot seems to lack namespaces ({snapshot.partial}), "
             "so nodes may be fuller than shown; save it with --all-namespaces"

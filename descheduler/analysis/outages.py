@@ -6,11 +6,10 @@ import numpy as np
 from msgspec import Struct
 
 from descheduler.analysis.seating import Seating
-from descheduler.analysis.tenants import Census, Tenants, by_node, distinct, open_nodes
+from descheduler.analysis.tenants import Census, Tenants, by_node, distinct, node_checks, open_nodes
 from descheduler.model.node import ZONE
 from descheduler.model.pod import Pod
 from descheduler.simulation import filters
-from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.loading import NOWHERE
 from descheduler.simulation.nodes import Indexes, Mask
 from descheduler.simulation.packing import Layout, Packing
@@ -117,8 +116,7 @@ class Outages:
 
     def _why_shut_out(self, pod: Pod, kind: int) -> str:
         if kind not in self._shut_out:
-            attempt = Attempt(self._cluster, pod, self._census.schedulers[pod.shape.scheduler])
-            rejected = filters.rejections(filters.checks(attempt, filters.IGNORE_PODS), self._usable)
+            rejected = filters.rejections(node_checks(self._cluster, self._census.schedulers, pod), self._usable)
             # The last filter is the one that turns away the nodes which would otherwise do.
             self._shut_out[kind] = next(reversed(rejected), "no other node is Ready")
         return self._shut_out[kind]

@@ -46,6 +46,9 @@ class Repacked:
     def rank(self) -> tuple[int, float, int]:
         return self.left_over, round(self.cost, 9), int(self.kept.sum())
 
+    def is_close_to(self, other: "Repacked") -> bool:
+        return self.left_over <= other.left_over and self.cost <= _CLOSE_ENOUGH * other.cost
+
 
 class Repacking:
     """`ignored` names node labels that pods may no longer select. `homes` is each pod's machine, if those are real."""
@@ -68,12 +71,11 @@ class Repacking:
         )
 
     def best(self) -> Repacked:
-        draft = self._packing.solve()
-        found = [self._result(draft)]
-        if self._tenants.entangled.any():
-            found, unruled = [self._result(self._seated(draft, tightly=True))], found[0]
-            if found[0].left_over > unruled.left_over or found[0].cost > _CLOSE_ENOUGH * unruled.cost:
-                found.append(self._result(self._seated(draft, tightly=False)))
+        entangled = bool(self._tenants.entangled.any())
+        draft = self._packing.solve(quickly=entangled)
+        found = [self._result(self._seated(draft, tightly=True) if entangled else draft)]
+        if not found[0].is_close_to(self._result(draft)):
+            found.append(self._result(self._seated(draft, tightly=False)))
         if self._homes is not None:  # the search is bounded; the pods as they run today are an answer too
             found.append(self._result(Layout(self._machines.stays, self._homes)))
         return min(found, key=lambda repacked: repacked.rank)

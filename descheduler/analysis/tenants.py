@@ -12,6 +12,7 @@ from descheduler.simulation.attempt import Attempt, spread_members
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Indexes, Mask, Values
 from descheduler.simulation.profile import Schedulers
+from descheduler.simulation.volumes import missing_drivers
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Census:
         controller = snapshot.controller_of(pod)
         template = (controller.rules, controller.node_name) if controller else None
         volumes = tuple(_volumes(snapshot, pod)) if pod.claims else ()
-        return shape.rules, shape.scheduler, shape.ephemeral_volumes, template, volumes
+        return shape.rules, shape.scheduler, shape.node_features, shape.ephemeral_volumes, template, volumes
 
     def _entangled(self, running: list[Pod]) -> Mask:
         cluster = self.cluster
@@ -115,7 +116,13 @@ def by_node(sizes: Values, nodes: Indexes, count: int) -> Values:
 
 def open_nodes(cluster: Cluster, schedulers: Schedulers, pod: Pod) -> Mask:
     """The nodes that would take the pod if they were empty."""
-    return filters.feasible(Attempt(cluster, pod, schedulers[pod.shape.scheduler]), filters.IGNORE_PODS)
+    return filters.passing(node_checks(cluster, schedulers, pod), cluster.nodes.all)
+
+
+def node_checks(cluster: Cluster, schedulers: Schedulers, pod: Pod) -> Iterator[filters.Check]:
+    attempt = Attempt(cluster, pod, schedulers[pod.shape.scheduler])
+    yield from filters.checks(attempt, filters.IGNORE_PODS)
+    yield from missing_drivers(attempt)
 
 
 def distinct(masks: Iterable[Mask], width: int) -> tuple[Mask, Indexes]:

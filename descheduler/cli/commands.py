@@ -88,6 +88,7 @@ def _snapshot(_: Namespace, options: Options, progress: Progress) -> None:
 
 
 def _advise(_: Namespace, options: Options, progress: Progress) -> AnyReport:
+    prices = policy.settings.prices if (policy := _policy(options)) else None
     schedulers, snapshot = read_schedulers(options.scheduler_file), Source(options, progress).read(None)
     if not snapshot.nodes:
         raise InputError("there are no nodes")
@@ -146,7 +147,7 @@ def _capacity(flags: Namespace, options: Options, progress: Progress) -> AnyRepo
     if not snapshot.nodes:
         raise InputError("there are no nodes")
     progress("repacking")
-    return capacity_of(snapshot, schedulers, flags.pool_label, sizes)
+    return capacity_of(snapshot, schedulers, flags.pool_label, sizes, prices.of if prices else None)
 
 
 _COMMANDS: dict[str, Callable[[Namespace, Options, Progress], AnyReport | None]] = {

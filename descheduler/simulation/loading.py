@@ -7,7 +7,8 @@ import numpy as np
 from descheduler.simulation.nodes import Indexes, Mask, Values
 
 NOWHERE = -1
-_NODES_FOR_AN_EXCHANGE = 48
+_GUESTS_FOR_AN_EXCHANGE = 300  # about as many are weighed in each step
+_PATIENCE = 50  # steps without progress, after which exchanging stops
 _TIGHTNESS = 0.05  # how much a full node is preferred, beside one whose room has the pod's proportions
 
 
@@ -85,8 +86,8 @@ class Loading:
         """
         hardness, waiting = self._bulk.copy(), self.left_over.tolist()
         least_left, best = self._bulk[waiting].sum(), self.fork()
-        steps, hostless = 0, 0.0
-        while waiting and steps < most_steps:
+        steps, best_step, hostless = 0, 0, 0.0
+        while waiting and steps < min(most_steps, best_step + _PATIENCE):
             steps += 1
             pod = max(waiting, key=hardness.__getitem__)
             waiting.remove(pod)
@@ -104,14 +105,15 @@ class Loading:
             self.where[pod] = node
             self._free[:, node] -= size[:, 0]
             if (left := hostless + self._bulk[waiting].sum()) < least_left:
-                least_left, best = left, self.fork()
+                least_left, best, best_step = left, self.fork(), steps
         self.where, self._free = best.where, best._free
         return steps
 
     def _way_for(self, pod: int, hosts: Indexes, hardness: Values) -> tuple[int, Indexes]:
         """The node where the easiest guests make way for the pod, and those guests."""
         among = np.zeros(len(self.kept) + 1, bool)
-        among[self._dice.permutation(hosts)[:_NODES_FOR_AN_EXCHANGE]] = True
+        count = 2 + _GUESTS_FOR_AN_EXCHANGE * np.count_nonzero(self.kept) // len(self.where)
+        among[self._dice.permutation(hosts)[:count]] = True
         guests = np.flatnonzero(among[self.where] & (self.where != self._homes))
         noisy = hardness[guests] * self._dice.uniform(1, 1.3, len(guests))
         noisy[self._alike[guests] == self._alike[pod]] += 100 * hardness[pod]  # its twin's place gains nothing

@@ -5,6 +5,7 @@ its answer is always a true packing, but not always the best.
 """
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ from descheduler.simulation.nodes import Indexes, Mask, Values
 
 _EFFORT_SHARE = 1e-3  # of the cheapest node's price: what moving the average node's pods counts for
 _IN_PLAY = 12  # nodes whose every combination is weighed at once
-_TRIES_IN_A_ROUND = 6
+_TRIES_IN_A_ROUND = 3
 _STEPS_FOR_A_TRY = 150
-_MOST_STEPS = 12_000
-_MOST_ROUNDS = 400
+_STEPS_FOR_A_FILL = 10
+_MOST_STEPS = 4000
+_MOST_IDLE_ROUNDS = 30
+_CLOSE_ENOUGH = 0.01  # above the cost by sums; where that is a node or more, no better set is sought
 _SUMS_OF_A_SORT = 12
 _LEAST_SCARCITY = 0.05
 
@@ -42,9 +45,9 @@ class Packing:
     stays: Mask | None = None  # nodes that are kept in any case
     quorums: tuple[tuple[Mask, int], ...] = ()  # sets of nodes, and how many of each must be kept
 
-    def solve(self) -> Layout:
-        """The cheapest set of nodes that was found to hold the pods."""
-        return _Search(self).run()
+    def solve(self, *, quickly: bool = False) -> Layout:
+        """The cheapest set of nodes that was found to hold the pods; or `quickly`, the first."""
+        return _Search(self).run(quickly=quickly)
 
     def known_prices(self) -> Values:
         """A node without a price is not free: it counts as the dearest."""
@@ -69,6 +72,10 @@ class _Tables:
         self.packing, self.sizes = packing, packing.sizes
         self.demand = packing.sizes.sum(1)
         self.room = np.where(np.isinf(packing.room), self.demand[:, None], np.maximum(packing.room, 0))
+        # Room comes in whole multiples of what the sizes have in common; the rest would make the sums too hopeful.
+        grain = np.maximum(np.gcd.reduce(packing.sizes.astype(np.int64), axis=1, keepdims=True), 1)
+        if (packing.sizes % grain == 0).all():
+            self.room -= self.room % grain
         self.homes = np.full(len(packing.kinds), NOWHERE) if packing.homes is None else packing.homes
 
     def at_home(self, amounts: Values) -> Values:
@@ -110,15 +117,19 @@ class _Search:
         self._stays = np.zeros(self._count, bool) if packing.stays is None else packing.stays.copy()
         self._placeable = np.ones(len(packing.kinds), bool)
         self._costs = self._cost_of_keeping()
-        self._steps_left = min(1000 + 20 * len(packing.kinds), _MOST_STEPS)
+        self._steps_left = _MOST_STEPS
         self._dice = np.random.default_rng(0)
 
-    def run(self) -> Layout:
+    def run(self, *, quickly: bool) -> Layout:
         self._set_aside_the_stuck()
         covering = self._covering()
-        self._loading.keep_only(covering.cheapest(self._stays))
+        by_sums = covering.cheapest(self._stays)
+        self._loading.keep_only(by_sums)
         self._keep_enough()
-        self._improve(covering)
+        kept = self._loading.kept
+        close = self._costs @ kept <= (1 + _CLOSE_ENOUGH) * (self._costs @ by_sums)
+        if not (quickly or (close and _CLOSE_ENOUGH * np.count_nonzero(kept & ~self._stays) >= 1)):
+            self._improve(covering)
         return Layout(self._loading.kept, self._loading.where)
 
     def _cost_of_keeping(self) -> Values:
@@ -154,7 +165,7 @@ class _Search:
         """Keeps more nodes until every pod has a place, or no node is left that would help."""
         loading, tables = self._loading, self._tables
         loading.give_up_on(np.flatnonzero(~self._placeable))
-        while not self._settle(loading, most_steps=self._steps_left // 8):
+        while not self._settle(loading, most_steps=self._steps_left // 4):
             left_over = np.zeros(len(self._placeable), bool)
             left_over[loading.left_over] = True
             hosts = np.logical_or.reduce([loading.hosts(pods[0]) for pods in loading.batches(loading.left_over)])
@@ -175,21 +186,19 @@ class _Search:
 
     def _improve(self, covering: Covering) -> None:
         """Takes a few nodes into play at a time, and tries those combinations of them that would be cheaper."""
-        optional = np.count_nonzero(~self._stays)
+        all_in_play = np.count_nonzero(~self._stays) <= _IN_PLAY
         failed: set[bytes] = set()
-        for _ in range(min(4 * optional, _MOST_ROUNDS)):
-            tries = 0
-            for kept in covering.cheaper(self._loading.kept, self._in_play(covering)):
-                if kept.tobytes() in failed:
-                    continue
-                if self._try(kept):
+        idle_rounds = 0
+        while self._steps_left > 0 and idle_rounds < _MOST_IDLE_ROUNDS:
+            idle_rounds += 1
+            choices = covering.cheaper(self._loading.kept, self._in_play(covering))
+            untried = (kept for kept in choices if kept.tobytes() not in failed)
+            for kept in untried if all_in_play else islice(untried, _TRIES_IN_A_ROUND):
+                if self._steps_left <= 0 or self._try(kept):
+                    idle_rounds = 0
                     break
                 failed.add(kept.tobytes())
-                tries += 1
-                if tries == _TRIES_IN_A_ROUND or self._steps_left <= 0:
-                    break
-            all_were_in_play = optional <= _IN_PLAY and tries < _TRIES_IN_A_ROUND
-            if self._steps_left <= 0 or all_were_in_play:
+            if all_in_play:
                 return
 
     def _in_play(self, covering: Covering) -> Indexes:
@@ -205,7 +214,7 @@ class _Search:
     def _try(self, kept: Mask) -> bool:
         trial = self._loading.fork()
         trial.keep_only(kept)
-        self._steps_left -= 1 + len(trial.batches(trial.left_over))
+        self._steps_left -= _STEPS_FOR_A_FILL + len(trial.batches(trial.left_over))
         if settled := self._settle(trial, most_steps=_STEPS_FOR_A_TRY):
             self._loading = trial
         return settled

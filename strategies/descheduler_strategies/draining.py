@@ -1,11 +1,12 @@
 """What HighNodeUtilization and ConsolidateNodes share: emptying underused nodes, each whole or not at all."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
 from descheduler import Code, Context, Mask, Pod, Rank, Refusal, Values
-from descheduler_strategies.packing import Clearing, bulk_scale, size_of
+from descheduler_strategies.packing import Blocker, Clearing, bulk_scale, size_of
 from descheduler_strategies.utilization import Load, UtilizationStrategy
 
 
@@ -25,9 +26,9 @@ class DrainingStrategy(UtilizationStrategy, frozen=True, kw_only=True):
         state = f"by requests its node is at {self.load(ctx).describe(ctx, ctx.cluster.home(pod))}"
         if self.stays(pod):
             return "it belongs to its node, and need not move"
-        return (
-            f"{state}, but is kept in this cycle" if pod.node in self.underused(ctx) else f"{state}, above thresholds"
-        )
+        if pod.node in self.underused(ctx):
+            return f"{state}, but is kept in this cycle"
+        return f"{state}, above thresholds"
 
     def stays(self, pod: Pod) -> bool:
         """Whether a node counts as empty with this pod on it."""
@@ -40,13 +41,15 @@ class DrainingStrategy(UtilizationStrategy, frozen=True, kw_only=True):
     def destinations(self, ctx: Context, pod: Pod) -> Mask:
         size = size_of(ctx, pod)
         fits: Mask = np.logical_and.reduce((ctx.cluster.requested + size[:, None] <= self.limits(ctx))[size > 0])
+        return fits & self.receivers(ctx) & ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
+
+    def receivers(self, ctx: Context) -> Mask:
         # A Pending pod that is merely expected on an empty node does not put that node in use: it may never bind.
-        return (
-            fits
-            & self.in_use(ctx)
-            & self.in_use(ctx, at_start=True)
-            & ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
-        )
+        return self.in_use(ctx) & self.in_use(ctx, at_start=True)
+
+    def hold_seconds(self) -> float:
+        """How long an emptied node is kept empty."""
+        return 0
 
     def load(self, ctx: Context) -> Load:
         return ctx.cached("load", lambda: Load(ctx, sorted(self.thresholds)))
@@ -64,43 +67,90 @@ class DrainingStrategy(UtilizationStrategy, frozen=True, kw_only=True):
         return ctx.cluster.requested_of("pods", at_start) > ctx.cached("fixtures", fixtures)
 
     def candidates(self, ctx: Context) -> Iterator[tuple[int, list[Pod]]]:
-        """Underused nodes and the pods that would have to go, cheapest first: fewest pods, then least requested."""
-        tenants = {
-            node: [pod for pod in ctx.pods_on(node) if pod.active and not self.stays(pod)]
-            for node in np.flatnonzero(ctx.nodes.named(self.underused(ctx)) & ctx.scope).tolist()
-        }
+        """Underused nodes and the pods that would have to go: fewest pods first, then the cheapest, then the least."""
+        underused = np.flatnonzero(ctx.nodes.named(self.underused(ctx)) & ctx.scope).tolist()
+        tenants = {node: self._tenants(ctx, node) for node in underused}
         bulk = bulk_scale(ctx) @ ctx.cluster.requested
-        for node in sorted(tenants, key=lambda node: (len(tenants[node]), bulk[node])):
-            staying = int(ctx.cluster.requested_of("pods")[node]) - sum(
-                p.active and self.stays(p) for p in ctx.pods_on(node)
-            )
-            # A node that is to receive a pod, a Pending one included, cannot be emptied in the same cycle.
-            if 0 < staying == len(tenants[node]) and not ctx.received(node) and ctx.nodes.names[node] not in ctx.closed:
-                yield node, tenants[node]
+        for _, alike in groupby(sorted(tenants, key=lambda node: len(tenants[node])), lambda node: len(tenants[node])):
+            for node in sorted(alike, key=lambda node: (sum(map(ctx.cost, tenants[node])), bulk[node])):
+                if self._can_be_emptied(ctx, node, tenants[node]) and ctx.nodes.names[node] not in ctx.closed:
+                    yield node, tenants[node]
 
-    def drain(self, ctx: Context, node: int, pods: list[Pod], hold: float = 0) -> bool:
-        name = ctx.nodes.names[node]
-        failure = next(((pod, refusal) for pod in pods if (refusal := self._obstacle(ctx, pod)) is not None), None)
-        if failure is None:
-            # Nodes that stay in any case fill up first, so that the other underused ones can still be emptied.
-            doomed = ctx.cached("doomed", lambda: ctx.nodes.named(self.underused(ctx)))
-            favoured = ~doomed | ctx.nodes.named(landing for _, _, landing in ctx.trail)
-            free = np.minimum(self.limits(ctx) - ctx.cluster.requested, ctx.cluster.allocatable - ctx.cluster.held)
-            purpose = f"empties {name} ({self.load(ctx).describe(ctx, node)} by requests)"
-            failure = Clearing(
-                node, pods, purpose, Rank.UTILIZATION, self.destinations, free, favoured, hold=hold
-            ).attempt(ctx)
-        if failure:
-            blocker, refusal = failure
+    def finish_drains(self, ctx: Context) -> None:
+        """A new plan in mid-cycle first empties the nodes that this strategy has begun with."""
+        for node in np.flatnonzero(ctx.nodes.named(self._begun(ctx).intersection(ctx.emptying)) & ctx.scope).tolist():
+            if pods := self._tenants(ctx, node):
+                self.drain(ctx, node, pods)
+
+    def drain(self, ctx: Context, node: int, pods: list[Pod]) -> bool:
+        refusal = self.reason_to_keep(ctx, node)
+        if refusal is not None:
             for pod in pods:
-                ctx.skip(pod, Code.INCOMPLETE, f"{name} cannot be emptied, since {blocker.key} stays", refusal.remedy)
-            ctx.skip(blocker, refusal.code, refusal.detail, refusal.remedy)
-        return failure is None
+                ctx.skip(pod, refusal.code, refusal.detail, refusal.remedy)
+            return False
+        blocker = self.immovable(ctx, pods) or self._homeless(ctx, node, pods)
+        if blocker is None:
+            # Nodes that stay in any case fill up first, so that the other underused ones can still be emptied.
+            underused = ctx.cached("underused", lambda: ctx.nodes.named(self.underused(ctx)))
+            favoured = ~underused | ctx.nodes.named(landing for _, _, landing in ctx.trail)
+            free = np.minimum(self.limits(ctx) - ctx.cluster.requested, ctx.cluster.allocatable - ctx.cluster.held)
+            blocker = self.clearing(ctx, node, pods).attempt(ctx, free=free, favoured=favoured)
+        if blocker is not None:
+            refusal = self.cause(ctx, pods, blocker.refusal)
+            detail = f"{ctx.nodes.names[node]} cannot be emptied, since {blocker.pod.key} stays"
+            for pod in pods:
+                ctx.skip(pod, Code.INCOMPLETE, detail, refusal.remedy)
+            ctx.skip(blocker.pod, refusal.code, refusal.detail, refusal.remedy)
+        return blocker is None
 
-    def _obstacle(self, ctx: Context, pod: Pod) -> Refusal | None:
-        if not self.evictable(pod):
-            return Refusal(Code.PROTECTED, "evictableNamespaces leaves it out", "evictableNamespaces")
-        refusal = ctx.obstacle(pod, Rank.UTILIZATION)
-        if refusal is None and np.count_nonzero(mask := self.destinations(ctx, pod)) <= mask[ctx.cluster.home(pod)]:
-            return Refusal(Code.NO_FIT, "no other node in use can take it")
+    def clearing(self, ctx: Context, node: int, pods: list[Pod]) -> Clearing:
+        name = ctx.nodes.names[node]
+        self._begun(ctx).add(name)
+        return Clearing(
+            node=node,
+            pods=pods,
+            purpose=f"empties {name} ({self.load(ctx).describe(ctx, node)} by requests)",
+            rank=Rank.UTILIZATION,
+            goal=self.destinations,
+            hold=self.hold_seconds(),
+        )
+
+    def reason_to_keep(self, ctx: Context, node: int) -> Refusal | None:
+        """Emptying a node that nothing will remove only disrupts its pods."""
+        if ctx.nodes[node].pinned:
+            detail = "its node is marked for autoscalers to leave alone"
+            return Refusal(Code.OPTED_OUT, detail, "remove the node's annotation")
+        return None
+
+    def cause(self, ctx: Context, pods: list[Pod], refusal: Refusal) -> Refusal:
+        """What to report when a node's pods cannot all move."""
         return refusal
+
+    def immovable(self, ctx: Context, pods: list[Pod]) -> Blocker | None:
+        """The first pod that may not move, wherever it might go."""
+        for pod in pods:
+            if not self.evictable(pod):
+                return Blocker(pod, Refusal(Code.PROTECTED, "evictableNamespaces leaves it out", "evictableNamespaces"))
+            if (refusal := ctx.obstacle(pod, Rank.UTILIZATION)) is not None:
+                return Blocker(pod, refusal)
+        return None
+
+    def _homeless(self, ctx: Context, node: int, pods: list[Pod]) -> Blocker | None:
+        others = ~ctx.nodes.named([ctx.nodes.names[node], *ctx.closed])
+        for pod in pods:
+            if not (self.destinations(ctx, pod) & others).any():
+                return Blocker(pod, Refusal(Code.NO_FIT, "no other node in use can take it"))
+        return None
+
+    def _tenants(self, ctx: Context, node: int) -> list[Pod]:
+        pods = [pod for pod in ctx.pods_on(node) if pod.active and not self.stays(pod)]
+        return sorted(pods, key=lambda pod: (pod.namespace, pod.name))
+
+    def _can_be_emptied(self, ctx: Context, node: int, tenants: list[Pod]) -> bool:
+        """Not if it is to receive a pod in the same cycle, a Pending one included."""
+        fixtures = sum(pod.active and self.stays(pod) for pod in ctx.pods_on(node))
+        expects_others = ctx.cluster.requested_of("pods")[node] - fixtures != len(tenants)
+        return bool(tenants) and not expects_others and not ctx.received(node)
+
+    def _begun(self, ctx: Context) -> set[str]:
+        return ctx.once("begun", set)

@@ -14,6 +14,7 @@ class HighNodeUtilization(DrainingStrategy, frozen=True, kw_only=True):
 
     def plan(self, ctx: Context) -> None:
         ctx.note(f"by requests, {len(self.underused(ctx))} node(s) are underused")
+        self.finish_drains(ctx)
         if len(self.underused(ctx)) > self.number_of_nodes:
             for node, pods in self.candidates(ctx):
                 self.drain(ctx, node, pods)

@@ -35,7 +35,7 @@ class MakeRoomForPendingPods(ScopedStrategy, frozen=True, kw_only=True):
         stock = _Stock(ctx, self.namespaces.exclude if self.namespaces else ())
         hopeless: dict[object, tuple[str, str]] = {}
         for pod in sorted(pending, key=lambda pod: (-pod.priority, pod.created, pod.slot)):
-            kind = (pod.shape, id(pod.labels), pod.claims)
+            kind = (pod.namespace, pod.shape, id(pod.labels), pod.claims)
             if why := ctx.unjudgeable(pod):
                 ctx.skip(pod, Code.UNKNOWN, why, "placement.allowUnknown: true")
             elif failure := hopeless.get(kind) or _Search(ctx, stock, pod, self.max_evictions_per_pod).run():
@@ -201,9 +201,9 @@ class _Search:
         ctx, pod = self._ctx, self._pod
         free = ctx.cluster.allocatable - ctx.cluster.held
         goal = partial(_while_pending, pod)
-        failure = Clearing(node, pods, f"makes room for {pod.key}", Rank.ROOM, goal, free, ctx.nodes.all, pod).attempt(
-            ctx
-        )
+        purpose = f"makes room for {pod.key}"
+        clearing = Clearing(node=node, pods=pods, purpose=purpose, rank=Rank.ROOM, goal=goal, beneficiary=pod)
+        failure = clearing.attempt(ctx, free=free, favoured=ctx.nodes.all)
         if failure:
             blocker, refusal = failure
             self._blocked.setdefault(node, f"a pod that would have to move cannot ({refusal.code})")

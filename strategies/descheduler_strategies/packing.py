@@ -1,8 +1,9 @@
 """Moves a set of pods off one node, all or nothing, finding an assignment when first come, first served fails."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,16 @@ from descheduler import Code, Context, Mask, Pod, Rank, Refusal, Values
 
 _SEARCH_STEPS = 2000
 _CHOICES = 8  # nodes tried for each pod
+_ABOUT_THE_PLACE = (Code.NO_FIT, Code.NO_BETTER_NODE, Code.FORECAST, Code.WISHES, Code.WOULD_LOOP, Code.BACKOFF)
+
+Choices = Callable[[Pod], Iterable[Mask]]  # the sets of nodes to offer a pod, in turn
+
+
+class Blocker(NamedTuple):
+    """The pod that was in the way of a group of moves."""
+
+    pod: Pod
+    refusal: Refusal
 
 
 def bulk_scale(ctx: Context) -> Values:
@@ -47,57 +58,98 @@ def assign(sizes: Sequence[Values], allowed: Sequence[Mask], free: Values, scale
     return place(0)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Clearing:
+    """The moves that empty a node, or make room on it for `beneficiary`. Each way to try plans all, or none."""
+
     node: int
     pods: list[Pod]
     purpose: str
     rank: Rank
     goal: Callable[[Context, Pod], Mask]
-    free: Values  # what each node can still take
-    favoured: Mask  # destinations to try before the rest
     beneficiary: Pod | None = None
     hold: float = 0
 
-    def attempt(self, ctx: Context) -> tuple[Pod, Refusal] | None:
-        """Plans every move, or none; then it returns the pod that was in the way."""
-        self.pods = sorted(self.pods, key=lambda pod: (-float(size_of(ctx, pod) @ bulk_scale(ctx)), pod.slot))
-        failure = None
-        for targets in self._targets(ctx):
-            if (failure := self._try(ctx, targets)) is None:
+    def attempt(self, ctx: Context, *, free: Values, favoured: Mask) -> Blocker | None:
+        """`free` is what each node can still take. `favoured` nodes are tried before the rest."""
+        blocker = None
+        for targets in self._targets(ctx, free, favoured):
+            if (blocker := self.follow(ctx, partial(_only, targets))) is None:
                 break
-        return failure
+        return blocker
 
-    def _targets(self, ctx: Context) -> Iterator[list[Mask]]:
-        """The fewer nodes a pod may land on, the more taints steering needs; so the widest choice comes first."""
-        count = len(self.pods)
-        yield [self.favoured] * count
-        elsewhere = ctx.nodes.ready & ~ctx.nodes.named([ctx.nodes.names[self.node], *ctx.closed])
-        allowed = [elsewhere & self.goal(ctx, pod) & ctx.fits(pod, only="rules") for pod in self.pods]
-        sizes = [size_of(ctx, pod) for pod in self.pods]
-        packed = assign(sizes, [mask & self.favoured for mask in allowed], self.free, bulk_scale(ctx))
-        if packed := packed or assign(sizes, allowed, self.free, bulk_scale(ctx)):
-            pinned = [ctx.nodes.named([ctx.nodes.names[node]]) for node in packed]
-            if not self.favoured[packed].all():
-                yield [np.logical_or.reduce([self.favoured, *pinned])] * count
-            if ctx.steering:
-                yield pinned
-        if not self.favoured.all():
-            yield [ctx.nodes.all] * count
-
-    def _try(self, ctx: Context, targets: list[Mask]) -> tuple[Pod, Refusal] | None:
+    def follow(self, ctx: Context, choices: Choices) -> Blocker | None:
         with ctx.group(self.purpose, self.node, beneficiary=self.beneficiary, hold=self.hold) as group:
-            for pod, target in zip(self.pods, targets, strict=True):
-                goal = self.goal if target.all() else partial(self._narrowed, target, ctx.nodes.names)
-                verdict = ctx.move(pod, self.purpose, onto=goal, rank=self.rank)
-                if isinstance(verdict, Refusal):
-                    return pod, verdict
+            for pod in self._largest_first(ctx):
+                if (refusal := self._move(ctx, pod, choices(pod))) is not None:
+                    return Blocker(pod, refusal)
             if self.beneficiary and not ctx.fits(self.beneficiary, settled=True)[self.node]:
-                return self.beneficiary, Refusal(Code.NO_FIT, "it would still not fit")
+                return Blocker(self.beneficiary, Refusal(Code.NO_FIT, "it would still not fit"))
             group.keep()
+        return None
+
+    def _largest_first(self, ctx: Context) -> list[Pod]:
+        return sorted(self.pods, key=lambda pod: (-float(size_of(ctx, pod) @ bulk_scale(ctx)), pod.key))
+
+    def _move(self, ctx: Context, pod: Pod, targets: Iterable[Mask]) -> Refusal | None:
+        refusal, tried = None, None
+        for target in targets:
+            if tried is not None and np.array_equal(target, tried):
+                continue
+            goal = self.goal if target.all() else partial(self._narrowed, target, ctx.nodes.names)
+            verdict = ctx.move(pod, self.purpose, onto=goal, rank=self.rank)
+            if not isinstance(verdict, Refusal):
+                return None
+            refusal, tried = verdict, target
+            if refusal.code not in _ABOUT_THE_PLACE:
+                break
+        return refusal
+
+    def _targets(self, ctx: Context, free: Values, favoured: Mask) -> Iterator[dict[Pod, Mask]]:
+        """The fewer nodes a pod may land on, the more taints steering needs; so the widest choice comes first.
+
+        A direct landing costs nothing, and there the tightest fit comes first: it leaves large gaps whole.
+        """
+        pods = self._largest_first(ctx)
+        if not ctx.directing:
+            yield dict.fromkeys(pods, favoured)
+        if packed := self._tightest(ctx, pods, free, favoured):
+            pinned = {pod: ctx.nodes.named([ctx.nodes.names[node]]) for pod, node in zip(pods, packed, strict=True)}
+            if ctx.directing:
+                yield pinned
+            if not favoured[packed].all():
+                yield dict.fromkeys(pods, np.logical_or.reduce([favoured, *pinned.values()]))
+            if ctx.steering and not ctx.directing:
+                yield pinned
+        if ctx.directing:
+            yield dict.fromkeys(pods, favoured)
+        if not favoured.all():
+            yield dict.fromkeys(pods, ctx.nodes.all)
+
+    def _tightest(self, ctx: Context, pods: list[Pod], free: Values, favoured: Mask) -> list[int] | None:
+        elsewhere = ctx.nodes.ready & ~ctx.nodes.doomed & ~ctx.nodes.named([ctx.nodes.names[self.node], *ctx.closed])
+        allowed = [elsewhere & self.goal(ctx, pod) & ctx.fits(pod, only="rules") for pod in pods]
+        sizes, scale = [size_of(ctx, pod) for pod in pods], bulk_scale(ctx)
+        for masks in _narrowest_first(ctx, pods, allowed, favoured):
+            if packed := assign(sizes, masks, free, scale):
+                return packed
         return None
 
     def _narrowed(self, target: Mask, names: list[str], ctx: Context, pod: Pod) -> Mask:
         if names is not ctx.nodes.names:  # asked again, of the live cluster
             target = ctx.nodes.named(names[node] for node in np.flatnonzero(target).tolist())
         return self.goal(ctx, pod) & target
+
+
+def _only(targets: dict[Pod, Mask], pod: Pod) -> list[Mask]:
+    return [targets[pod]]
+
+
+def _narrowest_first(ctx: Context, pods: list[Pod], allowed: list[Mask], favoured: Mask) -> Iterator[list[Mask]]:
+    """A pod that is pinned to one node has no scheduler's score to look after its wishes."""
+    wished = [mask & ctx.keeps_wishes(pod) for pod, mask in zip(pods, allowed, strict=True)]
+    if not favoured.all():
+        yield [mask & favoured for mask in wished]
+    yield wished
+    if not np.array_equal(wished, allowed):
+        yield allowed

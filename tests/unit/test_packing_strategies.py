@@ -60,9 +60,9 @@ def test_a_node_is_emptied_whole_or_not_at_all():
 
 def test_consolidation_works_when_every_node_is_underused_and_reports_both_sides():
     report = consolidate([*map(node, "abc"), *(pod(f"on-{name}", name) for name in "abc")])
-    assert moves(report) == {"on-a": "b", "on-c": "b"}
+    assert moves(report) == {"on-b": "a", "on-c": "a"}
     assert "from 3 to 1" in report.notes[0] and "from 33% to 100%" in report.notes[0]
-    assert [(group.node, group.taint_held_for) for group in report.groups] == [("a", 900), ("c", 900)]
+    assert [(group.node, group.taint_held_for) for group in report.groups] == [("b", 900), ("c", 900)]
 
 
 @pytest.mark.parametrize(
