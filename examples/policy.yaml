@@ -1,5 +1,7 @@
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
+pacing:
+  surge: WhenNeeded
 profiles:
   - name: default
     pluginConfig:

@@ -51,13 +51,13 @@ class WatchingGate(Gate):
         return refusal
 
     def blockers(self, pod: Pod, step: Origin, recorded: Refusal) -> list[Refusal]:
-        """The one that decides comes first: one that nothing lifts, or else one that outlasts this cycle's limits."""
+        """The one that decides comes first."""
         if recorded.code == Code.INCOMPLETE:  # its remedy is for another pod, and that one may not be the last
             return [Refusal(recorded.code, f"{recorded.detail}; explain node/{pod.node} says why")]
         noted = self._blockers.get((pod, step), [])
         if not any(_same(refusal, recorded) for refusal in noted):  # the strategy itself had the last word
             noted = [recorded]
-        return sorted(noted, key=lambda refusal: (bool(refusal.remedy), refusal.code in _LIMITS))
+        return sorted(noted, key=_ease)
 
     def _note(self, disruption: Disruption, first: Refusal) -> None:
         if disruption.pod not in self._watched:
@@ -97,6 +97,11 @@ def with_remedy(remedy: str, settings: Settings) -> Settings:
     present = getattr(part, name)
     value = written == "true" if isinstance(present, bool) else type(present)(written)
     return replace(settings, **{section: replace(part, **{name: value})})
+
+
+def _ease(refusal: Refusal) -> tuple[bool, bool, bool]:
+    """Sort key: what nothing lifts, then the lack of a place, and last the limits that end with the cycle."""
+    return bool(refusal.remedy), refusal.code != Code.NO_FIT, refusal.code in _LIMITS
 
 
 def _same(one: Refusal, other: Refusal) -> bool:
