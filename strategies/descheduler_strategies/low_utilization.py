@@ -104,8 +104,10 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             for name in classes.over:
                 if name in ctx.nodes.index:
                     self._relieve(ctx, ctx.nodes.index[name])
-        if standstill := self._standstill(ctx):
-            ctx.note(standstill)
+        elif classes.over:
+            ctx.note(self._why_busy_nodes_stay(ctx))
+        if classes.under and not classes.over and (why := self._why_idle_nodes_stay(ctx)):
+            ctx.note(why)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         source = self.usage_source()
@@ -154,45 +156,33 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         names = [ctx.nodes.names[node] for node in over.tolist()]
         return _Classes(lows=lows, targets=highs, under=ctx.nodes.names_of(under), over=names)
 
-    def _standstill(self, ctx: Context) -> str:
-        """Which threshold keeps an uneven cluster as it is."""
+    def _why_idle_nodes_stay(self, ctx: Context) -> str:
         load, classes = self._load(ctx), self._classes(ctx)
-        percent, judged = load.percent(ctx, at_start=True), ctx.scope & load.known
-        if classes.under and not classes.over:
-            busy = judged & reach_of(ctx).working & ~ctx.nodes.named(classes.under)
-            if not busy.any():
-                return ""
-            gaps = np.array([[classes.targets[name]] for name in load.resources]) - percent
-            row, node = np.unravel_index(np.where(busy, gaps, np.inf).argmin(), gaps.shape)
-            name = load.resources[row]
-            remedy = "lower them" if self.use_deviation_thresholds else "lower them, or set useDeviationThresholds"
-            return (
-                f"{classes.under[0]} stays underused, since no node is above targetThresholds: the nearest is "
-                f"{ctx.nodes.names[node]}, at {percent[row, node]:.0f}% {name} against {classes.targets[name]:.0f}%; "
-                f"to fill it, {remedy}"
-            )
-        if not classes.over or self._triggered(ctx):
+        busy = ctx.scope & load.known & reach_of(ctx).working & ~ctx.nodes.named(classes.under)
+        if not busy.any():
             return ""
-        stays = f"{classes.over[0]} stays above the target, since"
+        nearest = _nearest(ctx, load, classes.targets, among=busy, fullest=True)
+        remedy = "lower them" if self.use_deviation_thresholds else "lower them, or set useDeviationThresholds"
+        cause = f"no node is above targetThresholds: {nearest}"
+        return f"{classes.under[0]} stays underused, since {cause}; to fill it, {remedy}"
+
+    def _why_busy_nodes_stay(self, ctx: Context) -> str:
+        load, classes = self._load(ctx), self._classes(ctx)
+        quiet = ctx.scope & load.known & reach_of(ctx).receiving & ~ctx.nodes.named(classes.over)
         if classes.under:
-            return f"{stays} no more than numberOfNodes ({self.number_of_nodes}) are underused"
-        quiet = judged & reach_of(ctx).receiving & ~ctx.nodes.named(classes.over)
-        if not quiet.any():
-            return f"{stays} no node that could take a pod is below targetThresholds"
-        gaps = percent - np.array([[classes.lows[name]] for name in load.resources])
-        node = np.where(quiet, gaps.max(0), np.inf).argmin()
-        row = gaps[:, node].argmax()
-        name = load.resources[row]
-        return (
-            f"{stays} no node that could take a pod is under thresholds: the nearest is "
-            f"{ctx.nodes.names[node]}, at {percent[row, node]:.0f}% {name} against {classes.lows[name]:.0f}%"
-        )
+            cause = f"no more than numberOfNodes ({self.number_of_nodes}) are underused"
+        elif quiet.any():
+            nearest = _nearest(ctx, load, classes.lows, among=quiet, fullest=False)
+            cause = f"no node that could take a pod is under thresholds: {nearest}"
+        else:
+            cause = "no node that could take a pod is within targetThresholds"
+        return f"{classes.over[0]} stays above the target, since {cause}"
 
     def _invited(self, ctx: Context, pod: Pod) -> bool:
         """An idle node starts balancing only for the pods that it could take."""
         under = ctx.cached("under", lambda: ctx.nodes.named(self._classes(ctx).under))
         open_to_it = ctx.nodes.open_to(pod.shape.rules) | ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
-        return np.count_nonzero(under & open_to_it) > max(self.number_of_nodes, 0)
+        return int(np.count_nonzero(under & open_to_it)) > max(self.number_of_nodes, 0)
 
     def _triggered(self, ctx: Context) -> bool:
         return len(self._classes(ctx).under) > max(self.number_of_nodes, 0)
@@ -243,3 +233,15 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             return ctx.nodes.none
         roomy: Mask = (used + adds[:, None] <= ceilings).all(0) & load.known
         return roomy if ctx.checked else roomy & ctx.scope & ctx.nodes.open_to(pod.shape.rules)
+
+
+def _nearest(ctx: Context, load: Load, marks: dict[str, float], *, among: Mask, fullest: bool) -> str:
+    """The node that comes closest to crossing the marks, and the resource that decides it."""
+    percent = load.percent(ctx, at_start=True)
+    beyond = percent - np.array([[marks[name]] for name in load.resources])
+    nodes = np.flatnonzero(among)
+    worst = beyond.max(0)[nodes]
+    node = int(nodes[worst.argmax() if fullest else worst.argmin()])
+    row = int(beyond[:, node].argmax())
+    name = load.resources[row]
+    return f"the nearest is {ctx.nodes.names[node]}, at {percent[row, node]:.0f}% {name} against {marks[name]:.0f}%"
