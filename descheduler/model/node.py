@@ -20,6 +20,7 @@ POOL_LABELS = (
     "doks.digitalocean.com/node-pool",
     "kops.k8s.io/instancegroup",
 )
+CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"  # the taint's value is its expiry, in Unix seconds
 REMOVAL_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
@@ -90,6 +91,10 @@ class Node(Struct, frozen=True, gc=False):
     doomed: bool = False  # it is being deleted, or an autoscaler is about to remove it
     kubelet_version: str = ""
     features: tuple[str, ...] = ()  # status.declaredFeatures
+
+    @property
+    def control_plane(self) -> bool:
+        return any(label in self.labels for label in CONTROL_PLANE_LABELS)
 
     def place(self, key: str) -> str:
         """The zone or region, under its current or its legacy label."""

@@ -133,16 +133,16 @@ class Catalog:
         return passed
 
     def _narrow(self, among: Mask, expression: str) -> Mask | str:
-        from descheduler.simulation.cel import DeviceSelector, SelectorError
+        from descheduler.simulation.cel import SelectorError, cost_of, evaluate
 
         candidates = [self._entries[position] for position in np.flatnonzero(among).tolist()]
-        distinct = dict.fromkeys((piece.driver, device.traits) for piece, device, _ in candidates)
+        distinct = tuple(dict.fromkeys((piece.driver, device.traits) for piece, device, _ in candidates))
         try:
-            selector = DeviceSelector(expression)
-            if self._spent + selector.cost * len(distinct) > MAX_TOTAL_COST:
+            cost = cost_of(expression) * len(distinct)
+            if self._spent + cost > MAX_TOTAL_COST:
                 return "the cluster's device selectors cost too much to evaluate them all"
-            self._spent += selector.cost * len(distinct)
-            verdicts = {kind: selector.matches(*kind) for kind in distinct}
+            self._spent += cost
+            verdicts = dict(zip(distinct, evaluate(expression, distinct), strict=True))
         except SelectorError as error:
             return f"its device selector cannot be evaluated: {error}"
         passed = among.copy()

@@ -4,9 +4,10 @@ Loading the CEL runtime takes about 0.2 s, so this module is imported only once 
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from cel_expr_python import cel
@@ -22,7 +23,11 @@ _MOST_ITERATIONS = 10_000  # the runtime stops there
 _LONGEST_VALUE = 64  # characters in an attribute, and so parts in a list split from one
 
 _BINDING = re.compile(r"\b(bind|all|exists|exists_one|map|filter|optMap|optFlatMap)\s*\(\s*(\w+)")
-_UNBOUNDED = re.compile(r"\.\s*(replace|join|format)\s*\(|//(?=[^'\"\n]*$)", re.MULTILINE)
+_UNBOUNDED = re.compile(r"\.\s*(replace|join|format|quote)\s*\(")
+_NAME = re.compile(r"\w+")
+_COMMENT_OR_STRING = re.compile(
+    r"""//[^\n]*|\b[bB]?[rR](\'\'\'|\"\"\"|'|").*?\1|(\'\'\'|\"\"\"|'|")(?:\\.|[^\\])*?\2""", re.DOTALL
+)
 _DOMAIN = re.compile(r"""\b(?:attributes|capacity)\s*(?:\[\s*["']([^"']*)["']|\.\s*(\w+))""")
 _SEMVER = re.compile(r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
 
@@ -34,52 +39,51 @@ class SelectorError(Exception):
     """The selector is too costly, does not compile, or fails on a device."""
 
 
-class DeviceSelector:
-    """One compiled expression. `cost` bounds the work of a single call of `matches`."""
+def cost_of(expression: str) -> int:
+    """A bound on the work of one evaluation. Raises SelectorError if that is over the limit.
 
-    def __init__(self, expression: str) -> None:
-        if len(expression) > MAX_LENGTH:
-            raise SelectorError(f"it is longer than {MAX_LENGTH} characters")
-        self.cost = _CALL_COST + _cost(expression)
-        if self.cost > MAX_COST:
-            raise SelectorError("it may cost too much to evaluate")
-        self._domains = {quoted or bare for quoted, bare in _DOMAIN.findall(expression)}
-        try:
-            self._program = _environment().compile(expression)
-        except (RuntimeError, TypeError) as error:
-            raise SelectorError(_first_line(error)) from None
-
-    def matches(self, driver: str, traits: tuple[Trait, ...]) -> bool:
-        try:
-            device = _device(driver, traits)
-            result = self._program.eval(data={"device": device})
-            if result.type() == cel.Type.ERROR:
-                # Kubernetes reads an unknown domain as an empty map, though `in` does not find it.
-                for group in (device["attributes"], device["capacity"]):
-                    group.update({domain: {} for domain in self._domains - group.keys()})
-                result = self._program.eval(data={"device": device})
-        except (RuntimeError, ValueError) as error:
-            raise SelectorError(_first_line(error)) from None
-        if result.type() == cel.Type.ERROR:
-            raise SelectorError(_first_line(result.value()))
-        if result.type() != cel.Type.BOOL:
-            raise SelectorError("it gives neither true nor false")
-        return bool(result.value())
-
-
-def _cost(expression: str) -> int:
-    """The runtime bounds loops, but not the size of values: each use of a variable may repeat all that it holds."""
-    if unbounded := _UNBOUNDED.search(expression):
-        raise SelectorError(f"the cost of {unbounded[1] or 'a comment'} is not estimated")
+    The runtime bounds loops, but not the size of values: each use of a variable may repeat all that it holds.
+    """
+    if len(expression) > MAX_LENGTH:
+        raise SelectorError(f"it is longer than {MAX_LENGTH} characters")
+    code = _COMMENT_OR_STRING.sub(" ", expression)
+    if unbounded := _UNBOUNDED.search(code):
+        raise SelectorError(f"the cost of {unbounded[1]}() is not estimated")
     size, iterations = len(expression), 1
-    longest_list = _LONGEST_VALUE + expression.count(",")
-    for macro, variable in _BINDING.findall(expression):
-        size *= max(len(re.findall(rf"(?<![\w.]){variable}\b", expression)) - 1, 1)
+    longest_list = _LONGEST_VALUE + (len(expression) if "split" in code else code.count(","))
+    names = Counter(_NAME.findall(code))
+    for macro, variable in _BINDING.findall(code):
+        size *= max(names[variable] - 1, 1)
         if macro != "bind":
             iterations = min(iterations * longest_list, _MOST_ITERATIONS)
-        if size > MAX_COST:
-            break
-    return size * iterations
+    if size * iterations > MAX_COST:
+        raise SelectorError("it may cost too much to evaluate")
+    return _CALL_COST + size * iterations
+
+
+@lru_cache(64)  # a live run builds its Cluster again and again, over the same devices
+def evaluate(expression: str, devices: tuple[tuple[str, tuple[Trait, ...]], ...]) -> tuple[bool, ...]:
+    """Whether each device, given by its driver and traits, matches. Ask `cost_of` first. Raises SelectorError."""
+    domains = {quoted or bare for quoted, bare in _DOMAIN.findall(expression)}
+    try:
+        program = _environment().compile(expression)
+        return tuple(_matches(program, _device(driver, traits), domains) for driver, traits in devices)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise SelectorError(_first_line(error)) from None
+
+
+def _matches(program: Any, device: dict[str, Any], domains: set[str]) -> bool:
+    result = program.eval(data={"device": device})
+    if result.type() == cel.Type.ERROR:
+        # Kubernetes reads an unknown domain as an empty map, though `in` does not find it.
+        for group in (device["attributes"], device["capacity"]):
+            group.update({domain: {} for domain in domains - group.keys()})
+        result = program.eval(data={"device": device})
+    if result.type() == cel.Type.ERROR:
+        raise SelectorError(_first_line(result.value()))
+    if result.type() != cel.Type.BOOL:
+        raise SelectorError("it gives neither true nor false")
+    return bool(result.value())
 
 
 def _first_line(error: object) -> str:

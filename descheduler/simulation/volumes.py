@@ -16,16 +16,6 @@ Checks = Iterator[tuple[str, Mask]]
 _STATIC_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
-def unjudgeable(snapshot: Snapshot, pod: Pod) -> str | None:
-    """Why no forecast can be made for the pod, if so."""
-    shape = pod.shape
-    if "Namespace" not in snapshot.kinds:
-        selectors = (term.namespace_selector for term in (*shape.affinity, *shape.anti_affinity) if not term.weight)
-        if any(r.key != "kubernetes.io/metadata.name" for s in selectors if s for r in s.requirements):
-            return "its affinity selects namespaces by label, and Namespaces could not be read"
-    return "it claims devices" if shape.device_claims else unknown(snapshot, pod)
-
-
 def unknown(snapshot: Snapshot, pod: Pod) -> str | None:
     """Why the pod's volumes leave its placement open, if they do."""
     if pod.shape.inline_disks:
