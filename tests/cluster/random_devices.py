@@ -92,7 +92,7 @@ class RandomDevices:
         if free:
             results = [free.pop(self.rng.randrange(len(free))) | {"request": "a"}]
             claim["status"] = {"allocation": {"devices": {"results": results}}}
-        made = self.plane.create(claim, with_status=bool(free))
+        made = self.plane.create(claim, with_status="status" in claim)
         status = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": meta["name"]}]}
         path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/status"
         return made, self.plane.call("PATCH", path, {"status": status})
