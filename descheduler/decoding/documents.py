@@ -32,6 +32,11 @@ _PASTED = {
     r"\xa0": "a non-breaking space stands here or just above; type an ordinary one",
     r"[{][{]|[$%][{]": "this looks like a template; render it first",
 }
+_KUBECTL_MESSAGE = re.compile("Warning: |Error from server|[EW][0-9]{4} ")
+_CONTROL_CHARACTERS: dict[object, str] = {
+    0x00: "; it is binary, or UTF-16 without a byte order mark: save it as UTF-8",
+    0x1B: "; save it without a terminal's colour codes",
+}
 _JSON_ESCAPE = re.compile(r"(?P<pair>\\ud[89ab]..\\ud[c-f]..)|\\.", re.I)
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[0-9]{1,20})")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
@@ -120,10 +125,14 @@ def dump(value: object) -> str:
 
 
 class Reader:
-    """Builds values from parser events itself: PyYAML's constructor has no limits and other scalar rules than Go."""
+    """Builds values from parser events itself: PyYAML's constructor has no limits and other scalar rules than Go.
 
-    def __init__(self, source: str | Readable, first_line: int = 0) -> None:
+    `head` is the start of a source that streams. It is searched for the likely cause of a fault.
+    """
+
+    def __init__(self, source: str | Readable, first_line: int = 0, *, head: str = "") -> None:
         self._source = source
+        self._text = source if isinstance(source, str) else head
         self._first_line = first_line + 1
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, how many values it holds, how deep they go
         self._values = self._aliased = self._deepest = self._most_values = 0
@@ -149,11 +158,10 @@ class Reader:
             mark = error.problem_mark or error.context_mark
             line = mark.line + self._first_line if mark else self._first_line
             problem = f"{error.problem} {error.context or ''}".strip()
-            hint = _likely_cause(self._source, mark.line) if mark and isinstance(self._source, str) else ""
+            hint = _likely_cause(self._text, mark.line) if mark else ""
             raise ValueError(f"line {line}: not valid YAML: {problem}{hint}") from None
         except yaml.YAMLError as error:
-            is_nul = getattr(error, "character", None) == 0
-            hint = "; it is binary, or UTF-16 without a byte order mark: save it as UTF-8" if is_nul else ""
+            hint = _CONTROL_CHARACTERS.get(getattr(error, "character", None), "")
             raise ValueError(f"not valid YAML: {str(error).splitlines()[0]}{hint}") from None
 
     def _line(self, event: Any) -> int:
@@ -271,5 +279,7 @@ def _merge(result: Map, sources: object, line: int) -> None:
 
 def _likely_cause(text: str, line: int) -> str:
     """For faults that are hard to see. The parser often notices one only on the next line."""
+    if _KUBECTL_MESSAGE.match(text):
+        return "; a message from kubectl got into the file; remove the first line"
     near = "\n".join(text.splitlines()[max(line - 1, 0) : line + 1])
     return next((f"; {advice}" for sign, advice in _PASTED.items() if re.search(sign, near, re.M)), "")

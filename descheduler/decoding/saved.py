@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import unicodedata
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +31,13 @@ _NO_OBJECTS = "it holds no Kubernetes objects; make one with `descheduler snapsh
 
 class _Kind(wire.Wire):
     kind: str = ""
+    api_version: str | None = None
+
+    @property
+    def is_custom(self) -> bool:
+        """Custom resources borrow names: Longhorn has a Node, Knative a Service, and Volcano a Job."""
+        group = (self.api_version or "").rpartition("/")[0]
+        return "." in group and not group.endswith(".k8s.io")
 
 
 class _Header(_Kind):
@@ -50,7 +58,12 @@ class _Paged(wire.Wire):
     metadata: _Page | None = None
 
 
+def _letters(kind: str) -> str:
+    return "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind[:80]))).lower()
+
+
 _kind_of = msgspec.json.Decoder(_Kind).decode
+_KINDS_BY_LETTERS = {_letters(kind): kind for kind in wire.KINDS}
 
 
 def read_snapshot(*paths: str, annotations: Collection[str] = ()) -> Snapshot:
@@ -175,27 +188,32 @@ class _Loader:
         kindless, items_before = _Kindless(), self._items
         for raw in objects:
             try:
-                kind = _kind_of(raw).kind
+                named = _kind_of(raw)
             except MALFORMED as error:
                 raise ValueError(f"after item {self._items}: {error}") from None
             if isinstance(raw, Envelope):
-                self._end_document(kind, raw, kindless)
-                if kind == "PodList":
+                self._end_document(named, raw, kindless)
+                if named.kind == "PodList":
                     self._pod_lists.append(self._items - items_before)
                 kindless, items_before = _Kindless(), self._items
-            elif kind:
-                self._add(kind, raw)
+            elif named.is_custom:
+                self._items += 1
+            elif named.kind:
+                self._add(named.kind, raw)
             else:
                 kindless.add(raw)
         if kindless.count:
-            raise ValueError(_NO_KIND)
+            raise ValueError(f"after item {self._items}: {_NO_KIND}")
 
-    def _end_document(self, kind: str, raw: bytes, kindless: _Kindless) -> None:
+    def _end_document(self, named: _Kind, raw: bytes, kindless: _Kindless) -> None:
         self._documents += 1
+        if named.is_custom:
+            return
+        kind = named.kind
         item_kind = kind.removesuffix("List")
         is_typed_list = item_kind not in ("", kind)
         if not kind or (kindless.count and not is_typed_list):
-            raise ValueError(_NO_KIND)
+            raise ValueError(f"after item {self._items}: {_NO_KIND}")
         for item in kindless:
             self._add(item_kind, item)
         if kind == "Snapshot":
@@ -228,6 +246,8 @@ class _Loader:
         if kind.endswith("List") and kind.removesuffix("List") in ("", *wire.KINDS):
             self._read(split([raw]))
         if kind not in wire.KINDS:
+            if meant := _KINDS_BY_LETTERS.get(_letters(kind)):  # passing over it could drop a budget in silence
+                raise ValueError(f"item {self._items}: unknown kind {kind[:40]!r}; did you mean {meant}?")
             return
         try:
             decoded = self._builder.decode(kind, raw)

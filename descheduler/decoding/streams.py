@@ -34,7 +34,7 @@ def objects_in(file: IO[bytes]) -> Iterator[bytes]:
     head = next((chunk for chunk in chunks if chunk.strip()), b"")
     chunks = chain([head], chunks)
     is_json = head.lstrip().startswith((b"{", b"["))
-    return split(chunks) if is_json else _yaml_objects(chunks)
+    return split(chunks) if is_json else _yaml_objects(chunks, head=head.decode(errors="ignore"))
 
 
 class _ChunkFile:
@@ -100,10 +100,10 @@ def _without_logs(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield _DUMP_FAREWELL.sub(b"\n", pending)
 
 
-def _yaml_objects(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _yaml_objects(chunks: Iterator[bytes], *, head: str) -> Iterator[bytes]:
     source = _ChunkFile(chunks)
     source.limit = _MAX_YAML_OBJECT_BYTES
-    for value in Reader(source).read(unpack=True):
+    for value in Reader(source, head=head).read(unpack=True):
         source.limit = source.count + _MAX_YAML_OBJECT_BYTES
         if isinstance(value, Item):
             yield msgspec.json.encode(value.value, enc_hook=str)

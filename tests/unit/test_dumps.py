@@ -158,6 +158,17 @@ def test_a_pipe_cannot_be_read_again_for_a_newer_version():
         read_snapshot(f"/dev/fd/{reading}")
 
 
+def test_custom_resources_that_borrow_a_kinds_name_are_passed_over(files):
+    disks = {"metadata": {"name": "b", "namespace": "storage"}, "spec": {"disks": {}}}
+    custom = {"apiVersion": "longhorn.io/v1beta2"}
+    paths = files(
+        cluster=[*OBJECTS, disks | custom | {"kind": "Node"}],
+        listed=typed("Node", [disks]) | custom,
+        single=disks | custom | {"kind": "Node"},
+    )
+    assert moves(read_snapshot(*paths)) == CLEAN
+
+
 def namespace(name, **metadata):
     return {"kind": "Namespace", "metadata": {"name": name, **metadata}}
 
