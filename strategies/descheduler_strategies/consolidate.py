@@ -116,6 +116,8 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
         """Names the limit without which the pods would fit."""
         if refusal.code not in _FOR_WANT_OF_A_PLACE:
             return refusal
+        if refusal.code == Code.NO_BETTER_NODE:
+            refusal = Refusal(Code.NO_FIT, "no other node in use can take it as well as the other pods of its node")
         others = self._open(ctx) & ~ctx.nodes.named([pods[0].node])
         passing = {pod: others & ctx.fits(pod, only="rules") for pod in pods}
 
@@ -177,7 +179,12 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
                 self._note_limits(ctx, packing, layout.kept)
             leaving = {node: pods for node, pods in tenants.items() if not layout.kept[node]}
             guide = Guide(ctx, pods, packing, layout, settled=~ctx.nodes.named(self.underused(ctx)))
-            if not (failed := self._follow(ctx, leaving, guide)):
+            # A refusal can pass: as the other nodes fill up, steering needs fewer taints.
+            failed = self._follow(ctx, leaving, guide)
+            while 0 < len(failed) < len(leaving):
+                leaving = {node: leaving[node] for node in failed}
+                failed = self._follow(ctx, leaving, guide)
+            if not failed:
                 return
             refused.update(failed)
 

@@ -2,23 +2,34 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from descheduler import Code, Context, Count, Indexes, Mask, Pod, Rank, ScopedStrategy, Values, eviction_order
+from descheduler import Code, Context, Cost, Count, Indexes, Mask, Pod, Rank, Refusal, ScopedStrategy, Values
 from descheduler_strategies.packing import Clearing, bulk_scale, size_of
 
 _BATCH = 24  # nodes whose sets of moves are compared with one another
 _SETS_PER_NODE = 100
 _STEPS_PER_NODE = 5000
 _ATTEMPTS = 300  # sets put to the gate for one Pending pod
+_MORE_MOVES = 10  # beyond the fewest that sums allow, when finding out which maxEvictionsPerPod would do
+
+
+class _Limits(NamedTuple):
+    """Which sets of moves a search looks at."""
+
+    fewest: int
+    most: int
+    nodes: int | None = None  # None: all
 
 
 class MakeRoomForPendingPods(ScopedStrategy, frozen=True, kw_only=True):
+    """Moves small pods out of the way of a large one that is Pending."""
+
     point = "balance"
     for_pending = True
 
@@ -33,14 +44,43 @@ class MakeRoomForPendingPods(ScopedStrategy, frozen=True, kw_only=True):
         if not pending:
             return
         stock = _Stock(ctx, self.namespaces.exclude if self.namespaces else ())
-        hopeless: dict[object, tuple[str, str]] = {}
-        for pod in sorted(pending, key=lambda pod: (-pod.priority, pod.created, pod.slot)):
-            kind = (pod.namespace, pod.shape, id(pod.labels), pod.claims)
+        hopeless: dict[object, Refusal] = {}
+        left: dict[Pod, Refusal] = {}
+        for pod in sorted(pending, key=lambda pod: (-pod.priority, pod.created, pod.key)):
             if why := ctx.unjudgeable(pod):
                 ctx.skip(pod, Code.UNKNOWN, why, "placement.allowUnknown: true")
-            elif failure := hopeless.get(kind) or _Search(ctx, stock, pod, self.max_evictions_per_pod).run():
-                hopeless[kind] = failure
-                ctx.skip(pod, Code.NO_ROOM, *failure)
+                continue
+            if _need(pod) not in hopeless:
+                search = _Search(ctx, stock, pod, _Limits(fewest=1, most=self.max_evictions_per_pod))
+                if search.run():
+                    continue
+                hopeless[_need(pod)] = search.refusal()
+            left[pod] = hopeless[_need(pod)]
+        self._report(ctx, left, self._moves_that_would_do(ctx, stock, list(left)))
+
+    def _moves_that_would_do(self, ctx: Context, stock: "_Stock", pods: list[Pod]) -> dict[Pod, int]:
+        """For those of the pods that a higher maxEvictionsPerPod would place. Plans nothing."""
+        limits = _Limits(self.max_evictions_per_pod + 1, int(ctx.cluster.requested_of("pods").max()), nodes=_BATCH)
+        needed, hopeless = {}, set()
+        with ctx.cluster.journal.trial():
+            for pod in pods if limits.fewest <= limits.most else ():
+                moves_before = len(ctx.trail)
+                if _need(pod) not in hopeless and _Search(ctx, stock, pod, limits).run():
+                    needed[pod] = max(len(ctx.trail) - moves_before, *needed.values(), limits.fewest)
+                else:
+                    hopeless.add(_need(pod))
+        return needed
+
+    def _report(self, ctx: Context, left: dict[Pod, Refusal], needed: dict[Pod, int]) -> None:
+        limit = f"maxEvictionsPerPod ({self.max_evictions_per_pod})"
+        for pod, refusal in left.items():
+            if pod in needed:
+                detail = f"opening a place takes more moves than {limit} allows; {needed[pod]} would do"
+                ctx.skip(pod, Code.NO_ROOM, detail, f"maxEvictionsPerPod: {needed[pod]}")
+            else:
+                ctx.skip(pod, refusal.code, refusal.detail, refusal.remedy)
+        if needed:
+            ctx.note(f"{limit} leaves {len(needed)} pod(s) Pending that {max(needed.values())} would place")
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
         if pod.node:
@@ -64,24 +104,25 @@ class _Stock:
         self._ctx, cluster = ctx, ctx.cluster
         self._by_node: dict[int, list[Pod]] = {}
         self._excluded = excluded
+        self.cost = cache(ctx.cost)
         pods = [pod for pod in ctx.pods() if pod.active and not pod.fixed]
         sizes = np.array([cluster.vector(pod.demand) for pod in pods]).reshape(len(pods), len(cluster.allocatable))
         rows = list(cluster.rows.values())
         self._most_free = np.maximum(cluster.allocatable - cluster.held, 0).max(1)
         small = (sizes <= self._most_free)[:, rows].all(1)
         self._sizes, self._nodes = sizes[small], np.array([cluster.home(pod) for pod in pods], np.intp)[small]
-        self._largest: dict[int, Values] = {}
+        self._largest: dict[tuple[int, int], Values] = {}
 
     def most_freed(self, row: int, depth: int) -> Values:
         """Row k: at most how much of the resource k + 1 moves free on each node."""
-        if row not in self._largest:
+        if (row, depth) not in self._largest:
             order = np.lexsort((-self._sizes[:, row], self._nodes))
             nodes = self._nodes[order]
             place = np.arange(len(nodes)) - np.searchsorted(nodes, nodes)
             table = np.zeros((min(depth, place.max(initial=0) + 1), len(self._ctx.nodes)))
             table[place[place < depth], nodes[place < depth]] = self._sizes[order, row][place < depth]
-            self._largest[row] = table.cumsum(0)
-        return self._largest[row]
+            self._largest[row, depth] = table.cumsum(0)
+        return self._largest[row, depth]
 
     def movable(self, node: int, priority: int) -> list[Pod]:
         ctx = self._ctx
@@ -96,8 +137,10 @@ class _Stock:
 
 
 class _Search:
-    def __init__(self, ctx: Context, stock: _Stock, pod: Pod, most: int) -> None:
-        self._ctx, self._stock, self._pod, self._most = ctx, stock, pod, most
+    """Looks for the set of moves that opens a place for one Pending pod."""
+
+    def __init__(self, ctx: Context, stock: _Stock, pod: Pod, limits: _Limits) -> None:
+        self._ctx, self._stock, self._pod, self._limits = ctx, stock, pod, limits
         cluster, need = ctx.cluster, size_of(ctx, pod)
         self._rows = np.flatnonzero(need)
         self._short = np.maximum(cluster.requested + need[:, None] - cluster.allocatable, 0)[self._rows]
@@ -106,54 +149,69 @@ class _Search:
         self._choices: dict[int, tuple[list[Pod], list[Pod]]] = {}
         self._stuck: set[object] = set()  # kinds of pod that have no place elsewhere
         self._remedy = ""
+        self._rejected: Counter[str] = Counter()  # nodes on which no move could help, by reason
+        self._candidates = ctx.nodes.all
+        self._cut_short = False
 
-    def run(self) -> tuple[str, str] | None:
-        """Plans the moves; or else returns what blocks each kind of node, and a setting that would help."""
+    def run(self) -> bool:
+        """Plans the moves, if it finds any."""
         ctx, pod = self._ctx, self._pod
-        usable = ctx.scope & ~ctx.nodes.named(ctx.emptying)
+        usable = ctx.scope & ~ctx.nodes.doomed & ~ctx.nodes.named(ctx.emptying)
         if (free := np.flatnonzero(usable & ctx.fits(pod, settled=True))).size:
             with ctx.group(f"room for {pod.key}", int(free[0]), beneficiary=pod) as group:
                 group.keep()  # pods that are leaving anyway free enough, so the room need only be kept
-            return None
+            return True
         rejected = ctx.rejections(pod, only="node")
         small = np.array([value > ctx.cluster.allocatable_of(name) for name, value in pod.demand.requests], bool)
         rejected["too small even when empty"] = np.logical_or.reduce(small.reshape(-1, len(ctx.nodes)))
-        rejected["not Ready, not selected or being emptied"] = ~usable
-        reasons: Counter[str] = Counter()
-        candidates = ctx.nodes.all
+        rejected["not Ready, not selected, or being emptied or removed"] = ~usable
         for reason, mask in rejected.items():
-            reasons[reason], candidates = int(np.count_nonzero(mask & candidates)), candidates & ~mask
-        attempts = self._sets(candidates)
-        for node, pods in islice(attempts, _ATTEMPTS):
-            if self._clear(node, pods):
-                return None
-        untried = "the search limit was reached" if next(attempts, None) else ""
-        too_few = f"moving up to {self._most} of the pods that may move, and fit elsewhere, would not free enough"
-        reasons.update(self._blocked.get(node) or untried or too_few for node in np.flatnonzero(candidates).tolist())
-        summary = "; ".join(f"{reason} ({count} node{'s' * (count > 1)})" for reason, count in reasons.items() if count)
-        return f"no set of moves opens a place: {summary}", self._remedy
+            self._rejected[reason] = int(np.count_nonzero(mask & self._candidates))
+            self._candidates = self._candidates & ~mask
+        attempts = self._sets()
+        if any(self._clear(node, pods) for node, pods in islice(attempts, _ATTEMPTS)):
+            return True
+        self._cut_short = next(attempts, None) is not None
+        return False
 
-    def _sets(self, candidates: Mask) -> Iterator[tuple[int, list[Pod]]]:
-        """Fewest moves first; then the least important pods, then the smallest."""
-        ctx, fewest = self._ctx, np.ones(len(candidates))
+    def refusal(self) -> Refusal:
+        """After a run that failed: what blocks each kind of node, and a setting that would help."""
+        too_few = (
+            f"moving up to {self._limits.most} of the pods that may move, and fit elsewhere, would not free enough"
+        )
+        otherwise = "the search limit was reached" if self._cut_short else too_few
+        reasons = self._rejected.copy()
+        reasons.update(self._blocked.get(node, otherwise) for node in np.flatnonzero(self._candidates).tolist())
+        parts = [f"{why} ({count} {'node' if count == 1 else 'nodes'})" for why, count in reasons.items() if count]
+        return Refusal(Code.NO_ROOM, f"no set of moves opens a place: {'; '.join(parts)}", self._remedy)
+
+    def _sets(self) -> Iterator[tuple[int, list[Pod]]]:
+        """Fewest moves first; then the least important pods, the cheapest to move, and the smallest."""
+        ctx, limits = self._ctx, self._limits
+        fewest = np.where(self._candidates, 1, np.inf)
         for row, short in zip(self._rows.tolist(), self._short, strict=True):
-            freed = self._stock.most_freed(row, self._most)
+            freed = self._stock.most_freed(row, limits.most)
             fewest = np.maximum(fewest, np.where(freed[-1] >= short, (freed < short).sum(0) + 1, np.inf))
         order = np.argsort(bulk_scale(ctx)[self._rows] @ self._short, kind="stable")
-        for count in range(1, min(self._most, int(ctx.cluster.requested_of("pods").max())) + 1):
-            nodes = order[(candidates & (fewest <= count))[order]].tolist()
+        most = min(limits.most, int(ctx.cluster.requested_of("pods").max()))
+        if limits.nodes:
+            order = order[np.argsort(fewest[order], kind="stable")][: limits.nodes]
+            most = int(min(most, max(fewest.min(), limits.fewest) + _MORE_MOVES))
+        for count in range(limits.fewest, most + 1):
+            nodes = order[fewest[order] <= count].tolist()
             for start in range(0, len(nodes), _BATCH):
                 sets = [
                     (*self._cost(pods), node, pods)
                     for node in nodes[start : start + _BATCH]
                     for pods in self._on(node, count)
                 ]
-                for *_, node, pods in sorted(sets, key=lambda entry: entry[:3]):
+                for *_, node, pods in sorted(sets, key=lambda entry: entry[:-1]):
                     if self._stuck.isdisjoint(map(_kind, pods)):
                         yield node, pods
 
-    def _cost(self, pods: list[Pod]) -> tuple[int, float]:
-        return max(pod.priority for pod in pods), sum(map(self._bulk, pods))
+    def _cost(self, pods: list[Pod]) -> tuple[int, Cost, int, float]:
+        costs = [self._stock.cost(pod) for pod in pods]
+        return max(pod.priority for pod in pods), max(costs), sum(costs), sum(map(self._bulk, pods))
 
     def _bulk(self, pod: Pod) -> float:
         ctx = self._ctx
@@ -179,7 +237,7 @@ class _Search:
     def _split(self, node: int) -> tuple[list[Pod], list[Pod]]:
         """The pods that must go, for a port, a claim or an affinity rule, and those that may."""
         pods = self._stock.movable(node, self._pod.priority)
-        pods.sort(key=lambda pod: (pod.priority, self._bulk(pod), eviction_order(pod)))
+        pods.sort(key=lambda pod: (pod.priority, self._stock.cost(pod), self._bulk(pod), self._ctx.order(pod)))
         if not self._unruly[node]:
             return [], pods
         if reason := self._rule_broken(node, pods):
@@ -207,11 +265,16 @@ class _Search:
         if failure:
             blocker, refusal = failure
             self._blocked.setdefault(node, f"a pod that would have to move cannot ({refusal.code})")
-            if refusal.remedy.startswith("placement.steer"):
+            if refusal.remedy.startswith(("placement.steer", "placement.direct")):
                 self._remedy, self._blocked[node] = refusal.remedy, "the scheduler would put the moved pods back"
             elif blocker is not pod and not ctx.fits(blocker).any(where=np.arange(len(ctx.nodes)) != node):
                 self._stuck.add(_kind(blocker))
         return failure is None
+
+
+def _need(pod: Pod) -> object:
+    """Pending pods with the same need have the same prospects."""
+    return pod.namespace, pod.shape, id(pod.labels), pod.claims
 
 
 def _kind(pod: Pod) -> object:
