@@ -20,7 +20,6 @@ from descheduler.simulation.stranding import Stranding
 
 _SHOWN = ("cpu", "memory")  # the first rows of every resource matrix
 _MERGED = "(merged)"
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 class Size(Struct, rename="camel"):
@@ -206,7 +205,7 @@ class _Survey:
 
 
 def _stays(node: Node) -> bool:
-    return node.pinned or any(label in node.labels for label in _CONTROL_PLANE)
+    return node.pinned or node.control_plane
 
 
 def _totals(amounts: Values) -> dict[str, int]:

@@ -88,7 +88,6 @@ def _snapshot(_: Namespace, options: Options, progress: Progress) -> None:
 
 
 def _advise(_: Namespace, options: Options, progress: Progress) -> AnyReport:
-    prices = policy.settings.prices if (policy := _policy(options)) else None
     schedulers, snapshot = read_schedulers(options.scheduler_file), Source(options, progress).read(None)
     if not snapshot.nodes:
         raise InputError("there are no nodes")
@@ -143,6 +142,7 @@ def _capacity(flags: Namespace, options: Options, progress: Progress) -> AnyRepo
     for text, size in sizes.items():
         if min(size.values()) <= 0 or not {"cpu", "memory"} <= size.keys():
             raise InputError(f"--node-size {text} must leave some of both cpu and memory, after --reserved")
+    prices = policy.settings.prices if (policy := _policy(options)) else None
     schedulers, snapshot = read_schedulers(options.scheduler_file), Source(options, progress).read(None)
     if not snapshot.nodes:
         raise InputError("there are no nodes")

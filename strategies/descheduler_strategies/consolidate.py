@@ -22,7 +22,6 @@ from descheduler_strategies.layout import (
 )
 
 _ZONE = "topology.kubernetes.io/zone"
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _MOST_PACKINGS = 8  # of one batch of nodes; each new one allows for the drains that the gate has refused
 _PODS_FOR_EACH_DRAIN = 400  # in a batch: enough choice, without judging every pod of a large cluster
 _MOST_CHOICES = 50_000_000  # a batch's pods times all nodes, a byte each
@@ -98,7 +97,7 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
     def reason_to_keep(self, ctx: Context, node: int) -> Refusal | None:
         if (refusal := super().reason_to_keep(ctx, node)) is not None:
             return refusal
-        if any(label in ctx.nodes[node].labels for label in _CONTROL_PLANE):
+        if ctx.nodes[node].control_plane:
             return Refusal(Code.PROTECTED, "its node is a control plane, which no autoscaler removes")
         if ctx.nodes.names[node] in ctx.closed:  # it is half emptied already
             return None
@@ -236,7 +235,7 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
         if (prices := prices_of(ctx)) is None:
             return
         in_use = np.flatnonzero(np.isnan(prices) & self._staying(ctx)).tolist()
-        if unpriced := [node for node in in_use if not any(key in ctx.nodes[node].labels for key in _CONTROL_PLANE)]:
+        if unpriced := [node for node in in_use if not ctx.nodes[node].control_plane]:
             ctx.warn(
                 f"{len(unpriced)} node(s), such as {ctx.nodes.names[unpriced[0]]}, have no price in prices.perHour: "
                 "each is packed as if it cost as much as the dearest, and adds nothing to the saving"
