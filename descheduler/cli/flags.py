@@ -140,6 +140,7 @@ def _run(parser: Parser) -> None:
     _policy(parser)
     parser.switch("--dry-run", "print the plan, and change nothing")
     parser.switch("--yes", "do not ask before evicting")
+    _namespace(parser, "evict only there; default: in all namespaces")
     _simulation(parser)
     _output(parser, "table", "json", "html", "markdown")
     _cluster(parser)

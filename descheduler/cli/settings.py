@@ -32,6 +32,8 @@ def reading_options(flags: Namespace) -> Options:
         "--client-connection-qps needs --client-connection-burst",
     )
     _require(not state or re.fullmatch(f"{_NAME}/{_NAME}", state), "--state-configmap takes NAMESPACE/NAME")
+    namespace = given.get("namespace")
+    _require(namespace is None or re.fullmatch(_NAME, namespace), f"--namespace {namespace!r} is not a valid name")
     snapshots = tuple(given.get("snapshot", ()))
     files = [*snapshots, *(given.get(name) for name in ("policy_config_file", "scheduler_config", "old", "new"))]
     _require(files.count("-") <= 1, "only one file can be standard input")
@@ -42,7 +44,7 @@ def reading_options(flags: Namespace) -> Options:
         kubernetes_version=given.get("kubernetes_version") or "",
         kubeconfig=flags.kubeconfig,
         context=flags.context,
-        namespace=given.get("namespace"),
+        namespace=namespace,
         qps=flags.client_connection_qps,
         burst=flags.client_connection_burst,
         output=given.get("output", "table"),

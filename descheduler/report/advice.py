@@ -19,7 +19,7 @@ _ASK_WHY = "To see why the rest stay, pass the policy and a name to explain."
 _WORDING = {
     Fault.ONE_NODE: _Wording("service", "with every replica on one node", _ASK_WHY),
     Fault.ONE_ZONE: _Wording(
-        "service", "with every replica in one zone", "Only a topology spread constraint over zones asks for more."
+        "service", "with every replica in one zone", "The rest need a topology spread constraint over zones."
     ),
     Fault.PENDING: _Wording("Pending pod", "without a node that fits", _ASK_WHY),
     Fault.BROKEN_RULE: _Wording("workload", "breaking a required affinity, taint or spread rule", _ASK_WHY),

@@ -12,7 +12,7 @@ import pytest
 
 from descheduler.testing import node, pod, policy
 from tests.program.terminal import on_terminal
-from tests.specs import taints
+from tests.specs import EVICT, taints
 
 POLICY, CLUSTER = "--policy-config-file=examples/policy.yaml", "--snapshot=examples/cluster.json"
 GO_FLAGS = """--v=3 -v 3 --v 3 -v=2 --dry-run=false --dry_run --disable-metrics
@@ -85,6 +85,9 @@ def test_json_logs(cli):
         (["--policy-config-file=missing", CLUSTER], "cannot read the policy missing"),
         (["validat", "x"], "did you mean validate?"),
         (["explain", "shop/serch", CLUSTER], "there is no pod"),
+        ([POLICY, CLUSTER, "-n", ""], "is empty"),
+        ([POLICY, CLUSTER, "--kubernetes-version=latest"], "not a Kubernetes version"),
+        (["diff", "-", "-", CLUSTER], "only one file can be standard input"),
         (["capacity", CLUSTER, "--node-size=large"], "not a size"),
     ],
 )
@@ -176,3 +179,30 @@ def test_a_pod_that_two_strategies_ask_for_is_counted_once(cli, saved):
     table = cli(f"--policy-config-file={saved(rules, 'policy.json')}", f"--snapshot={saved(cluster)}").stdout
     assert table.startswith("Plan: nothing to evict; 1 held back.")
     assert re.search(r"default/Pod/bare +Protected +bare +RemovePodsViolatingNodeTaints, PodLifeTime", table)
+
+
+def test_a_namespace_narrows_what_is_evicted_and_what_is_reported(cli, saved):
+    pods = [pod(name, "a", namespace=name, annotations={EVICT: "true"}) for name in ("shop", "pay")]
+    cluster = saved([node("a", taints=["old"]), node("b"), *pods])
+    rules = saved(taints(), "policy.json")
+    plan = json.loads(cli("-nshop", "-ojson", "--policy-config-file", rules, "--snapshot", cluster).stdout)
+    assert ([row["pod"] for row in plan["evictions"]], plan["skipped"]) == (["shop"], [])
+
+
+def test_several_snapshots_are_one_cluster(cli, saved):
+    nodes, pods = saved([node("a", taints=["old"]), node("b")], "nodes.json"), saved([pod("web", "a")], "pods.json")
+    rules = saved(taints(), "policy.json")
+    assert "default/web" in cli("--policy-config-file", rules, "--snapshot", nodes, "--snapshot", pods).stdout
+
+
+def test_bash_completes_commands_flags_and_their_values(cli):
+    script = cli("completion", "bash").stdout
+
+    def offered(line):
+        words = f"COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}"
+        asking = f'{script}\n{words}; _shtab_descheduler; echo "${{COMPREPLY[@]}}"'
+        return subprocess.run(["bash", "-c", asking], capture_output=True, text=True, check=True).stdout.split()
+
+    assert offered("descheduler adv") == ["advise"]
+    assert offered("descheduler --dry") == ["--dry-run"]
+    assert offered("descheduler advise --output p") == ["policy"]
