@@ -33,6 +33,12 @@ def log_eviction(eviction: Eviction, message: str = "Evicted pod") -> None:
     structlog.get_logger().info(message, **keys, profile=step.profile, expectedNode=",".join(eviction.expected[:3]))
 
 
+def log_progress(text: str) -> None:
+    """At any level: without a terminal, a long run would otherwise look hung."""
+    always = structlog.wrap_logger(None, wrapper_class=structlog.make_filtering_bound_logger(logging.INFO))
+    always.info("Still working", progress=text)
+
+
 def _text(_: object, level: str, entry: _Entry) -> str:
     head = f"{level[0].upper().replace('D', 'I')}{datetime.now(UTC):%m%d %H:%M:%S.%f} {os.getpid():7} descheduler]"
     message = json.dumps(entry.pop("event"))

@@ -1,1 +1,1 @@
-"""Carries out a plan: checks each eviction again on the live cluster, sends it, and sees where the pod lands."""
+"""Carries out a plan. `progress` decides, with no clock, thread or client; `loop` feeds it and does as it says."""

@@ -1,31 +1,61 @@
-"""Follows groups of moves to their end: a node emptied, or a Pending pod bound."""
+"""Follows a group of moves to its end: a node emptied, or a Pending pod bound."""
 
 from dataclasses import dataclass, field
 
-from descheduler.execution.flights import Flight, Outcome
-from descheduler.execution.mirror import Mirror
-from descheduler.planning.disruptions import Group, Room
+from descheduler.execution.flight import Flight
+from descheduler.execution.record import Outcome
+from descheduler.execution.view import View
+from descheduler.planning.disruptions import Drain, Group
 
 EMPTIED = "Emptied"
+_BIND_SECONDS = 15.0  # after the last old pod has gone; longer than the scheduler's longest back-off
 
 
-@dataclass
-class Progress:
+@dataclass(eq=False)
+class GroupProgress:
+    """`result` is empty until the group is concluded."""
+
     group: Group
     size: int
     flights: list[Flight] = field(default_factory=list)
     broken: bool = False
     result: str = ""
+    room_since: float | None = None
 
-    def conclude(self, mirror: Mirror, *, final: bool) -> str:
+    @property
+    def under_way(self) -> bool:
+        return bool(self.flights) and not self.result
+
+    def conclude(self, view: View, *, now: float, wave_seconds: float, final: bool) -> str:
         """The result, or "" while it is still open."""
-        beneficiary = mirror.latest(self.group.beneficiary) if isinstance(self.group, Room) else None
-        moved = sum(flight.outcome is not Outcome.NO_HELP for flight in self.flights)
-        done = moved == self.size and all(flight.outcome for flight in self.flights)
-        if beneficiary and beneficiary.node:
-            return f"Bound on {beneficiary.node}"
-        if self.broken or (final and moved < self.size):
+        if not isinstance(self.group, Drain) and (node := view.latest(self.group.beneficiary).node):
+            return f"Bound on {node}"
+        in_flight = any(flight.open for flight in self.flights)
+        if not final and (in_flight or not (self.broken or len(self.flights) >= self.size)):
+            return ""
+        moved = sum(1 for flight in self.flights if _has_moved(flight))
+        if moved < self.size:
             return f"Partial: {moved} of {self.size} pods moved" if self.flights else "Not started"
-        if beneficiary:
-            return "Still Pending" if final or (done and all(flight.overdue for flight in self.flights)) else ""
-        return EMPTIED if done or final else ""
+        if isinstance(self.group, Drain):
+            return self._look_at_node(view)
+        if self.room_since is None and all(view.is_gone(flight.pod) for flight in self.flights):
+            self.room_since = now
+        had_its_chance = self.room_since is not None and now > self.room_since + _BIND_SECONDS
+        overdue = all(now > flight.log.began + wave_seconds for flight in self.flights)
+        return "Still Pending" if final or had_its_chance or overdue else ""
+
+    def _look_at_node(self, view: View) -> str:
+        cluster = view.cluster()
+        if self.group.node not in cluster.nodes.index:
+            return EMPTIED
+        evicted = {flight.pod.uid for flight in self.flights if flight.log.outcome != Outcome.BACKGROUND}
+        pods = cluster.pods_on(cluster.nodes.index[self.group.node])
+        staying = [pod.key for pod in pods if pod.active and not pod.fixed and pod.uid not in evicted]
+        if not staying:
+            return EMPTIED
+        others = f" and {len(staying) - 1} more" if len(staying) > 1 else ""
+        return f"Not empty: it still runs {min(staying)}{others}"
+
+
+def _has_moved(flight: Flight) -> bool:
+    return flight.log.evicted and flight.log.landed != flight.eviction.node

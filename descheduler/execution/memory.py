@@ -1,68 +1,75 @@
-"""What outlives a cycle: the workloads to leave alone, and a summary of the last run."""
+"""What outlives a cycle. Two runs may share one ConfigMap, so each writes only what it has changed."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from copy import deepcopy
+from typing import TypeVar
 
 import msgspec
 
-FORMAT_VERSION = 1
-KEY, DAMAGED_KEY = "state.json", "state.damaged"
+from descheduler.execution.history import bounded
+from descheduler.execution.state import DAMAGED_KEY, FORMAT_VERSION, KEY, Setback, State, parse_state
+from descheduler.planning.ledger import Ledger
+
+T = TypeVar("T")
 FIRST_BACKOFF, LONGEST_BACKOFF = 600.0, 86400.0
+REST_SECONDS = 3600.0
 MOST_WORKLOADS = 500  # under 200 KB with the longest names; a ConfigMap holds 1 MiB
+_MOST_OTHERS = 200  # entries of each other table
 _MOST_DAMAGED = 100_000
 
 
-class Setback(msgspec.Struct):
-    failures: Annotated[int, msgspec.Meta(ge=1)]
-    until: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
-
-
-class State(msgspec.Struct, rename="camel"):
-    version: int
-    backoff: dict[str, Setback] = msgspec.field(default_factory=dict)  # by namespace/kind/name
-    last_run: dict[str, Any] = msgspec.field(default_factory=dict)
-
-
-def parse_state(text: str) -> State:
-    """Raises ValueError."""
-    try:
-        state = msgspec.json.decode(text, type=State)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise ValueError(str(error)) from None
-    if state.version != FORMAT_VERSION:
-        raise ValueError(f"format version {state.version} is not known to this release")
-    return state
-
-
 class Memory:
+    """The state as this process knows it."""
+
     def __init__(self) -> None:
-        self._backoff: dict[str, Setback] = {}
-        self._forgiven: set[str] = set()
-        self.last_run: dict[str, Any] = {}
+        self.state = State(FORMAT_VERSION)
+        self._stored = State(FORMAT_VERSION)  # as the ConfigMap was last seen
+
+    def ledger(self) -> Ledger:
+        """For a new cycle."""
+        avoided = {node: setback.until for node, setback in self.state.nodes.items()}
+        return Ledger(self.backoff(), avoided=avoided, resting=self.state.resting)
 
     def backoff(self) -> dict[str, float]:
-        return {workload: setback.until for workload, setback in self._backoff.items()}
+        return {workload: setback.until for workload, setback in self.state.backoff.items()}
 
     def setback(self, workload: str, now: float) -> float:
         """Returns for how long the workload is left alone: twice as long each time."""
-        failures = self._backoff[workload].failures + 1 if workload in self._backoff else 1
-        seconds: float = min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF)
-        self._backoff[workload] = Setback(failures, round(now + seconds))
-        self._forgiven.discard(workload)
-        self._trim(now)
-        return seconds
+        return _set_back(self.state.backoff, workload, now)
+
+    def avoid(self, node: str, now: float) -> float:
+        """Returns for how long the node gets no pod: twice as long each time."""
+        self.state.suspects.pop(node, None)
+        return _set_back(self.state.nodes, node, now)
 
     def success(self, workload: str, now: float) -> None:
-        if workload in self._backoff and self._backoff[workload].until <= now:
-            del self._backoff[workload]
-            self._forgiven.add(workload)
+        _forgive(self.state.backoff, workload, now)
+
+    def trust(self, node: str, now: float) -> None:
+        self.state.suspects.pop(node, None)
+        _forgive(self.state.nodes, node, now)
+
+    def back_up(self, workload: str) -> None:
+        """A workload that we took down is available again, and rests."""
+        if (since := self.state.down.pop(workload, None)) is not None:
+            self.state.resting[workload] = round(since + REST_SECONDS)
 
     def absorb(self, data: dict[str, str], now: float) -> None:
         """Takes in a ConfigMap's data. Raises ValueError if it is damaged."""
-        for workload, stored in parse_state(data[KEY]).backoff.items() if KEY in data else ():
-            known = self._backoff.get(workload)
-            if (known is None or known.until < stored.until) and (workload not in self._forgiven or stored.until > now):
-                self._backoff[workload] = stored
-        self._trim(now)
+        theirs = parse_state(data[KEY]) if KEY in data else State(FORMAT_VERSION)
+        ours, base = self.state, self._stored
+        ours.backoff = _merged(base.backoff, ours.backoff, theirs.backoff)
+        ours.nodes = _merged(base.nodes, ours.nodes, theirs.nodes)
+        ours.suspects = _merged(base.suspects, ours.suspects, theirs.suspects)
+        ours.down = _merged(base.down, ours.down, theirs.down)
+        ours.resting = _merged(base.resting, ours.resting, theirs.resting)
+        ours.starting = _merged(base.starting, ours.starting, theirs.starting)
+        if ours.no_direct_until == base.no_direct_until:
+            ours.no_direct_until = theirs.no_direct_until
+        ours.last_run = ours.last_run or theirs.last_run
+        ours.runs = [*theirs.runs, *set(ours.runs).difference(base.runs, theirs.runs)]
+        self._stored = theirs
+        self.trim(now)
 
     def stored_over(self, data: dict[str, str], now: float) -> dict[str, str]:
         """The new data. What another run wrote meanwhile is kept, and a damaged state is set aside."""
@@ -70,8 +77,46 @@ class Memory:
             self.absorb(data, now)
         except ValueError:
             data = data | {DAMAGED_KEY: data[KEY][:_MOST_DAMAGED]}
-        return data | {KEY: msgspec.json.encode(State(FORMAT_VERSION, self._backoff, self.last_run)).decode()}
+            self.trim(now)
+        return data | {KEY: msgspec.json.encode(self.state).decode()}
 
-    def _trim(self, now: float) -> None:
-        recent = [item for item in self._backoff.items() if item[1].until > now - LONGEST_BACKOFF]
-        self._backoff = dict(sorted(recent, key=lambda item: -item[1].until)[:MOST_WORKLOADS])
+    def saved(self) -> None:
+        """What `stored_over` returned is now in the ConfigMap."""
+        self._stored = deepcopy(self.state)
+
+    def trim(self, now: float) -> None:
+        # A setback is kept for a day after its end, so that the next one is longer.
+        state, yesterday = self.state, now - LONGEST_BACKOFF
+        state.backoff = _latest(state.backoff, lambda setback: setback.until, after=yesterday, most=MOST_WORKLOADS)
+        state.nodes = _latest(state.nodes, lambda setback: setback.until, after=yesterday)
+        state.suspects = _latest(state.suspects, lambda suspicion: suspicion.until, after=now)
+        state.down = _latest(state.down, float, after=0)
+        state.resting = _latest(state.resting, float, after=now)
+        state.starting = _latest(state.starting, lambda starter: starter.until, after=now)
+        state.runs = bounded(state.runs)
+
+
+def _set_back(table: dict[str, Setback], key: str, now: float) -> float:
+    failures = table[key].failures + 1 if key in table else 1
+    seconds: float = min(FIRST_BACKOFF * 2 ** min(failures - 1, 20), LONGEST_BACKOFF)
+    table[key] = Setback(failures, round(now + seconds))
+    return seconds
+
+
+def _forgive(table: dict[str, Setback], key: str, now: float) -> None:
+    if key in table and table[key].until <= now:
+        del table[key]
+
+
+def _merged(base: dict[str, T], ours: dict[str, T], theirs: dict[str, T]) -> dict[str, T]:
+    """Their table, with our changes since `base`. We remove no entry that they have changed."""
+    removed = {key for key in base.keys() - ours.keys() if theirs.get(key) == base[key]}
+    kept = {key: value for key, value in theirs.items() if key not in removed}
+    return kept | {key: value for key, value in ours.items() if base.get(key) != value}
+
+
+def _latest(
+    table: dict[str, T], time_of: Callable[[T], float], *, after: float, most: int = _MOST_OTHERS
+) -> dict[str, T]:
+    recent = [item for item in table.items() if time_of(item[1]) > after]
+    return dict(sorted(recent, key=lambda item: -time_of(item[1]))[:most])

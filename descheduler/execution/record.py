@@ -1,78 +1,109 @@
-"""What a live run did, and telling the world: the log and Events."""
+"""What a live run did."""
 
-import time
 from dataclasses import dataclass, field
+from enum import StrEnum
 
-import structlog
-
-from descheduler.execution.flights import Flight, Outcome
-from descheduler.execution.memory import Memory
-from descheduler.kube.events import Events
-from descheduler.kube.evictions import REQUESTER, Answer
-from descheduler.logs import log_eviction
-from descheduler.model.duration import format_duration
+from descheduler.model.answer import Answer
+from descheduler.model.pod import Owner, Pod
 from descheduler.planning.disruptions import Group
-from descheduler.planning.plan import Eviction, Plan, Skip
-from descheduler.planning.refusals import Code
-from descheduler.planning.settings import Settings
+from descheduler.planning.plan import Eviction, Skip
+from descheduler.simulation.pods import Workload
 
-log = structlog.get_logger()
-_MOST_LIMIT_EVENTS = 25  # in one cycle; a low limit can hold back thousands of pods
+
+class Outcome(StrEnum):
+    """What became of a replacement. The names are stable: reports and metrics carry them."""
+
+    AS_EXPECTED = "AsExpected"
+    ELSEWHERE = "Elsewhere"  # not a forecast node, but one that helps
+    NO_HELP = "DidNotHelp"
+    MISSED = "Missed"  # it does not help either, but the plan had stated that chance
+    FAILED = "Failed"
+    PENDING = "StayedPending"
+    AWAITS_NODE = "AwaitsNewNode"
+    NOT_REPLACED = "NotReplaced"
+    REMOVED = "Removed"
+    BACKGROUND = "InBackground"
+    UNDONE = "Undone"  # a surge, through no fault of its replacement
+    SURGING = "StillSurging"  # a later run ends it
+    UNKNOWN = "Unknown"  # the cycle ended first
+
+
+@dataclass
+class Failure:
+    """Why a replacement did not become available, in Kubernetes' own words."""
+
+    reason: str  # such as CrashLoopBackOff, Unschedulable or FailedCreate
+    message: str = ""
+    node: str = ""  # where it failed, if it got that far
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}" if self.message else self.reason
+
+
+@dataclass(eq=False, kw_only=True)
+class FlightLog:
+    """What happened to one disruption, from the first write on."""
+
+    eviction: Eviction  # as checked just before that write
+    workload: Workload
+    owner: Owner | None  # the Deployment, StatefulSet or the like
+    began: float
+    evicted: bool = False
+    outcome: Outcome | None = None
+    replacement: Pod | None = None
+    landed: str = ""
+    available: bool = False
+    failure: Failure | None = None
+    remark: str = ""  # why a surge evicted nothing, if there was no failure
+    expired: bool = False  # a surge that was undone for taking too long
+    downtime_seconds: float = 0  # until the replacement was Ready, or the run ended
+
+    @property
+    def pod(self) -> Pod:
+        return self.eviction.pod
+
+    @property
+    def still_surging(self) -> bool:
+        return self.outcome == Outcome.SURGING
+
+    @property
+    def cause(self) -> str:
+        return str(self.failure) if self.failure else self.remark
 
 
 @dataclass
 class Record:
-    flights: list[Flight] = field(default_factory=list)
+    """One run's results, for the report, the metrics and the history."""
+
+    logs: list[FlightLog] = field(default_factory=list)  # also of what an earlier run began
     dropped: list[Skip] = field(default_factory=list)  # planned, and then not evicted
     refused: list[tuple[Eviction, Answer]] = field(default_factory=list)
     groups: dict[Group, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # of the run itself
+
+    @property
+    def flights(self) -> list[FlightLog]:
+        """The evictions that this run made."""
+        return [log for log in self.logs if log.evicted]
+
+    @property
+    def undone(self) -> list[FlightLog]:
+        """The surges that evicted nothing: undone, or still under way."""
+        return [log for log in self.logs if log.eviction.surge and not log.evicted]
+
+    @property
+    def failed(self) -> list[FlightLog]:
+        return [log for log in self.logs if log.failure]
+
+    @property
+    def failures(self) -> list[str]:
+        """Each makes the run exit with 1."""
+        return [describe_failure(log) for log in self.failed] + self.errors
 
 
-class Announcer:
-    def __init__(self, events: Events, memory: Memory, settings: Settings) -> None:
-        self._events, self._memory, self._settings = events, memory, settings
-
-    def evicted(self, eviction: Eviction) -> None:
-        log_eviction(eviction)
-        self._events.emit(eviction.pod, eviction.step.name, _note(eviction.node))
-
-    def refused(self, eviction: Eviction, answer: Answer) -> None:
-        log.warning("Error evicting pod", pod=eviction.pod, result=answer.result, err=answer.message)
-        if self._settings.eviction_failure_event_notification:
-            self._events.emit(
-                eviction.pod, "EvictionFailed", f"{_note(eviction.node)} failed: {answer.message}", warning=True
-            )
-
-    def limits(self, plan: Plan) -> None:
-        settings = self._settings
-        limits = {
-            Code.TOTAL_LIMIT: ("total", settings.max_no_of_pods_to_evict_total),
-            Code.NODE_LIMIT: ("node", settings.max_no_of_pods_to_evict_per_node),
-            Code.NAMESPACE_LIMIT: ("namespace", settings.max_no_of_pods_to_evict_per_namespace),
-        }
-        limited = [skip for skip in plan.skipped if skip.refusal.code in limits]
-        for skip in limited[:_MOST_LIMIT_EVENTS] if settings.eviction_failure_event_notification else ():
-            name, limit = limits[skip.refusal.code]
-            note = f"{_note(skip.pod.node)} failed: {name} eviction limit exceeded ({limit})"
-            self._events.emit(skip.pod, "EvictionFailed", note, warning=True)
-
-    def landed(self, flight: Flight) -> str | None:
-        """Backs off from a workload whose eviction did not help, and then returns why."""
-        expected, workload = ",".join(flight.eviction.expected[:3]), str(flight.workload)
-        log.info("Replacement", pod=flight.pod, outcome=flight.outcome, expectedNode=expected, node=flight.landed)
-        if flight.outcome not in (Outcome.NO_HELP, Outcome.PENDING):
-            if flight.landed:
-                self._memory.success(workload, time.time())
-            return None
-        what = f"landed on {flight.landed}, which does not help" if flight.landed else "stayed Pending"
-        pause = format_duration(self._memory.setback(workload, time.time()))
-        why = f"the replacement of {flight.pod.key} {what}; backing off from {workload} for {pause}"
-        log.warning("Eviction did not help", pod=flight.pod, detail=why)
-        self._events.emit(flight.replacement or flight.pod, "EvictionBackoff", why, warning=True)
-        return why
-
-
-def _note(node: str) -> str:
-    return f"pod eviction from {node} node by {REQUESTER}"
+def describe_failure(log: FlightLog) -> str:
+    where = f" on {log.failure.node}" if log.failure and log.failure.node else ""
+    if log.replacement and log.replacement.uid == log.pod.uid:
+        return f"{log.pod.key}, which replaces a pod that an earlier run evicted, failed{where}: {log.failure}"
+    return f"the replacement of {log.pod.key} failed{where}: {log.failure}"

@@ -1,76 +1,76 @@
-"""The temporary PreferNoSchedule taints. Each carries its expiry, so one left by a kill is swept later."""
+"""The lander that taints the nodes which would wrongly win. A taint carries its expiry, in case we are killed."""
 
 import math
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 
-import structlog
-from msgspec.structs import replace
-
-from descheduler.errors import ClusterError
-from descheduler.kube.client import Client
-from descheduler.kube.updates import set_steering
-from descheduler.model.snapshot import Snapshot
+from descheduler.execution.commands import Command, Hold, Taint, Untaint
+from descheduler.execution.flight import Flight
+from descheduler.execution.lander import Situation
 
 _MARGIN_SECONDS = 5
-log = structlog.get_logger()
-
-
-def sweep(client: Client, snapshot: Snapshot) -> None:
-    """Removes expired taints, from the cluster and from the snapshot."""
-    now = time.time()
-    for name, node in snapshot.nodes.items():
-        if node.steered_until is not None and node.steered_until <= now:
-            try:
-                set_steering(client, name, lambda expiry: expiry if expiry and expiry > now else None)
-                snapshot.nodes[name] = replace(node, steered_until=None)
-            except ClusterError as error:
-                snapshot.warnings.append(f"an expired steering taint could not be removed: {error}")
-                return
+_SIGHT_SECONDS = 0.3  # for the scheduler to see a taint
+_WRITES_AT_ONCE = 10  # the flights are looked after in between
 
 
 class Steering:
-    def __init__(self, client: Client, wave_seconds: float) -> None:
-        self._client, self._seconds = client, wave_seconds + _MARGIN_SECONDS
-        self.ours: dict[str, int] = {}  # node, and the expiry that was set
-        self.released: set[str] = set()  # the watch may still show these as tainted
+    """A taint stays from one move to the next, until a pod is to land on its node or no steered move is left."""
+
+    def __init__(self, *, enabled: bool, wave_seconds: float) -> None:
+        self._enabled, self._seconds = enabled, wave_seconds + _MARGIN_SECONDS
+        self._written: dict[str, int] = {}  # node, and the expiry that was set
+        self._lifted: set[str] = set()  # the watch may still show these as tainted
+        self._settled_at: float | None = 0  # None: it is counted from the next step
+        self.wanted: set[str] = set()
         self.held: set[str] = set()
 
-    def keep_only(self, wanted: set[str], stopping: Callable[[], object]) -> bool:
-        """Makes `wanted` the tainted nodes. True if that changed any."""
-        wanted, before = wanted - self.held, set(self.ours)
-        for node in sorted(before - wanted):
-            self._release(node)
-        for node in sorted(wanted):
-            if self.ours.get(node, 0) < time.time() + self._seconds / 2 and not stopping():
-                # Noted first: a patch that times out may still have been applied.
-                self.ours[node] = expiry = math.ceil(time.time() + self._seconds)
-                self.released.discard(node)
-                set_steering(self._client, node, partial(_later, expiry))
-        return before != wanted
+    def tainted(self, seen: set[str]) -> set[str]:
+        """The nodes that will be tainted when the next pod is scheduled, given those that the watch shows."""
+        return (seen - self._written.keys() - self._lifted) | self.held | self.wanted
 
-    def hold(self, node: str, seconds: float) -> None:
-        """Leaves an emptied node tainted, or it would refill before an autoscaler removes it."""
-        set_steering(self._client, node, lambda _: math.ceil(time.time() + seconds))
-        self.ours.pop(node, None)
+    def change(self, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> bool:
+        """True if that calls for a write."""
+        before = self.wanted
+        self.wanted = (before | set(add)) - set(remove) - self.held
+        return self.wanted != before
+
+    def settled(self, now: float) -> bool:
+        return self.wanted == self._written.keys() and self._settled_at is not None and now >= self._settled_at
+
+    def hold(self, node: str, *, until: float) -> Command:
+        self.wanted.discard(node)
+        self._written.pop(node, None)
         self.held.add(node)
+        return Hold(node, math.ceil(until))
 
-    def close(self) -> None:
-        for node in sorted(self.ours):
-            try:
-                self._release(node, urgent=True)
-            except ClusterError as error:
-                log.warning("A steering taint stays until a later run sweeps it", node=node, err=str(error))
-                if not error.status:
-                    return
+    def send_off(self, flight: Flight, now: float) -> list[Command]:
+        return []  # the taints were set before the last check
 
-    def _release(self, node: str, *, urgent: bool = False) -> None:
-        mine = self.ours[node]  # a later expiry is another run's, or a hold
-        set_steering(self._client, node, lambda expiry: expiry if expiry and expiry > mine else None, urgent=urgent)
-        del self.ours[node]
-        self.released.add(node)
+    def follow(self, situation: Situation, now: float) -> list[Command]:
+        if not self._enabled:
+            return []
+        # Nothing should settle on a node that is half cleared.
+        clearing = {progress.group.node for progress in situation.groups}
+        if situation.steering_ahead or any(flight.unlanded for flight in situation.flights):
+            self.change(add=clearing)
+        else:
+            self.wanted = clearing - self.held
+        commands = [self._lift(node) for node in sorted(self._written.keys() - self.wanted)[:_WRITES_AT_ONCE]]
+        commands += [self._taint(node, now) for node in sorted(self.wanted - self._written.keys())[:_WRITES_AT_ONCE]]
+        if commands:
+            self._settled_at = None
+        elif self._settled_at is None:
+            self._settled_at = now + _SIGHT_SECONDS
+        return commands
 
+    def close(self) -> list[Command]:
+        self.wanted = set()
+        return [self._lift(node) for node in sorted(self._written)]
 
-def _later(expiry: int, present: int | None) -> int:
-    return max(expiry, present or 0)
+    def _taint(self, node: str, now: float) -> Command:
+        self._written[node] = math.ceil(now + self._seconds)
+        self._lifted.discard(node)
+        return Taint(node, self._written[node])
+
+    def _lift(self, node: str) -> Command:
+        self._lifted.add(node)
+        return Untaint(node, self._written.pop(node))

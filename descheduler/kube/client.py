@@ -21,12 +21,12 @@ from kubernetes.config import ConfigException
 from descheduler.errors import ClusterError, InputError
 from descheduler.kube.credentials import Credentials, Login
 from descheduler.kube.transport import pool_for
+from descheduler.model.answer import LONGEST_RETRY_AFTER
 from descheduler.version import VERSION
 
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 15.0
 ATTEMPTS = 4
-LONGEST_RETRY_AFTER = 30.0  # a server that asks for more is given up on, not asked early
 _CHUNK = 1 << 18
 _SHORTEST_SECRET = 8  # a shorter one would match ordinary words
 Headers = Mapping[str, str] | None

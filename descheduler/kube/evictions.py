@@ -1,39 +1,15 @@
 """The Eviction API. An answer is told apart by its body: a 429 has three unrelated senders, and a 404 two."""
 
-from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Client, Reply, Unanswered
 from descheduler.kube.resources import RESOURCES
-from descheduler.model.pod import Pod
+from descheduler.model.answer import Answer, Result
+from descheduler.model.pod import SURGE, TEMPLATE_HASH, Pod
 
 REQUESTER = "sigs.k8s.io/descheduler"  # webhooks and dashboards match on the Go descheduler's name
 _SERVER_TIMEOUT = "10s"  # below the client's, so that the server has given up before the pod is looked up
-
-
-class Result(StrEnum):
-    ACCEPTED = "Accepted"
-    IN_BACKGROUND = "InBackground"
-    GONE = "PodGone"
-    REPLACED = "PodReplaced"
-    BUDGET_SPENT = "BudgetSpent"
-    BUDGET_STALE = "BudgetStale"
-    BUDGET_BROKEN = "BudgetBroken"
-    SEVERAL_BUDGETS = "SeveralBudgets"
-    NAMESPACE_TERMINATING = "NamespaceTerminating"
-    DENIED = "WebhookDenied"
-    THROTTLED = "Throttled"
-    WEBHOOK_DOWN = "WebhookUnreachable"
-    FORBIDDEN = "Forbidden"
-    REJECTED = "Rejected"
-    UNCERTAIN = "Uncertain"
-
-
-class Answer(NamedTuple):
-    result: Result
-    message: str = ""
-    retry_after: float | None = None
 
 
 def classify(reply: Reply) -> Answer:
@@ -70,9 +46,18 @@ def classify(reply: Reply) -> Answer:
     return Answer(Result.UNCERTAIN if reply.status >= 500 else Result.REJECTED, message)
 
 
-def evict(client: Client, pod: Pod, grace_seconds: int | None, trigger: str) -> Answer:
+def evict(
+    client: Client, pod: Pod, grace_seconds: int | None, trigger: str, *, only_if_released: bool = False
+) -> Answer:
     """Sends one request. The caller has waited for the rate limit, and then checked that it may still evict."""
-    options: dict[str, object] = {"preconditions": {"uid": pod.uid}}  # a StatefulSet reuses names
+    path = RESOURCES["Pod"].path(pod.namespace, pod.name)
+    preconditions = {"uid": pod.uid}  # a StatefulSet reuses names
+    if only_if_released:
+        version = _version_while_released(client, path)
+        if isinstance(version, Answer):
+            return version
+        preconditions["resourceVersion"] = version
+    options: dict[str, object] = {"preconditions": preconditions}
     if grace_seconds is not None:
         options["gracePeriodSeconds"] = grace_seconds
     annotations = {"requested-by": REQUESTER, "reason": f"triggered by {trigger}: "}
@@ -82,7 +67,6 @@ def evict(client: Client, pod: Pod, grace_seconds: int | None, trigger: str) -> 
         "metadata": {"name": pod.name, "namespace": pod.namespace, "annotations": annotations},
         "deleteOptions": options,
     }
-    path = RESOURCES["Pod"].path(pod.namespace, pod.name)
     try:
         answer = classify(client.send("POST", f"{path}/eviction?timeout={_SERVER_TIMEOUT}", body, throttled=False))
     except Unanswered as error:
@@ -94,3 +78,19 @@ def evict(client: Client, pod: Pod, grace_seconds: int | None, trigger: str) -> 
     except ClusterError as error:
         return Answer(Result.ACCEPTED) if error.status == 404 else answer
     return Answer(Result.ACCEPTED) if meta.get("uid") != pod.uid or meta.get("deletionTimestamp") else answer
+
+
+def _version_while_released(client: Client, path: str) -> str | Answer:
+    """Another run may be undoing the surge. If we evicted the pod as well, its workload would lose both."""
+    try:
+        reply = client.send("GET", path, throttled=False)
+    except Unanswered as error:
+        return Answer(Result.UNCERTAIN, str(error))
+    if reply.status >= 300:
+        return classify(reply)
+    meta = reply.body.get("metadata", {})
+    if meta.get("deletionTimestamp"):
+        return Answer(Result.GONE, "it is terminating already")
+    if TEMPLATE_HASH in meta.get("labels", {}) or SURGE not in meta.get("annotations", {}):
+        return Answer(Result.REPLACED, "it is back in its ReplicaSet")
+    return str(meta["resourceVersion"])

@@ -1,6 +1,7 @@
 """The RBAC rules that a run needs, and which of them the API server says are missing."""
 
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import NamedTuple
 
 from descheduler.errors import ClusterError
@@ -12,7 +13,15 @@ from descheduler.planning.kinds import ASSUMPTIONS
 from descheduler.planning.policy import Policy
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-NO_STEERING = "steering is off"
+_FOR_SURGES_ALONE = ("Deployment", "NetworkPolicy")
+
+
+class Feature(StrEnum):
+    """What a run does without, if it lacks a permission that only this needs."""
+
+    SURGE = "pacing.surge"
+    DIRECT = "placement.direct"
+    STEER = "placement.steer"
 
 
 class Rule(NamedTuple):
@@ -21,10 +30,32 @@ class Rule(NamedTuple):
     cost: str = ""  # what happens without it; empty if the run cannot go on
     namespace: str = ""
     name: str = ""
+    features: tuple[Feature, ...] = ()  # those that it turns off
 
     def __str__(self) -> str:
-        where = f" {self.name}" * bool(self.name) + f" in {self.namespace}" * bool(self.namespace)
-        return f"{self.verb} {RESOURCES[self.kind]}{where}"
+        words = [self.verb, str(RESOURCES[self.kind]), self.name, f"in {self.namespace}" if self.namespace else ""]
+        return " ".join(filter(None, words))
+
+
+def _feature_rules(policy: Policy) -> Iterator[Rule]:
+    placement, surges = policy.settings.placement, policy.settings.pacing.surge != "Never"
+    surge = (Feature.SURGE,) if surges else ()
+    direct = (Feature.DIRECT,) if placement.direct else ()
+    for kind, cost in ASSUMPTIONS.items():
+        if kind in _FOR_SURGES_ALONE and surges:
+            yield Rule("list", kind, "no pod surges", features=surge)
+        elif kind not in (*_FOR_SURGES_ALONE, "PodDisruptionBudget"):
+            yield Rule("list", kind, cost, features=surge if kind in ("ReplicaSet", "Service") else ())
+    if surges:
+        yield Rule("list", "EndpointSlice", "no pod surges", features=surge)
+    if surge or direct:
+        yield Rule("patch", "Pod", f"{' and '.join(surge + direct)} cannot be used", features=surge + direct)
+    if direct:
+        yield Rule("patch", "PodStatus", "no pod is directed", features=direct)
+    if placement.steer:
+        yield from (Rule(verb, "Node", "steering is off", features=(Feature.STEER,)) for verb in ("get", "patch"))
+    elif direct:
+        yield from (Rule(verb, "Node", "an emptied node is not kept empty") for verb in ("get", "patch"))
 
 
 def rules_for(policy: Policy, election: Election | None, state: tuple[str, str] | None) -> Iterator[Rule]:
@@ -33,11 +64,10 @@ def rules_for(policy: Policy, election: Election | None, state: tuple[str, str] 
     # It may be granted namespace by namespace, so only a refused eviction fails the run.
     yield Rule("create", "Eviction", "evictions fail in every namespace that does not grant it")
     yield Rule("create", "Event", "no Events are recorded")
-    yield from (Rule("list", kind, cost) for kind, cost in ASSUMPTIONS.items() if kind != "PodDisruptionBudget")
+    yield Rule("list", "CoreEvent", "why a StatefulSet or a Job could not create a pod is not known")
+    yield from _feature_rules(policy)
     if any(step.evictor.priority_threshold and step.evictor.priority_threshold.name for step in policy.steps):
         yield Rule("list", "PriorityClass")
-    if policy.settings.placement.steer:
-        yield from (Rule(verb, "Node", NO_STEERING) for verb in ("get", "patch"))
     if METRICS_API in policy.usage_sources:
         yield from (Rule("list", kind, "measured load is not known") for kind in ("NodeMetrics", "PodMetrics"))
     if policy.prometheus and policy.prometheus.auth_token:

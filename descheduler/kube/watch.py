@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -16,6 +17,7 @@ from descheduler.kube.client import NETWORK_ERRORS, Client
 from descheduler.kube.resources import RESOURCES
 
 _SESSION_SECONDS = 60  # the server ends each watch after this, so a longer silence is a stall
+_CATCH_UP_SECONDS = 1
 
 
 class Change(NamedTuple):
@@ -38,13 +40,13 @@ class _Versioned(wire.Wire):
 
 
 class Watch:
-    """`live` is set while changes are flowing. Once `expired`, only a new list can close the gap."""
+    """`live`: every change up to a moment ago is in the queue. Once `expired`, only a new list can close the gap."""
 
     def __init__(self, client: Client, kind: str, version: str, changes: "queue.Queue[Change]") -> None:
         self._client, self._kind, self._version, self._changes = client, kind, version, changes
         self._closed = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None
-        self.live = self.expired = False
+        self.live = self.expired = self._caught_up = False
         self.problem = ""
         threading.Thread(target=self._run, daemon=True, name=f"watch {kind}").start()
 
@@ -59,31 +61,54 @@ class Watch:
             try:
                 self._follow()
             except (DeschedulerError, *NETWORK_ERRORS, *MALFORMED) as error:
-                self.problem = str(error)
+                self.problem, self.live, self._caught_up = str(error), False, False
+                self._closed.wait(0.5)
             self.live = False
-            self._closed.wait(0.5)
 
     def _follow(self) -> None:
-        query = {
-            "watch": 1,
-            "resourceVersion": self._version,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": _SESSION_SECONDS,
-        }
+        """One session. Until it has caught up they are short: the server sends all that it has before it ends one."""
+        began, seconds = time.monotonic(), _SESSION_SECONDS if self._caught_up else _CATCH_UP_SECONDS
+        query = {"watch": 1, "resourceVersion": self._version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         path = f"{RESOURCES[self._kind].path()}?{urlencode(query)}"
         with self._client.open("GET", path, timeout=_SESSION_SECONDS + 10) as response:
-            self._response = response
+            self._response, opened = response, time.monotonic()
             self.expired = response.status == 410
             if response.status != 200 or self._closed.is_set():
                 raise DeschedulerError(f"watch {RESOURCES[self._kind]}: HTTP {response.status}")
-            self.live, rest = True, b""
+            present = None if self._caught_up and opened - began < _CATCH_UP_SECONDS else self._present_version()
+            self._note(present)
+            heard_at, rest = opened, b""
             for chunk in iter(lambda: response.read1(1 << 16), b""):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    event = msgspec.json.decode(line, type=_Event)
-                    if event.type == "ERROR" or self._closed.is_set():  # an expired watch is HTTP 200, then this
-                        self.expired = True
+                    if not self._take(line):
                         return
-                    self._version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
-                    if event.type != "BOOKMARK":
-                        self._changes.put(Change(self._kind, event.type == "DELETED", bytes(event.object)))
+                heard_at = time.monotonic()
+                self._note(present)
+            if rest.strip() and not self._take(rest):
+                return
+        if time.monotonic() - opened < _CATCH_UP_SECONDS / 2:
+            raise DeschedulerError(f"watch {RESOURCES[self._kind]}: the server ended it at once")
+        self._caught_up = self.live or time.monotonic() - heard_at > _CATCH_UP_SECONDS / 2
+
+    def _take(self, line: bytes) -> bool:
+        """False if the watch is over."""
+        event = msgspec.json.decode(line, type=_Event)
+        if event.type == "ERROR" or self._closed.is_set():  # an expired watch is HTTP 200, then this
+            self.expired = True
+            return False
+        self._version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
+        if event.type != "BOOKMARK":
+            self._changes.put(Change(self._kind, event.type == "DELETED", bytes(event.object)))
+        return True
+
+    def _present_version(self) -> str:
+        """From a list that holds nothing. It counts writes to every kind, so a quiet watch may never reach it."""
+        path = RESOURCES[self._kind].path("default" if self._kind == "Pod" else "")
+        reply = self._client.send("GET", f"{path}?fieldSelector=metadata.name%3D-", throttled=False)
+        return str(reply.body.get("metadata", {}).get("resourceVersion", ""))
+
+    def _note(self, present: str | None) -> None:
+        comparable = present is not None and present.isdecimal() and self._version.isdecimal()
+        if present is None or (comparable and int(self._version) >= int(present)):
+            self.live = True

@@ -1,6 +1,7 @@
 """A loaded policy, as planning sees it."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from descheduler.planning.disruptions import Origin
 from descheduler.planning.settings import Prometheus, Settings
@@ -30,3 +31,12 @@ class Policy(Struct, frozen=True):
     def annotations(self) -> frozenset[str]:
         """The pod annotations that its strategies declare."""
         return frozenset(key for step in self.steps for key in step.strategy.annotations)
+
+    def with_placement(self, **changes: object) -> "Policy":
+        return replace(self, settings=replace(self.settings, placement=replace(self.settings.placement, **changes)))
+
+    def with_pacing(self, **changes: object) -> "Policy":
+        return replace(self, settings=replace(self.settings, pacing=replace(self.settings.pacing, **changes)))
+
+    def with_warning(self, warning: str) -> "Policy":
+        return replace(self, warnings=(*self.warnings, warning))

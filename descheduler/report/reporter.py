@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec import UNSET, UnsetType
 
 from descheduler.analysis.extended import extended_use
 from descheduler.analysis.savings import Saving, saving_of
+from descheduler.execution.record import FlightLog, Record
 from descheduler.model.node import ZONE
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.disruptions import Drain, Group, Room
@@ -17,9 +18,6 @@ from descheduler.policy.namespace import NarrowedPolicy
 from descheduler.report.held import by_cause, held_row
 from descheduler.report.rows import EvictionRow, GroupRow, Load, NodeRow, Report, SkipRow, Threshold
 from descheduler.simulation.pods import workload_of
-
-if TYPE_CHECKING:
-    from descheduler.execution.record import Record
 
 T = TypeVar("T")
 # Evictions and nodes are never cut. What repeats is, past these totals for the whole report.
@@ -52,7 +50,7 @@ class Reporter:
             for position, (name, node) in enumerate(sorted(snapshot.nodes.items()))
         ]
 
-    def report(self, record: "Record | None" = None) -> Report:
+    def report(self, record: Record | None = None) -> Report:
         """With a record, `evictions` are those that were made, and those that were dropped are under `skipped`."""
         plan = self._plan
         if record is None:
@@ -61,9 +59,7 @@ class Reporter:
             skips, warnings, results = plan.skipped, plan.warnings, {}
         else:
             evictions = [flight.eviction for flight in record.flights]
-            rows = list(map(self._eviction_row, evictions))
-            for row, flight in zip(rows, record.flights, strict=True):
-                row.actual_node, row.outcome = flight.landed, str(flight.outcome)
+            rows = list(map(self._flight_row, record.flights))
             skips, results = record.dropped + plan.skipped, record.groups
             warnings = plan.warnings + record.warnings + record.failures
         evicted = {eviction.pod for eviction in evictions}
@@ -79,6 +75,7 @@ class Reporter:
             cluster=self._cluster,
             dry_run=record is None,
             evictions=rows,
+            undone=list(map(self._flight_row, record.undone)) if record else [],
             dry_run_evictions=list(map(self._eviction_row, plan.rehearsed)),
             skipped=list(map(_skip_row, shown)),
             held_back=held,
@@ -118,6 +115,13 @@ class Reporter:
             direct=bool(eviction.direct),
             no_surge=eviction.no_surge or UNSET,
         )
+
+    def _flight_row(self, flight: FlightLog) -> EvictionRow:
+        row = self._eviction_row(flight.eviction)
+        row.workload = f"{flight.workload.kind}/{flight.workload.name}"  # its ReplicaSet may have gone since
+        row.actual_node, row.outcome, row.cause = flight.landed, str(flight.outcome), flight.cause or UNSET
+        row.downtime_seconds = round(flight.downtime_seconds, 1) if flight.eviction.downtime else UNSET
+        return row
 
     def _saving(self, evictions: list[Eviction], results: dict[Group, str]) -> Saving | UnsetType:
         """After a live run, only the nodes that were seen empty count."""

@@ -5,18 +5,22 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC, datetime
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
 from descheduler.errors import ClusterError
+from descheduler.execution.history import past_run
 from descheduler.execution.memory import Memory
-from descheduler.logs import log_eviction
+from descheduler.execution.record import Record
+from descheduler.execution.scopes import SCALED_KINDS
+from descheduler.logs import log_eviction, log_progress
 from descheduler.model.pod import EVICTION_IN_PROGRESS, REQUEST_EVICT_ONLY
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
+from descheduler.planning.holds import moment
 from descheduler.planning.ledger import Ledger
 from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
@@ -32,16 +36,22 @@ from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.profile import Schedulers
 
 if TYPE_CHECKING:
-    from descheduler.execution.record import Record
+    from descheduler.decoding.builder import SnapshotBuilder
+    from descheduler.execution.effects import Webhook
+    from descheduler.kube.reader import Reading
 
 log = structlog.get_logger()
 BACKGROUND_SECONDS = 600  # for how long an eviction accepted in the background counts without its annotation
+_PROGRESS_SECONDS = 10
 
 
 class Outcome(NamedTuple):
+    """What one cycle came to."""
+
     plan: Plan
-    record: "Record | None"
+    record: Record | None  # None for a dry run
     failures: list[str]
+    nodes: frozenset[str] = frozenset()
 
 
 class Cycles:
@@ -53,8 +63,10 @@ class Cycles:
         self.source = Source(options, self._progress)
         self.leading: Callable[[], bool] = lambda: True
         self.span: Callable[[str], AbstractContextManager[object]] = nullcontext
+        self.webhook: Webhook | None = None
         self._memory = Memory()
         self._background: dict[str, float] = {}  # uid, and when its eviction was accepted
+        self._logged_at = 0.0
 
     def run(self, policy: Policy) -> Outcome:
         try:
@@ -70,43 +82,100 @@ class Cycles:
         for eviction in plan.evictions:
             log_eviction(eviction, "Evicted pod in dry run mode")
         self._publish(Reporter(plan, snapshot, policy, self.source.name).report(), policy)
-        return Outcome(plan, None, plan.failures)
+        return Outcome(plan, None, plan.failures, frozenset(snapshot.nodes))
+
+    def lift_gates(self) -> None:
+        if not self._options.dry_run:
+            from descheduler.execution.leftovers import lift_gates
+
+            with suppress(ClusterError):  # the first cycle tries again, and says what is wrong
+                lift_gates(self.source.client)
 
     def _perform(self, policy: Policy) -> Outcome:
-        from descheduler.execution.executor import Executor, Orders
-        from descheduler.execution.record import Announcer, Record
-        from descheduler.execution.steering import sweep
-        from descheduler.kube.events import Events
+        from descheduler.execution.announcer import Announcer
+        from descheduler.execution.leftovers import sweep
+        from descheduler.execution.takeoff import anything_inherited
 
-        options, client = self._options, self.source.client
+        started_at = time.time()
         with self._timed("read"):
             reading = self.source.read_live(policy)
         snapshot = reading.builder.snapshot
-        sweep(client, snapshot)
+        sweep(self.source.client, snapshot)
         ledger = self.source.ledger(self._memory, snapshot)
-        plan = self._plan(snapshot, policy, ledger)
-        reporter, record = Reporter(plan, snapshot, policy, self.source.name), Record()
-        if options.ask and plan.evictions and not self._confirmed(reporter.report()):
-            return Outcome(plan, record, [])
-        announcer = Announcer(Events(client), self._memory, policy.settings)
-        announcer.limits(plan)
+        self._read_absent_owners(reading.builder)
+        usable = self._with_usable_landings(policy)
+        plan = self._plan(snapshot, usable, ledger)
+        reporter, record = Reporter(plan, snapshot, usable, self.source.name), Record()
+        if self._options.ask and plan.evictions and not self._confirmed(reporter.report()):
+            return Outcome(plan, record, [], frozenset(snapshot.nodes))
+        Announcer(self.source.client, usable.settings).limits(plan)
         with self._lifecycle.acting(), self.span("evict"):
-            if plan.evictions:
-                orders = Orders(
-                    policy,
-                    self._schedulers,
-                    ledger,
-                    self._stopping,
-                    self._progress,
-                    not options.ask,
-                    options.background_evictions,
-                )
-                record = Executor(client, reading, orders, announcer).run(plan.evictions)
+            if plan.evictions or anything_inherited(snapshot, self._memory.state):
+                record = self._act(plan, usable, ledger, reading)
             self._background |= {f.pod.uid: time.time() for f in record.flights if f.outcome == "InBackground"}
             failures = plan.failures + record.failures
-            self._remember(plan, record, failures)
+            self._remember(plan, record, failures, started_at=started_at)
             self._publish(reporter.report(record), policy)
-        return Outcome(plan, record, failures)
+        return Outcome(plan, record, failures, frozenset(snapshot.nodes))
+
+    def _act(self, plan: Plan, policy: Policy, ledger: Ledger, reading: "Reading[SnapshotBuilder]") -> Record:
+        from descheduler.execution.announcer import Announcer
+        from descheduler.execution.effects import Effects
+        from descheduler.execution.loop import Loop
+        from descheduler.execution.orders import Orders
+
+        orders = Orders(
+            evictions=plan.evictions,
+            policy=policy,
+            schedulers=self._schedulers,
+            ledger=ledger,
+            memory=self._memory,
+            replan=not self._options.ask,
+            background=self._options.background_evictions,
+        )
+        effects = Effects(
+            client=self.source.client,
+            builder=reading.builder,
+            announcer=Announcer(self.source.client, policy.settings),
+            webhook=self.webhook,
+            grace_seconds=policy.settings.grace_period_seconds,
+            stopping=self._stopping,
+            remember=partial(self.source.remember, self._memory),
+        )
+        self._logged_at = time.monotonic()
+        return Loop(orders, reading, effects, self._show).run()
+
+    def _show(self, summary: str) -> None:
+        if sys.stderr.isatty():
+            self._progress(summary)
+        elif time.monotonic() > self._logged_at + _PROGRESS_SECONDS:
+            self._logged_at = time.monotonic()
+            log_progress(summary)
+
+    def _read_absent_owners(self, builder: "SnapshotBuilder") -> None:
+        """Owners are read for the kinds that pods name, and a workload that we took down may have no pod to do so."""
+        from descheduler.kube.lists import list_objects
+
+        kinds = {Workload.parse(name).kind for name in self._memory.state.down}
+        if "Deployment" in kinds or any(pod.released for pod in builder.snapshot.pods):
+            kinds.add("ReplicaSet")
+        for kind in kinds.intersection(SCALED_KINDS) - builder.snapshot.kinds:
+            with suppress(ClusterError):  # the review of permissions has said so
+                list_objects(self.source.client, kind, builder, builder.add)
+                builder.snapshot.kinds.add(kind)
+
+    def _with_usable_landings(self, policy: Policy) -> Policy:
+        from descheduler.kube.permissions import Feature
+        from descheduler.service.rights import without
+
+        if not policy.settings.placement.direct:
+            return policy
+        if self.webhook is None:
+            why = "since its webhook needs --secure-port and --tls-cert-file"
+            return without(policy, Feature.DIRECT, why=why)
+        if (until := self._memory.state.no_direct_until) > time.time():
+            return without(policy, Feature.DIRECT, why=f"until {moment(until)}, since a gate or a nomination failed")
+        return policy
 
     def _plan(self, snapshot: Snapshot, policy: Policy, ledger: Ledger) -> Plan:
         self._progress("planning")
@@ -129,13 +198,9 @@ class Cycles:
         log.info("Phase finished", phase=phase, seconds=round(time.monotonic() - began, 3))
 
     def _stopping(self) -> str:
-        return (
-            "the process was told to stop"
-            if self._lifecycle.signalled
-            else ""
-            if self.leading()
-            else "leadership was lost"
-        )
+        if self._lifecycle.signalled:
+            return "the process was told to stop"
+        return "" if self.leading() else "leadership was lost"
 
     def _count_background(self, cluster: Cluster, ledger: Ledger) -> None:
         """Evictions that are still under way are not asked for again, and count against every limit."""
@@ -145,24 +210,20 @@ class Cycles:
             if under_way and REQUEST_EVICT_ONLY in pod.annotations and pod.active:
                 ledger.charge(cluster.journal, pod, cluster.workload(pod))
 
-    def _remember(self, plan: Plan, record: "Record", failures: list[str]) -> None:
-        from descheduler.kube.updates import update_config_map
-
-        self._memory.last_run = {
-            "finishedAt": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+    def _remember(self, plan: Plan, record: Record, failures: list[str], *, started_at: float) -> None:
+        state, now = self._memory.state, time.time()
+        if run := past_run(record, started_at=started_at, finished_at=now):
+            state.runs = [*state.runs, run]
+        state.last_run = {
+            "finishedAt": moment(now),
             "planned": len(plan.evictions),
             "evicted": len(record.flights),
             "outcomes": Counter(str(flight.outcome) for flight in record.flights),
             "heldBack": Counter(str(skip.refusal.code) for skip in plan.skipped + record.dropped),
             "failures": [failure[:500] for failure in failures[:5]],
         }
-        if self._options.state:
-            try:
-                update_config_map(
-                    self.source.client, *self._options.state, lambda data: self._memory.stored_over(data, time.time())
-                )
-            except ClusterError as error:
-                record.warnings.append(f"the state ConfigMap cannot be written: {error}")
+        if problem := self.source.remember(self._memory):
+            record.warnings.append(problem)
 
     def _confirmed(self, report: Report) -> bool:
         self._progress()
@@ -177,9 +238,8 @@ class Cycles:
 
     def _publish(self, report: Report, policy: Policy) -> None:
         self._progress()
-        if not (
-            self._options.output == "table" and sys.stdout.isatty() and sys.stderr.isatty()
-        ):  # else the table has them
+        table_has_them = self._options.output == "table" and sys.stdout.isatty() and sys.stderr.isatty()
+        if not table_has_them:
             for warning in report.warnings:
                 if warning not in policy.warnings:
                     log.warning(warning)

@@ -19,7 +19,7 @@ from prometheus_client import (
 )
 from prometheus_client.samples import Sample
 
-from descheduler.execution.flights import Outcome as FlightOutcome
+from descheduler.execution.record import Outcome as FlightOutcome
 from descheduler.execution.record import Record
 from descheduler.planning.plan import Eviction, Plan, Skip
 from descheduler.planning.refusals import Code

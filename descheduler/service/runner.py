@@ -8,10 +8,9 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import structlog
-from msgspec.structs import replace
 
 from descheduler.decoding.documents import read_text
-from descheduler.errors import ClusterError, DeschedulerError, InputError
+from descheduler.errors import DeschedulerError, InputError
 from descheduler.options import Options
 from descheduler.planning.policy import Policy
 from descheduler.policy.loader import parse_policy
@@ -66,7 +65,7 @@ class Runner:
             monitoring = Monitoring(options)
             self._observe = monitoring.observe
             self._webhook = monitoring.serve(stack, self._lifecycle.healthy)
-            self._cycles.webhook = self._webhook  # type: ignore[attr-defined, unused-ignore]
+            self._cycles.webhook = self._webhook
         if options.tracing:
             from descheduler.service.tracing import tracer
 
@@ -81,26 +80,9 @@ class Runner:
         for warning in policy.warnings:
             log.warning(f"policy: {warning}")
         if not options.dry_run:
-            from descheduler.kube.permissions import NO_STEERING, is_missing, rules_for
+            from descheduler.service.rights import permitted
 
-            try:
-                client = self._cycles.source.client
-                missing = [
-                    rule for rule in rules_for(policy, options.election, options.state) if is_missing(client, rule)
-                ]
-            except ClusterError as error:
-                if error.status in (401, 495):
-                    raise
-                log.warning("Permissions could not be checked", err=str(error))
-                missing = []
-            for rule in missing:
-                log.warning(f"missing permission: {rule}", effect=rule.cost or "the run cannot go on")
-            if needed := [str(rule) for rule in missing if not rule.cost]:
-                raise ClusterError(f"nothing is evicted, for lack of permission to {', '.join(needed)}", 403)
-            if any(rule.cost == NO_STEERING for rule in missing):
-                policy = replace(
-                    policy, settings=replace(policy.settings, placement=replace(policy.settings.placement, steer=False))
-                )
+            policy = permitted(self._cycles.source.client, policy, options)
         self._reviewed = policy
         return policy
 
@@ -116,6 +98,7 @@ class Runner:
     def _repeat(self, stack: ExitStack) -> None:
         from descheduler.service.ticks import ticks
 
+        self._cycles.lift_gates()  # a pod that a killed process left gated must not wait for the Lease or a tick
         elector = self._elect(stack)
         tick = threading.Event()
         stack.enter_context(ticks(self._options, tick.set))

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.decoding.saved import read_snapshot
 from descheduler.errors import ClusterError
-from descheduler.execution.memory import DAMAGED_KEY, Memory
+from descheduler.execution.memory import Memory
+from descheduler.execution.state import DAMAGED_KEY
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
 from descheduler.planning.ledger import Ledger
 from descheduler.planning.policy import Policy
+from descheduler.planning.settings import Settings
 
 if TYPE_CHECKING:
     from descheduler.kube.client import Client
@@ -40,29 +42,55 @@ class Source:
     def read_live(self, policy: Policy | None) -> "Reading[SnapshotBuilder]":
         from descheduler.kube.reader import read_cluster
 
-        return read_cluster(self.client, policy, SnapshotBuilder, self._progress)
+        new_builder = partial(SnapshotBuilder, annotations=policy.annotations if policy else ())
+        reading = read_cluster(self.client, policy, new_builder, self._progress)
+        self._apply_version(reading.builder.snapshot)
+        return reading
 
     def read(self, policy: Policy | None) -> Snapshot:
         if not self._options.snapshot_file:
             return self.read_live(policy).builder.snapshot
         self._progress("reading the snapshot")
-        return read_snapshot(*self._options.snapshot_files)
+        snapshot = read_snapshot(*self._options.snapshot_files, annotations=policy.annotations if policy else ())
+        self._apply_version(snapshot)
+        return snapshot
 
     def ledger(self, memory: Memory, snapshot: Snapshot) -> Ledger:
+        """For a new cycle, with what the state ConfigMap says."""
+        memory.trim(time.time())
         if self._options.state and not self._options.snapshot_file:
             from descheduler.kube.updates import read_config_map
 
             try:
                 memory.absorb(read_config_map(self.client, *self._options.state), time.time())
             except ClusterError as error:
-                snapshot.warnings.append(
-                    f"the state ConfigMap cannot be read, so earlier back-offs are not known: {error}"
-                )
+                problem = f"cannot be read, so earlier back-offs are not known: {error}"
+                snapshot.warnings.append(f"the state ConfigMap {problem}")
             except ValueError as error:
-                snapshot.warnings.append(
-                    f"the state ConfigMap is damaged ({error}); a live run sets it aside under {DAMAGED_KEY}"
-                )
-        return Ledger(memory.backoff())
+                problem = f"is damaged ({error}); a live run sets it aside under {DAMAGED_KEY}"
+                snapshot.warnings.append(f"the state ConfigMap {problem}")
+        return memory.ledger()
+
+    def remember(self, memory: Memory) -> str:
+        """Writes the state ConfigMap, if there is one. Returns what went wrong."""
+        from descheduler.kube.updates import update_config_map
+
+        if self._options.state:
+            try:
+                update_config_map(self.client, *self._options.state, lambda data: memory.stored_over(data, time.time()))
+            except ClusterError as error:
+                return f"the state ConfigMap cannot be written: {error}"
+            memory.saved()
+        return ""
+
+    def clear_up(self) -> list[str]:
+        """Undoes every surge, lifts every gate and removes every taint of ours. Returns what it did."""
+        from descheduler.execution.leftovers import clear_up
+
+        return clear_up(self.client, self.read_live(Policy(Settings(), ())).builder.snapshot)
+
+    def _apply_version(self, snapshot: Snapshot) -> None:
+        snapshot.version = self._options.kubernetes_version or snapshot.version
 
 
 def time_of(snapshot: Snapshot) -> float:

@@ -28,6 +28,12 @@ class Workload(NamedTuple):
     def __str__(self) -> str:
         return "/".join(self)
 
+    @classmethod
+    def parse(cls, text: str) -> "Workload":
+        namespace, _, rest = text.partition("/")
+        kind, _, name = rest.partition("/")
+        return cls(namespace, kind, name)
+
 
 class HeldTerm(NamedTuple):
     term: PodTerm

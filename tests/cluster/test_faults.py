@@ -216,7 +216,7 @@ def test_two_overlapping_runs_keep_the_budget_and_the_limit(drain, proxy):
     drain.budget("web", 1)
     proxy.inject(
         "pods\\?watch",
-        before(lambda: wait_for("both to have planned", lambda: len(proxy.times_of("pods\\?watch")) == 2)),
+        before(lambda: wait_for("both to have planned", lambda: len(proxy.times_of("pods\\?watch")) >= 2)),
     )
     rules = taints({"maxNoOfPodsToEvictTotal": 2})
     runs = [drain.start(rules, kubeconfig=proxy.kubeconfig), drain.start(None, kubeconfig=proxy.kubeconfig)]

@@ -49,8 +49,12 @@ def test_a_dry_run_writes_nothing_and_lists_what_the_live_run_evicts(drain):
     )
     assert "old" not in drain.placement("web") and drain.fewest_ready("web") == 2
     assert {(event["reason"], event["regarding"]["name"]) for event in drain.events()} == {
-        ("RemovePodsViolatingNodeTaints", name) for name in WEB
+        ("RemovePodsViolatingNodeTaints", name) for name in [*WEB, "web"]
     }
+    on_owner = sorted(event["note"] for event in drain.events() if event["regarding"]["kind"] == "ReplicaSet")
+    landings = {row["pod"]: row["actualNode"] for row in live.report["evictions"]}
+    cause = "does not tolerate the taint old:NoSchedule"
+    assert on_owner == [f"moved {name} from old to {landings[name]}: {cause}" for name in WEB]
     assert {entry["verb"] for entry in drain.writes()} == {"create"}
     request = drain.writes()[0]["requestObject"]
     assert (request["apiVersion"], list(request["deleteOptions"]), list(request["deleteOptions"]["preconditions"])) == (
@@ -111,7 +115,8 @@ def test_replacements_that_stay_pending_stop_their_workload_and_then_the_cycle(s
         template = {"template": {"spec": {"containers": [{"name": "main", "image": "x"}], "affinity": NEEDS_NOBODY}}}
         stage.plane.call("PATCH", f"/apis/apps/v1/namespaces/{stage.namespace}/replicasets/{name}", {"spec": template})
     stage.taint("old")
-    run = stage.run(taints(QUICK))
+    run = stage.run(taints(QUICK), code=1)
+    assert "Unschedulable: 0/2 nodes are available" in run.report["evictions"][0]["cause"]
     assert [(row["pod"], row["outcome"]) for row in run.report["evictions"]] == [
         (f"{name}-0", "StayedPending") for name in "abc"
     ]

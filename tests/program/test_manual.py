@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from descheduler import Code, api
-from descheduler.execution.flights import Outcome
+from descheduler.execution.record import Outcome
 from descheduler.planning.evictor import DefaultEvictor
 from descheduler.planning.settings import Pacing, Placement, Settings
 from descheduler.policy.binding import keys_of

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from descheduler.execution.memory import DAMAGED_KEY, KEY, Memory
+from descheduler.execution.memory import Memory
+from descheduler.execution.state import DAMAGED_KEY, KEY
 from descheduler.testing import NOW
 
 
@@ -21,6 +22,7 @@ def test_back_off_doubles_up_to_a_day_and_a_later_success_ends_it():
         86400,
     ]
     stored = memory.stored_over({}, NOW)
+    memory.saved()
     memory.success("web", NOW + 86401)
     assert "web" not in memory.stored_over(stored, NOW + 86401)[KEY]
 

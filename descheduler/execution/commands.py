@@ -1,0 +1,181 @@
+"""What the state machine asks the loop to do. Where one is answered, its docstring names the event."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from descheduler.execution.record import FlightLog
+from descheduler.model.answer import Answer
+from descheduler.model.pod import Owner, Pod
+from descheduler.model.surge import SurgeMark
+from descheduler.planning.plan import Eviction
+
+
+class Scope(NamedTuple):
+    """Objects of a kind that is not watched: one, those of a namespace, or all."""
+
+    kind: str
+    namespace: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    """Waits for the rate limit, and reads what an eviction depends on, so that nothing waits after that. `Checked`."""
+
+    pod: Pod
+    scopes: tuple[Scope, ...]
+    confirm: bool  # also read the pod itself
+
+
+@dataclass(frozen=True)
+class Reread:
+    """`WasRead`."""
+
+    scopes: tuple[Scope, ...]
+
+
+@dataclass(frozen=True)
+class AskOwner:
+    """Whether the controller still wants a replacement, and can make one. `OwnerAnswered`."""
+
+    pod: Pod
+    owner: Owner
+    scopes: tuple[Scope, ...]
+    since: float
+
+
+@dataclass(frozen=True)
+class AskServices:
+    """Whether each Service that sends traffic to the pod sends it to the replacement too. `ServicesAnswered`."""
+
+    pod: Pod
+    replacement: Pod | None
+    services: tuple[str, ...] | None  # None: they have not been read
+    scopes: tuple[Scope, ...]
+
+
+@dataclass(frozen=True)
+class Relist:
+    """The watch of pods has fallen behind. `Changed` for each pod, then `Relisted`."""
+
+
+@dataclass(frozen=True)
+class Evict:
+    """`Answered`."""
+
+    eviction: Eviction
+
+
+@dataclass(frozen=True)
+class Release:
+    """Takes the pod from its ReplicaSet, which then makes a replacement. `Answered`."""
+
+    pod: Pod
+    mark: SurgeMark
+
+
+@dataclass(frozen=True)
+class GiveBack:
+    """Undoes a release. The ReplicaSet then deletes the replacement. `NotGivenBack`, if that fails."""
+
+    pod: Pod
+    replacement: Pod | None
+
+
+@dataclass(frozen=True)
+class Taint:
+    node: str
+    until: int
+
+
+@dataclass(frozen=True)
+class Untaint:
+    node: str
+    until: int  # a taint with a later expiry is another run's, or a hold
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Leaves an emptied node tainted, or it would refill before an autoscaler removes it."""
+
+    node: str
+    until: int
+
+
+@dataclass(frozen=True)
+class Expect:
+    """Has the webhook gate the pod's replacement."""
+
+    pod: Pod
+    owner: Owner
+    name: str  # empty unless the replacement's is known
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Forget:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class LetIn:
+    """Nominates the node, if one is given, and lifts our gate."""
+
+    pod: Pod
+    node: str = ""
+
+
+@dataclass(frozen=True)
+class LiftAllGates:
+    """Of pods that the watch may not have shown yet."""
+
+    namespaces: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Keeps the room that is being made for a Pending pod, by a nomination."""
+
+    pod: Pod
+    node: str
+
+
+@dataclass(frozen=True)
+class Unreserve:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class Remember:
+    """Writes the state now, so that it survives a kill."""
+
+
+class News(Enum):
+    EVICTED = auto()
+    RELEASED = auto()
+    LANDED = auto()
+    SETBACK = auto()
+    ENDED = auto()
+
+
+@dataclass(frozen=True)
+class Announce:
+    """In the log, and as an Event."""
+
+    news: News
+    log: FlightLog
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class AnnounceRefusal:
+    eviction: Eviction
+    answer: Answer
+
+
+Read = Check | Reread | AskOwner | AskServices
+NodeWrite = Taint | Untaint | Hold
+Direction = Expect | Forget | LetIn | LiftAllGates | Reserve | Unreserve
+Undo = GiveBack | Untaint | Forget | LetIn | Unreserve  # these are carried out even after an error
+Command = Read | Relist | Evict | Release | GiveBack | NodeWrite | Direction | Remember | Announce | AnnounceRefusal

@@ -1,0 +1,93 @@
+"""What the loop tells the state machine: what the watches show, and the answers to its commands."""
+
+from dataclasses import dataclass
+
+from descheduler.decoding import wire
+from descheduler.execution.commands import Scope
+from descheduler.model.answer import Answer
+from descheduler.model.pod import Pod
+from descheduler.model.snapshot import Snapshot
+
+Readings = dict[Scope, Snapshot]  # each holds all that is in its scope, and nothing else
+
+
+@dataclass(frozen=True)
+class Changed:
+    """A node or a pod, in the order of its watch."""
+
+    kind: str
+    object: wire.Object
+    deleted: bool = False
+
+
+@dataclass(frozen=True)
+class Relisted:
+    """A new list has ended. What it did not hold is gone."""
+
+    kind: str
+    seen: set[str]  # uids of pods, or names of nodes
+
+
+@dataclass(frozen=True)
+class Sight:
+    """Whether the watches have caught up. While they have not, nothing is judged or started."""
+
+    current: bool
+
+
+@dataclass(frozen=True)
+class Checked:
+    pod: Pod
+    readings: Readings
+    as_read: wire.Pod | None = None  # if it was to be confirmed, and exists
+
+
+@dataclass(frozen=True)
+class WasRead:
+    readings: Readings
+
+
+@dataclass(frozen=True)
+class OwnerAnswered:
+    pod: Pod
+    readings: Readings
+    refusal: str = ""  # from its FailedCreate Event, for a kind that has no condition for that
+
+
+@dataclass(frozen=True)
+class ServicesAnswered:
+    pod: Pod
+    readings: Readings
+    waiting_for: str = ""  # empty once all have the replacement
+
+
+@dataclass(frozen=True)
+class Answered:
+    pod: Pod
+    answer: Answer | None  # None: it was not sent, since the run is stopping
+    to_release: bool = False
+
+
+@dataclass(frozen=True)
+class NotGivenBack:
+    pod: Pod
+    problem: str
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """A write has failed that the run can do without."""
+
+    warning: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A signal, a lost Lease or an error. Surges are undone, since no later run may come."""
+
+    reason: str
+    error: bool = False
+
+
+Reply = Checked | WasRead | OwnerAnswered | ServicesAnswered | Answered | NotGivenBack | Trouble
+Event = Changed | Relisted | Sight | Reply | Stop

@@ -1,0 +1,276 @@
+"""One disruption, from its eviction until the replacement is available or has failed."""
+
+from descheduler.execution.commands import AskOwner, Command, Evict
+from descheduler.execution.events import OwnerAnswered
+from descheduler.execution.record import Failure, FlightLog, Outcome
+from descheduler.execution.scopes import owner_scopes
+from descheduler.execution.view import Sighting, View
+from descheduler.model.pod import Owner, Pod
+from descheduler.planning.health import health_of, replaced_at_once, trouble_of
+
+BIND_SECONDS = 2.0  # the next move waits this long to see where a ReplicaSet's replacement lands
+PENDING_SECONDS = 12.0  # longer than the scheduler's longest back-off
+_REPLACEMENT_SECONDS = 15.0  # after the old pod has gone; a Job takes 10
+_QUOTA_SECONDS = 60.0  # after the old pod has gone; its share comes free only then, and the controller is in back-off
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class Poll:
+    """A question to the API server that is asked less and less often, and never twice at once."""
+
+    def __init__(self) -> None:
+        self._pause, self._next = _FIRST_PAUSE, 0.0
+        self._waiting = False
+
+    def due(self, now: float) -> bool:
+        """If so, the caller asks."""
+        if self._waiting or now < self._next:
+            return False
+        self._waiting = True
+        return True
+
+    def answered(self, now: float) -> None:
+        if self._waiting:
+            self._waiting, self._next = False, now + self._pause
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+
+
+class Flight:
+    """The state machine of one disruption. It writes what it learns into its log."""
+
+    def __init__(
+        self, log: FlightLog, *, helpful: frozenset[str] | None, min_ready_seconds: int, wave_seconds: float
+    ) -> None:
+        self.log, self.eviction, self.workload, self.pod = log, log.eviction, log.workload, log.pod
+        self.helpful = helpful  # None: any other node
+        self.controller: Owner | None = log.pod.owner
+        self.judged = log.pod.ready and bool(log.pod.owners)  # a pod that was broken before proves nothing by failing
+        self.awaited = self.judged or (log.pod.active and bool(log.pod.owners) and log.eviction.is_move)
+        self.accepted = False  # the API server has taken the first write
+        self.overdue = False  # the wait has ended. It is still followed, but holds nobody else up.
+        self.finished = False
+        self.departed_at: float | None = None  # when the watch showed the old pod leaving its owner
+        self.stuck_at: float | None = None
+        self._min_ready_seconds = min_ready_seconds
+        self._deadline = log.began + wave_seconds + min_ready_seconds
+        self._gone_at: float | None = None
+        self._ready_at: float | None = None
+        self._lost_readiness = False
+        self._newcomer: Pod | None = None  # the latest pod of its owner that came before the old one left
+        self._owner_poll = Poll()
+        self._owner_answer: OwnerAnswered | None = None
+
+    @property
+    def open(self) -> bool:
+        """The run waits for it."""
+        return not self.accepted or (self.awaited and not (self.finished or self.overdue))
+
+    @property
+    def unlanded(self) -> bool:
+        return self.open and self.log.outcome is None
+
+    def binding(self, now: float) -> bool:
+        """Its replacement is about to be scheduled, and the next forecast should know where."""
+        return self.unlanded and replaced_at_once(self.pod) and self.stuck_at is None and now < self._bound_by
+
+    @property
+    def _bound_by(self) -> float:
+        return (self.departed_at or self.log.began) + BIND_SECONDS
+
+    def start(self) -> Command:
+        return Evict(self.eviction)
+
+    def accept(self, *, in_background: bool = False) -> None:
+        self.accepted = self.log.evicted = True
+        if in_background:
+            self.judged = self.awaited = False
+        if not self.awaited:
+            self.log.outcome = Outcome.BACKGROUND if in_background else Outcome.REMOVED
+
+    def see(self, sighting: Sighting, now: float) -> None:
+        """Each change to a pod, in the order of the watch."""
+        pod, replacement = sighting.pod, self.log.replacement
+        if replacement and pod.uid == replacement.uid:
+            self._see_replacement(pod, now)
+        elif pod.uid == self.pod.uid and self.departed_at is None and (pod.terminating or pod.released):
+            self.departed_at = now
+
+    def claim(self, pod: Pod, now: float) -> bool:
+        """Takes a new pod for its replacement. One that came before the old pod left is a scale-up's."""
+        if self.log.replacement or pod.terminating or not self._could_replace(pod):
+            return False
+        if self.departed_at is None:
+            self._newcomer = pod
+            return False
+        self._see_replacement(pod, now)
+        return True
+
+    def relisted(self, view: View, taken: set[str], now: float) -> Pod | None:
+        """A list does not tell the order of things, so the last newcomer is the best guess."""
+        newcomer, self._newcomer = self._newcomer, None
+        if newcomer is None or newcomer.key in taken:
+            return None
+        return newcomer if self.claim(view.latest(newcomer), now) else None
+
+    def hear_owner(self, answer: OwnerAnswered, now: float) -> None:
+        self._owner_answer = answer
+        self._owner_poll.answered(now)
+
+    def advance(self, view: View, now: float) -> list[Command]:
+        if self.finished or not self.accepted:
+            return []
+        if now > self._deadline:
+            self.overdue = True
+        if self._gone_at is None and view.is_gone(self.pod):
+            self._gone_at = now
+        if self.eviction.downtime and self.awaited and self._ready_at is None:
+            self.log.downtime_seconds = now - self.log.began
+        if not self.awaited:  # followed only so that its replacement is not evicted in this cycle too
+            self.finished = self.overdue or self.log.replacement is not None or not self.pod.owners
+            return []
+        if self.log.replacement is None:
+            return self._await_creation(view, now)
+        new = view.latest(self.log.replacement)
+        return self._await_start(new, view, now) if new.node else self._await_binding(new, now)
+
+    def _could_replace(self, pod: Pod) -> bool:
+        old, owner = self.pod, pod.owner
+        if not (owner and self.controller and pod.namespace == old.namespace and owner.uid == self.controller.uid):
+            return False
+        if owner.kind == "StatefulSet":
+            return pod.name == old.name
+        return pod.labels.get(_COMPLETION_INDEX) == old.labels.get(_COMPLETION_INDEX)
+
+    def _see_replacement(self, pod: Pod, now: float) -> None:
+        if self.finished or self.log.available:
+            return
+        if pod.terminating:  # someone else's doing, such as a drain; its controller makes another
+            self.log.replacement, self.log.landed = None, ""
+            if self.awaited:
+                self.log.outcome = None
+            self.stuck_at = self._ready_at = self._owner_answer = None
+            self._lost_readiness = False
+            return
+        self.log.replacement = pod
+        if pod.ready and self._ready_at is None:
+            self._ready_at = now
+            if self.eviction.downtime:
+                self.log.downtime_seconds = now - self.log.began
+        elif not pod.ready and self._ready_at is not None:
+            self._lost_readiness = True
+
+    def _await_creation(self, view: View, now: float) -> list[Command]:
+        due_at = self.departed_at if replaced_at_once(self.pod) or self.eviction.surge else self._gone_at
+        if due_at is None or now < due_at + 1 or self.controller is None:
+            return []
+        if self._owner_answer and (verdict := self._judge_owner(view, self._owner_answer, now)) is not None:
+            return verdict
+        if not self._owner_poll.due(now):
+            return []
+        scopes = tuple(owner_scopes(view.snapshot, self.pod.namespace, self.controller))
+        return [AskOwner(self.pod, self.controller, scopes, since=self.log.began)]
+
+    def _judge_owner(self, view: View, answer: OwnerAnswered, now: float) -> list[Command] | None:
+        """None while a replacement may still come."""
+        assert self.controller is not None
+        owner = view.controller(self.pod.namespace, self.controller)
+        lacks_pods = False
+        if answer.readings:
+            running = health_of(view.cluster(), self.workload).by_owner.get(self.controller.name, 0)
+            lacks_pods = owner is not None and (owner.replicas or 0) > running
+            if not lacks_pods:
+                return self._unwanted(view, now)
+        gone_for = 0 if self._gone_at is None else now - self._gone_at
+        if refusal := (owner.create_failure if owner else "") or answer.refusal:
+            frees_quota = "exceeded quota" in refusal and not self.eviction.surge
+            if frees_quota and gone_for < _QUOTA_SECONDS and not (self.overdue and gone_for > _REPLACEMENT_SECONDS):
+                return None
+            reason, _, message = refusal.partition(": ")
+            return self._fail(Failure(reason, message))
+        if gone_for <= _REPLACEMENT_SECONDS:
+            return None
+        if lacks_pods:
+            failure = Failure("NotReplaced", f"its {self.controller.kind} has made no pod in its place")
+            return self._fail(failure, Outcome.NOT_REPLACED)
+        return self._unwanted(view, now)
+
+    def _await_binding(self, new: Pod, now: float) -> list[Command]:
+        waits_for_old_pod = self.eviction.needs_own_room and self._gone_at is None and not self.overdue
+        if new.unschedulable and not waits_for_old_pod:
+            self.stuck_at = self.stuck_at or now
+        if self.eviction.waits:
+            return [] if self.stuck_at is None else self._awaits_node()
+        if self.stuck_at is not None and (self.overdue or now - self.stuck_at > PENDING_SECONDS):
+            return self._fail(Failure("Unschedulable"), Outcome.PENDING)
+        return []
+
+    def _await_start(self, new: Pod, view: View, now: float) -> list[Command]:
+        if not self.log.landed:
+            self.log.landed, self.log.outcome, self.stuck_at = new.node, self._landing_on(new.node), None
+        if not self.judged:
+            self.finished = True
+            return []
+        if new.status.phase == "Succeeded":
+            return self._succeed(view, now)
+        if reason := self._failure_of(new):
+            return self._fail(Failure(reason, node=new.node))
+        if self._ready_at is not None and now >= self._ready_at + self._min_ready_seconds:
+            return self._succeed(view, now)
+        return []
+
+    def _landing_on(self, node: str) -> Outcome:
+        eviction = self.eviction
+        if node in eviction.expected:
+            return Outcome.AS_EXPECTED
+        helps = node != eviction.node if self.helpful is None else node in self.helpful
+        if helps or not eviction.is_move:
+            return Outcome.ELSEWHERE
+        return Outcome.MISSED if eviction.chance < 1 else Outcome.NO_HELP
+
+    def _failure_of(self, new: Pod) -> str:
+        if trouble := trouble_of(new):
+            return trouble
+        if any(container.restarts for container in new.status.of_containers(init=True)):
+            return "Restarted"
+        if self._lost_readiness:
+            return next((why for kind, _, why in new.status.conditions if kind == "Ready" and why), "NotReady")
+        return ""
+
+    # The ends. A surge has more to do at each.
+
+    def _succeed(self, view: View, now: float) -> list[Command]:
+        self.finished = self.log.available = True
+        return []
+
+    def _fail(self, failure: Failure, outcome: Outcome = Outcome.FAILED) -> list[Command]:
+        self.log.failure, self.log.outcome, self.finished = failure, outcome, True
+        return []
+
+    def _unwanted(self, view: View, now: float) -> list[Command]:
+        """Its owner was scaled down or deleted meanwhile, or is one that makes no replacement."""
+        self.log.outcome, self.finished = Outcome.NOT_REPLACED, True
+        return []
+
+    def _awaits_node(self) -> list[Command]:
+        self.log.outcome, self.finished = Outcome.AWAITS_NODE, True
+        return []
+
+    def abandon(self, view: View, *, undo: str) -> list[Command]:
+        """The run ends first. `undo` says why no later run can be counted on, if so."""
+        self.log.outcome = self.log.outcome or Outcome.UNKNOWN
+        return []
+
+
+class LateStarter(Flight):
+    """A replacement that an earlier run left while it was still starting. This run looks at it, and does not wait."""
+
+    def __init__(self, log: FlightLog, *, min_ready_seconds: int) -> None:
+        super().__init__(log, helpful=None, min_ready_seconds=min_ready_seconds, wave_seconds=0)
+        self.judged = self.awaited = self.accepted = self.overdue = True
+        self.departed_at, self.controller = log.began, None
+        log.replacement, log.landed, log.outcome = log.pod, log.pod.node, Outcome.AS_EXPECTED
+        self._ready_at = (log.pod.changed_at("Ready") or log.began) if log.pod.ready else None
+
+    def _await_creation(self, view: View, now: float) -> list[Command]:
+        return self._unwanted(view, now)

@@ -1,0 +1,26 @@
+"""What one live run is to do, and with what."""
+
+from dataclasses import dataclass
+
+from descheduler.execution.memory import Memory
+from descheduler.planning.ledger import Ledger
+from descheduler.planning.plan import Eviction
+from descheduler.planning.policy import Policy
+from descheduler.simulation.profile import Schedulers
+
+
+@dataclass(kw_only=True)
+class Orders:
+    """The run changes the ledger and the memory, and the policy if it must do without direct landings."""
+
+    evictions: list[Eviction]
+    policy: Policy
+    schedulers: Schedulers
+    ledger: Ledger
+    memory: Memory
+    replan: bool = True  # False once someone has confirmed this very plan
+    background: bool = False  # the feature gate EvictionsInBackground
+
+    @property
+    def wave_seconds(self) -> float:
+        return self.policy.settings.pacing.wave_timeout.seconds

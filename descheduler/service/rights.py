@@ -1,0 +1,42 @@
+"""Holds a policy against the permissions that the run has."""
+
+import structlog
+
+from descheduler.errors import ClusterError
+from descheduler.kube.client import Client
+from descheduler.kube.permissions import Feature, is_missing, rules_for
+from descheduler.options import Options
+from descheduler.planning.policy import Policy
+
+log = structlog.get_logger()
+
+
+def permitted(client: Client, policy: Policy, options: Options) -> Policy:
+    """Names each missing permission, and returns the policy without the features that need it."""
+    try:
+        missing = [rule for rule in rules_for(policy, options.election, options.state) if is_missing(client, rule)]
+    except ClusterError as error:
+        if error.status in (401, 495):
+            raise
+        log.warning("Permissions could not be checked", err=str(error))
+        return policy
+    for rule in missing:
+        log.warning(f"missing permission: {rule}", effect=rule.cost or "the run cannot go on")
+    if needed := [str(rule) for rule in missing if not rule.cost]:
+        raise ClusterError(f"nothing is evicted, for lack of permission to {', '.join(needed)}", 403)
+    for feature in Feature:
+        if lacking := [str(rule) for rule in missing if feature in rule.features]:
+            policy = without(policy, feature, why=f"for lack of permission to {', '.join(lacking)}")
+    return policy
+
+
+def without(policy: Policy, feature: Feature, *, why: str) -> Policy:
+    """The plan then says so."""
+    match feature:
+        case Feature.SURGE:
+            policy = policy.with_pacing(surge="Never")
+        case Feature.DIRECT:
+            policy = policy.with_placement(direct=False)
+        case Feature.STEER:
+            policy = policy.with_placement(steer=False)
+    return policy.with_warning(f"{feature} is off, {why}")
