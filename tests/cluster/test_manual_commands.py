@@ -14,7 +14,7 @@ PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 # What cannot run inside a test, and what is run in its place.
 STAND_INS = {
     r"make demo.*": "make --assume-old=.venv/.runtime demo",  # the tests' own environment is installed already
-    r"make (.*)": r"make --dry-run \1",  # they are the tests and the benchmarks themselves
+    r"(.* )?make (.*)": r"\1make --dry-run \2",  # they are the tests and the benchmarks themselves
     r"pip install \. .*": "",  # test_packaging installs the package
     r"docker .*": "",  # needs a daemon and a registry
     r"kubectl .* logs .*": "",  # needs a kubelet

@@ -79,7 +79,7 @@ def test_json_logs(cli):
         ([POLICY, "--leader-elect"], "needs --descheduling-interval"),
         ([POLICY, "--feature-gates=Nope=true"], "Nope"),
         ([POLICY, "--snapshot="], "is empty"),
-        ([POLICY, "--snapshot=examples"], "cannot read the snapshot"),
+        ([POLICY, "--snapshot=docs"], "the directory holds no"),
         ([POLICY, "--kubeconfig=missing"], "does not exist"),
         ([POLICY, "--kubeconfig=examples/policy.yaml"], "kubeconfig"),
         (["--policy-config-file=missing", CLUSTER], "cannot read the policy missing"),
@@ -178,7 +178,7 @@ def test_a_pod_that_two_strategies_ask_for_is_counted_once(cli, saved):
     cluster = [node("a", taints=["old"]), node("b"), pod("bare", "a", owner=None)]
     table = cli(f"--policy-config-file={saved(rules, 'policy.json')}", f"--snapshot={saved(cluster)}").stdout
     assert table.startswith("Plan: nothing to evict; 1 held back.")
-    assert re.search(r"default/Pod/bare +Protected +bare +RemovePodsViolatingNodeTaints, PodLifeTime", table)
+    assert re.search(r"default/Pod/bare +Protected +bare\s+RemovePodsViolatingNodeTaints, PodLifeTime", table)
 
 
 def test_a_namespace_narrows_what_is_evicted_and_what_is_reported(cli, saved):

@@ -66,3 +66,9 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
                 assert anchor in slugs, f"{path}: {target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        str(path) for path in PAGES if path.parent.name == "docs" and f"]({path})" not in PAGES[Path("README.md")]
+    ] == []
