@@ -33,6 +33,7 @@ from descheduler.report.text import write_plan
 from descheduler.service.lifecycle import Lifecycle
 from descheduler.service.source import Source, time_of
 from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.pods import Workload
 from descheduler.simulation.profile import Schedulers
 
 if TYPE_CHECKING:
