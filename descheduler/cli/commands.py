@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,7 @@ from descheduler.cli.settings import machine, reading_options, run_options
 from descheduler.decoding.saved import SnapshotWriter
 from descheduler.errors import InputError
 from descheduler.execution.memory import Memory
+from descheduler.execution.state import FORMAT_VERSION, KEY, State, parse_state
 from descheduler.logs import configure_logs
 from descheduler.model.node import Node
 from descheduler.options import Options
@@ -32,10 +34,11 @@ from descheduler.policy.loader import read_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.report.diff import diff_of
+from descheduler.report.history import history_of, scope_of
 from descheduler.report.output import AnyReport, write_report
 from descheduler.report.reporter import Reporter
 from descheduler.report.rows import Report
-from descheduler.report.terminal import Progress
+from descheduler.report.terminal import Progress, plain
 from descheduler.service.runner import Runner
 from descheduler.service.source import Source, time_of
 from descheduler.simulation.cluster import Cluster
@@ -132,6 +135,26 @@ def _explain(flags: Namespace, options: Options, progress: Progress) -> AnyRepor
     return explain_pod(case, subject, room_maker=Plugins()["MakeRoomForPendingPods"]())
 
 
+def _history(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
+    from descheduler.kube.updates import read_config_map
+
+    if options.state is None:
+        raise InputError("--state-configmap takes NAMESPACE/NAME")
+    scope, source = scope_of(flags.workload, options.namespace), f"the ConfigMap {flags.state_configmap}"
+    data = read_config_map(Source(options, progress).client, *options.state)
+    try:
+        state = parse_state(data[KEY]) if KEY in data else State(FORMAT_VERSION)
+    except ValueError as error:
+        raise InputError(f"{source} is damaged ({error}); the next live run sets it aside") from None
+    return history_of(state, scope, source=source, now=time.time())
+
+
+def _clean_up(_: Namespace, options: Options, progress: Progress) -> None:
+    done = Source(options, progress).clear_up()
+    progress()
+    print("\n".join(f"Done: {plain(chore)}" for chore in done) or "Nothing was left behind.")
+
+
 def _capacity(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
     if flags.reserved and not flags.node_size:
         raise InputError("--reserved needs --node-size: the present nodes' allocatable already leaves it out")
@@ -153,7 +176,9 @@ def _capacity(flags: Namespace, options: Options, progress: Progress) -> AnyRepo
 _COMMANDS: dict[str, Callable[[Namespace, Options, Progress], AnyReport | None]] = {
     "advise": _advise,
     "capacity": _capacity,
+    "clean-up": _clean_up,
     "diff": _diff,
     "explain": _explain,
+    "history": _history,
     "snapshot": _snapshot,
 }

@@ -92,8 +92,8 @@ def _cluster(parser: Parser) -> None:
     parser.flag("--client-connection-burst", "N", "requests at once; 0 is 10", int, default=0)
 
 
-def _state(parser: Parser, meaning: str = "holds back-offs and the history between runs") -> None:
-    parser.flag("--state-configmap", "NAMESPACE/NAME", meaning)
+def _state(parser: Parser) -> None:
+    parser.flag("--state-configmap", "NAMESPACE/NAME", "holds back-offs and the history between runs")
 
 
 def _periodic(parser: Parser) -> None:
@@ -192,6 +192,14 @@ def _diff(parser: Parser) -> None:
     _state(parser)
 
 
+def _history(parser: Parser) -> None:
+    parser.operand("workload", "WORKLOAD", "show only this one: NAME, deployment/NAME or statefulset/NAME", nargs="?")
+    _namespace(parser, "show only its workloads; default: all")
+    _output(parser, "table", "json")
+    _cluster(parser)
+    parser.flag("--state-configmap", "NAMESPACE/NAME", f"default: the chart's, {CHART_STATE}", default=CHART_STATE)
+
+
 def _completion(parser: Parser) -> None:
     parser.operand("shell", "SHELL", "bash, zsh or fish", choices=("bash", "zsh", "fish"))
 
@@ -217,9 +225,11 @@ COMMANDS = {
     "advise": Command("say what is wrong with the cluster, and propose a policy", _advise),
     "explain": Command("say why the pods of a workload or a node, or one pod, go or stay", _explain, "SUBJECT"),
     "diff": Command("show how the plan changes from one policy to another", _diff, "OLD NEW"),
+    "history": Command("show what recent runs did, and what is backed off", _history, "[WORKLOAD]"),
     "validate": Command("check a policy file, without a cluster", _validate, "FILE"),
     "snapshot": Command("save what planning needs, to try policies offline", _snapshot),
     "capacity": Command("say how many nodes the pods need", _capacity),
+    "clean-up": Command("undo the surges, and lift the gates and taints, that a run left", _cluster),
     "completion": Command("print a script that completes commands and flags", _completion, "SHELL"),
     "version": Command("print the version", lambda _: None),
 }

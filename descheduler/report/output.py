@@ -12,12 +12,13 @@ from descheduler.report.advice import write_advice
 from descheduler.report.capacity import write_capacity
 from descheduler.report.diff import Diff, write_diff
 from descheduler.report.explanation import write_explanation, write_overview
+from descheduler.report.history import History, write_history
 from descheduler.report.markdown import diff_markdown, plan_markdown
 from descheduler.report.rows import Report
 from descheduler.report.terminal import Terminal
 from descheduler.report.text import write_plan
 
-AnyReport = Report | Capacity | Explanation | Overview | Diff | Advice
+AnyReport = Report | Capacity | Explanation | Overview | Diff | Advice | History
 
 
 def write_report(report: AnyReport, output: str) -> None:
@@ -40,6 +41,8 @@ def _write_table(report: AnyReport, terminal: Terminal) -> None:
             write_explanation(report, terminal)
         case Overview():
             write_overview(report, terminal)
+        case History():
+            write_history(report, terminal)
         case Diff():
             write_diff(report, terminal)
         case Advice():

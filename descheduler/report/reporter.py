@@ -80,6 +80,7 @@ class Reporter:
             skipped=list(map(_skip_row, shown)),
             held_back=held,
             held_pods=len({skip.pod for skip in skips}),
+            failed=len(record.failed) if record else 0,
             warnings=list(dict.fromkeys(warnings)),
             notes=plan.notes,
             groups=self._group_rows(evictions, results),
@@ -120,6 +121,7 @@ class Reporter:
         row = self._eviction_row(flight.eviction)
         row.workload = f"{flight.workload.kind}/{flight.workload.name}"  # its ReplicaSet may have gone since
         row.actual_node, row.outcome, row.cause = flight.landed, str(flight.outcome), flight.cause or UNSET
+        row.failed = flight.failure is not None
         row.downtime_seconds = round(flight.downtime_seconds, 1) if flight.eviction.downtime else UNSET
         return row
 

@@ -30,7 +30,8 @@ class EvictionRow(Row, kw_only=True):
     # After a live run:
     actual_node: str | UnsetType = UNSET
     outcome: str | UnsetType = UNSET
-    cause: str | UnsetType = UNSET  # of a failure, in Kubernetes' own words
+    failed: bool | UnsetType = UNSET
+    cause: str | UnsetType = UNSET  # of a failure, in Kubernetes' own words; or why a surge evicted nothing
     downtime_seconds: float | UnsetType = UNSET
 
     @property
@@ -100,11 +101,12 @@ class Report(Row, kw_only=True):
     cluster: str = ""
     dry_run: bool = True
     evictions: list[EvictionRow]
-    undone: list[EvictionRow] = field(default_factory=list)  # surges that were taken back, so nothing was evicted
+    undone: list[EvictionRow] = field(default_factory=list)  # surges that were taken back, or are not over yet
     dry_run_evictions: list[EvictionRow] = field(default_factory=list)  # of the profiles that only rehearse
     skipped: list[SkipRow]
     held_back: list[HeldRow]
     held_pods: int
+    failed: int = 0  # replacements, also those that an earlier run left starting
     warnings: list[str]
     notes: list[str]
     groups: list[GroupRow]

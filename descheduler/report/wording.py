@@ -3,6 +3,7 @@
 from collections import Counter
 
 from descheduler.analysis.extended import STRANDED
+from descheduler.execution.record import Outcome
 from descheduler.model.duration import format_duration
 from descheduler.report.rows import EvictionRow, GroupRow, HeldRow, Report
 from descheduler.report.terminal import count, some
@@ -24,10 +25,13 @@ def headline(report: Report) -> str:
     else:
         done = f"Evicted {count(len(rows), 'pod')}"
     parts = [f"{done}, {costs(rows)}" if rows else done]
-    if failed := sum(bool(row.cause) for row in rows):
-        parts.append(f"{failed:,} failed")
-    if report.undone:
-        parts.append(f"{count(len(report.undone), 'surge')} undone")
+    if report.failed:
+        parts.append(f"{count(report.failed, 'replacement')} failed")
+    under_way = sum(row.outcome == Outcome.SURGING for row in report.undone)
+    if undone := len(report.undone) - under_way:
+        parts.append(f"{count(undone, 'surge')} undone")
+    if under_way:
+        parts.append(f"{count(under_way, 'surge')} left for the next run")
     return "; ".join((*parts, f"{report.held_pods:,} held back."))
 
 
@@ -68,7 +72,7 @@ def _story(row: EvictionRow) -> str:
     if row.no_surge:
         sentences.append(f"No surge: {row.no_surge}")
     if row.cause:
-        sentences.append(f"Failed: {row.cause}")
+        sentences.append(f"Failed: {row.cause}" if row.failed else f"Not evicted: {row.cause}")
     if row.downtime_seconds:
         sentences.append(f"Down for {format_duration(max(round(row.downtime_seconds), 1))}")
     return ". ".join(sentences)
@@ -77,7 +81,7 @@ def _story(row: EvictionRow) -> str:
 def side_lists(report: Report) -> dict[str, list[EvictionRow]]:
     """The moves that evict nothing, under their headings."""
     lists = {
-        "Surges that were undone; the old pods stay": report.undone,
+        "Surges that evicted nothing; the old pods serve on": report.undone,
         "Would be evicted by profiles in dry run": report.dry_run_evictions,
     }
     return {heading: rows for heading, rows in lists.items() if rows}

@@ -69,6 +69,5 @@ def test_links_lead_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        str(path) for path in PAGES if path.parent.name == "docs" and f"]({path})" not in PAGES[Path("README.md")]
-    ] == []
+    readme, *pages = PAGES
+    assert [path for path in pages if f"]({path})" not in PAGES[readme]] == []
