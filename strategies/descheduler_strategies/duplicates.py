@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from descheduler import Context, Indexes, Mask, NameFilter, NodeRules, Pod, Rank, Strategy
+from descheduler_strategies.reach import nodes_open_to
 
 
 class _Census(NamedTuple):
@@ -21,6 +22,7 @@ class _Kind(NamedTuple):
 
     slots: Indexes
     homes: Mask
+    home_count: int
 
 
 class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
@@ -69,17 +71,13 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
 def _census(ctx: Context, pod: Pod) -> _Census:
     key = (pod.namespace, pod.owner, pod.shape.images, len(ctx.cluster.siblings(pod)))
     kinds = ctx.cached(key, lambda: _kinds(ctx, pod))
-    tallies = {
-        rules: np.bincount(ctx.cluster.where[kind.slots], minlength=len(ctx.nodes) + 1)[:-1]
-        for rules, kind in kinds.items()
-    }
-    counts = sum(tallies.values(), np.zeros(len(ctx.nodes), np.intp))
-    shares = {}
-    for rules, (_, homes) in kinds.items():
-        # A sibling that is pinned somewhere else takes none of these nodes' room.
-        total = int(tallies[rules].sum() + (counts - tallies[rules])[homes].sum())
-        share = math.ceil(total / np.count_nonzero(homes)) if homes.any() else int(counts.sum())
-        shares[rules] = max(share, 1)
+    tallies = [np.bincount(ctx.cluster.where[kind.slots], minlength=len(ctx.nodes) + 1)[:-1] for kind in kinds.values()]
+    counts, shares = sum(tallies[1:], tallies[0]), {}
+    for (rules, kind), own in zip(kinds.items(), tallies, strict=True):
+        total = int(counts.sum())
+        if kind.home_count and own is not counts:  # a sibling that is pinned elsewhere takes none of these nodes' room
+            total -= int((counts - own)[~kind.homes].sum())
+        shares[rules] = max(math.ceil(total / max(kind.home_count, 1)), 1)
     return _Census(counts, share=shares[pod.shape.rules], least_share=min(shares.values()))
 
 
@@ -91,8 +89,9 @@ def _kinds(ctx: Context, pod: Pod) -> dict[NodeRules, _Kind]:
             alike.setdefault(other.shape.rules, []).append(other)
     kinds = {}
     for rules, pods in alike.items():
-        homes = ctx.nodes.open_to(rules) | ctx.nodes.open_to(ctx.cluster.replacement(pods[0]).rules)
-        kinds[rules] = _Kind(np.array([each.slot for each in pods], np.intp), homes=homes & ctx.scope)
+        homes = ctx.scope & nodes_open_to(ctx, pods[0])
+        slots = np.array([each.slot for each in pods], np.intp)
+        kinds[rules] = _Kind(slots, homes=homes, home_count=int(np.count_nonzero(homes)))
     return kinds
 
 

@@ -1,11 +1,12 @@
 """LowNodeUtilization: while some nodes sit idle, moves pods off those above the target."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values
-from descheduler_strategies.reach import reach_of
+from descheduler_strategies.reach import nodes_open_to, reach_of
 from descheduler_strategies.utilization import (
     MEASURABLE,
     METRICS_API,
@@ -181,8 +182,7 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
     def _invited(self, ctx: Context, pod: Pod) -> bool:
         """An idle node starts balancing only for the pods that it could take."""
         under = ctx.cached("under", lambda: ctx.nodes.named(self._classes(ctx).under))
-        open_to_it = ctx.nodes.open_to(pod.shape.rules) | ctx.nodes.open_to(ctx.cluster.replacement(pod).rules)
-        return int(np.count_nonzero(under & open_to_it)) > max(self.number_of_nodes, 0)
+        return int(np.count_nonzero(under & nodes_open_to(ctx, pod))) > max(self.number_of_nodes, 0)
 
     def _triggered(self, ctx: Context) -> bool:
         return len(self._classes(ctx).under) > max(self.number_of_nodes, 0)
@@ -196,11 +196,12 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             limit = 1  # Prometheus cannot say how much one eviction helps
         sizes = {pod: load.of(ctx, pod) for pod in ctx.pods_on(node) if pod.active and self.evictable(pod)}
         untried = {pod: size for pod, size in sizes.items() if size is not None}
+        importance = {pod: ctx.order(pod)[:-2] for pod in untried}  # without namespace and name
         while untried and (excess := np.maximum(load.used(ctx)[:, node] - self._ceilings(ctx)[:, node], 0)).any():
             worst = int(np.argmax(excess / np.maximum(load.capacity[:, node], 1)))
             name, percent = load.resources[worst], load.percent(ctx)[worst, node]
             reason = f"node at {percent:.0f}% {name} by {load.basis}, target {self._classes(ctx).targets[name]:.0f}%"
-            for pod in self._best_first(ctx, untried, excess, load.capacity[:, node]):
+            for pod in self._best_first(untried, importance, excess=excess, capacity=load.capacity[:, node]):
                 if limit is not None and ctx.evicted_from(node) >= limit:
                     ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
                     return
@@ -212,13 +213,15 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             else:
                 return
 
-    def _best_first(self, ctx: Context, sizes: dict[Pod, Values], excess: Values, capacity: Values) -> list[Pod]:
+    def _best_first(
+        self, sizes: dict[Pod, Values], importance: Mapping[Pod, tuple[int, ...]], *, excess: Values, capacity: Values
+    ) -> list[Pod]:
         """Least important and cheapest first. Among equals, the one that mends most, then the smallest that does."""
         matrix, scale = np.array(list(sizes.values())), 1 / np.maximum(capacity, 1)
         reliefs, bulks = (np.minimum(matrix, excess) @ scale).tolist(), (matrix @ scale).tolist()
         idle = _IDLE * float(excess @ scale) if self.usage_source() else 0
         keyed = [
-            ((relief < idle, *ctx.order(pod)[:-2], -relief, bool(pod.claims), bulk, pod.slot), pod)
+            ((relief < idle, importance[pod], -relief, bool(pod.claims), bulk, pod.slot), pod)
             for pod, relief, bulk in zip(sizes, reliefs, bulks, strict=True)
             if relief
         ]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler import Context, Mask, NodeRules
+from descheduler import Context, Mask, NodeRules, Pod
 
 _SYSTEM_CRITICAL = 2_000_000_000
 _IDLE_BY_DESIGN = (  # taints
@@ -20,6 +20,12 @@ class Reach(NamedTuple):
 
     receiving: Mask  # they could take a pod now
     working: Mask  # they share the ordinary load, and so make up the mean
+
+
+def nodes_open_to(ctx: Context, pod: Pod) -> Mask:
+    """By its own rules or by its template's, which may be newer. The gate then judges the replacement."""
+    own, next_ = pod.shape.rules, ctx.cluster.replacement(pod).rules
+    return ctx.nodes.open_to(own) if next_ is own else ctx.nodes.open_to(own) | ctx.nodes.open_to(next_)
 
 
 def reach_of(ctx: Context) -> Reach:
