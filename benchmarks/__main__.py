@@ -2,11 +2,11 @@
 
 import argparse
 
-from benchmarks import planning, processes
+from benchmarks import packing, planning, processes
 
 parser = argparse.ArgumentParser("benchmarks", description=__doc__)
 parser.add_argument(
-    "which", nargs="?", default="dry-run", choices=["dry-run", "shapes", "packing", "start-up", "cycles"]
+    "which", nargs="?", default="dry-run", choices=["dry-run", "shapes", "packing", "optimum", "start-up", "cycles"]
 )
 parser.add_argument("--nodes", type=int, default=1000, help="30 pods come with each")
 parser.add_argument("--runs", type=int, default=3, help="the median is shown")
@@ -19,6 +19,8 @@ match flags.which:
         planning.shapes(flags.nodes, flags.runs)
     case "packing":
         planning.packing(flags.nodes, flags.runs)
+    case "optimum":
+        packing.optimum(flags.runs)
     case "start-up":
         processes.start_up(flags.runs)
     case "cycles":

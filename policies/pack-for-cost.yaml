@@ -2,12 +2,21 @@
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 placement:
-  steer: true # the default scheduler prefers the very nodes being emptied; needs patch on nodes
+  direct: true # the default scheduler prefers the very nodes being emptied; needs the chart's webhook
+  steer: true # for pods that cannot be directed, such as those of kube-system
+pacing:
+  surge: WhenNeeded # a Deployment's only replica goes once its replacement is available
+  # allowDowntime: false would also keep the node of an only replica that cannot surge, such as a database
 profiles:
   - name: pack
     pluginConfig:
+      - name: DefaultEvictor
+        args:
+          podProtections:
+            defaultDisabled: [PodsWithLocalStorage] # a service mesh or a log shipper gives every pod an emptyDir
+            extraEnabled: [PodsWithHostPath]
       - name: MakeRoomForPendingPods
-        args: { minPendingSeconds: 60 }
+        args: { minPendingSeconds: 0 } # an autoscaler orders a node within seconds
       - name: ConsolidateNodes
         args:
           thresholds: { cpu: 40, memory: 40 }
