@@ -4,7 +4,7 @@ import math
 import platform
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from prometheus_client import (
@@ -19,8 +19,8 @@ from prometheus_client import (
 )
 from prometheus_client.samples import Sample
 
+from descheduler.execution.record import FlightLog, Record
 from descheduler.execution.record import Outcome as FlightOutcome
-from descheduler.execution.record import Record
 from descheduler.planning.plan import Eviction, Plan, Skip
 from descheduler.planning.refusals import Code
 from descheduler.service.cycle import Outcome
@@ -40,7 +40,8 @@ _TWINS = {
     b"descheduler_strategy_duration_seconds": b"descheduler_descheduler_strategy_duration_seconds",
 }
 _TWINNED = re.compile(rb"^((?:# \w+ )?)(%b)(.*\n)" % b"|".join(_TWINS), re.M)
-_UNMENDED = (FlightOutcome.NO_HELP, FlightOutcome.PENDING)
+_UNMENDED = (FlightOutcome.NO_HELP, FlightOutcome.MISSED, FlightOutcome.PENDING, FlightOutcome.FAILED)
+_MOST_CAUSES = 50
 _Series = tuple[str, frozenset[tuple[str, str]]]
 _LAST_SUCCESS = "descheduler_last_success_timestamp_seconds"
 
@@ -63,6 +64,17 @@ class Metrics:
         )
         self._refusals = self._counter("refusals", "Pods held back, by reason.", "code", "strategy", "profile")
         self._outcomes = self._counter("outcomes", "What became of evictions.", "outcome", "kind", "strategy")
+        self._failures = self._counter(
+            "replacement_failures", "Replacements that did not become available, by cause.", "cause", "strategy"
+        )
+        self._causes: set[str] = set()
+        self._downtime = self._counter(
+            "downtime_seconds", "Time for which our moves left a workload with no Ready pod.", "strategy"
+        )
+        self._surges = self._counter("surges", "Surges that have ended, by result.", "result", "strategy")
+        self._directed = self._counter(
+            "directed_landings", "Directed replacements, by whether they landed on the chosen node.", "result"
+        )
         self._cycles = self._counter("cycles", "Finished cycles.", "result")
         for result in ("success", "error"):
             self._cycles.labels(result)
@@ -119,6 +131,8 @@ class Metrics:
         if outcome is None:
             return
         plan, record = outcome.plan, outcome.record
+        self._evicted.keep_only(outcome.nodes)
+        self._placements.keep_only(outcome.nodes)
         for step, spent in plan.seconds:
             self._strategy.labels(step.name, step.profile).observe(spent)
         for skip in plan.skipped + (record.dropped if record else []):
@@ -132,23 +146,39 @@ class Metrics:
                 self._count("success", eviction)
         self._set_faults(plan, record)
 
-    def keep_only(self, nodes: Collection[str]) -> None:
-        """Drops the series of all other nodes."""
-        self._evicted.keep_only(nodes)
-        self._placements.keep_only(nodes)
-
     def _observe_run(self, record: Record) -> None:
         for eviction, _ in record.refused:
             self._count("error", eviction)
         for flight in record.flights:
             eviction, strategy = flight.eviction, flight.eviction.step.name
-            self._count("background" if flight.outcome == "InBackground" else "success", eviction)
+            self._count("background" if flight.outcome == FlightOutcome.BACKGROUND else "success", eviction)
             self._outcomes.labels(flight.outcome, flight.workload.kind, strategy).inc()
             expected = flight.landed if flight.landed in eviction.expected else next(iter(eviction.expected), "")
             if expected or flight.landed:
                 self._placements.add(
                     1, time.monotonic(), expected_node=expected, actual_node=flight.landed, strategy=strategy
                 )
+        for log in record.logs:
+            self._observe_replacement(log)
+
+    def _observe_replacement(self, log: FlightLog) -> None:
+        """Also of a surge that evicted nothing, and of what an earlier run began."""
+        eviction, strategy = log.eviction, log.eviction.step.name
+        if log.failure:
+            self._failures.labels(self._cause(log.failure.reason), strategy).inc()
+        if log.downtime_seconds > 0:
+            self._downtime.labels(strategy).inc(log.downtime_seconds)
+        if eviction.surge and log.outcome != FlightOutcome.SURGING:
+            self._surges.labels("completed" if log.evicted else "undone", strategy).inc()
+        if eviction.direct and log.landed:
+            self._directed.labels("chosen" if log.landed in eviction.expected else "elsewhere").inc()
+
+    def _cause(self, reason: str) -> str:
+        """A reason is free text from a kubelet or a controller, and each new one would be a series for good."""
+        is_a_word = re.fullmatch("[A-Za-z]{1,64}", reason)
+        if is_a_word and len(self._causes) < _MOST_CAUSES:
+            self._causes.add(reason)
+        return reason if reason in self._causes else "Other"
 
     def _set_faults(self, plan: Plan, record: Record | None) -> None:
         """A fault is left if its pod was held back, or was not evicted after all, or its replacement did not help."""

@@ -94,6 +94,8 @@ class Runner:
             return outcome
         finally:
             self._observe(outcome, time.monotonic() - began)
+            if self._reviewed is not self._policy:  # a right that was missing may be granted by the next cycle
+                self._reviewed = None
 
     def _repeat(self, stack: ExitStack) -> None:
         from descheduler.service.ticks import ticks

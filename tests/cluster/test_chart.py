@@ -18,6 +18,7 @@ from tests.cluster.plane import wait_for
 from tests.specs import LOW, STEER, taints
 
 pytest_plugins = ["tests.cluster.charts"]
+READ_ON_DEMAND = ("csidrivers", "resourceclaims", "resourceslices", "deviceclasses")
 HIGHLY_AVAILABLE = {
     "kind": "Deployment",
     "replicas": 2,
@@ -214,8 +215,9 @@ def test_the_cronjobs_pod_evicts_as_user_1000_on_a_read_only_root(drain, release
 
 def test_each_missing_rule_is_named_and_nothing_hangs(stage, release):
     stage.nodes("a", "b")
-    rules = taints(STEER, priorityThreshold={"name": "system-cluster-critical"})
-    space = release({"deschedulerPolicy": rules})
+    features = {"pacing": {"surge": "Always"}, "placement": {"steer": True, "direct": True}}
+    rules = taints(features, priorityThreshold={"name": "system-cluster-critical"})
+    space = release({"deschedulerPolicy": rules, "kind": "CronJob"})
     kubeconfig = stage.plane.kubeconfig("chart", {"token": account_token(stage, space)})
     root = "/apis/rbac.authorization.k8s.io/v1"
     for path in (f"{root}/clusterroles/descheduler", f"{root}/namespaces/{space}/roles/descheduler-state"):
@@ -227,10 +229,23 @@ def test_each_missing_rule_is_named_and_nothing_hangs(stage, release):
             for verb in rule["verbs"]
         ]
         for taken in singles:
+            if taken["resources"][0] in READ_ON_DEMAND:
+                continue
             stage.plane.call("PATCH", path, {"rules": [rule for rule in singles if rule is not taken]})
             run = stage.start(rules, f"--state-configmap={space}/descheduler-state", kubeconfig=kubeconfig)
             assert run.code in (0, 1) and f"missing permission: {taken['verbs'][0]} {taken['resources'][0]}" in run.log
         stage.plane.call("PATCH", path, {"rules": whole})
+
+
+def test_a_right_that_is_granted_later_is_used_without_a_restart(stage, release):
+    stage.nodes("a")
+    rules = taints({"pacing": {"surge": "Always"}})
+    space = release({"deschedulerPolicy": rules, "rbac": {"patchPods": False}})
+    kubeconfig = stage.plane.kubeconfig("chart", {"token": account_token(stage, space)})
+    run = stage.start(rules, "--descheduling-interval=300ms", kubeconfig=kubeconfig)
+    wait_for("a plan without surge", lambda: "pacing.surge is off" in run.output)
+    release({"deschedulerPolicy": rules})
+    wait_for("a plan with it", lambda: "pacing.surge is off" not in run.output.rpartition("\n")[0].splitlines()[-1])
 
 
 def test_under_the_go_charts_role_it_works_and_says_what_it_went_without(stage, release):

@@ -76,6 +76,12 @@ spec:
           expr: sum({{ include "descheduler.rise" (list `descheduler_outcomes_total{outcome="StayedPending"}` "30m") }}) > 0
           labels: { severity: warning }
           annotations: { summary: A replacement stayed Pending against the forecast. }
+        - alert: DeschedulerReplacementFailed
+          expr: sum by (cause) ({{ include "descheduler.rise" (list "descheduler_replacement_failures_total" "30m") }}) > 0
+          labels: { severity: warning }
+          annotations:
+            summary: {{ quote "The replacement of a moved pod failed: {{ $labels.cause }}." }}
+            description: Its workload may be down. `descheduler history` names it and the node.
         - alert: DeschedulerForecastWrong
           expr: sum({{ include "descheduler.rise" (list `descheduler_outcomes_total{outcome="DidNotHelp"}` "6h") }}) > 3
           labels: { severity: info }

@@ -1,0 +1,143 @@
+"""What a cycle leaves in the metrics, and the chart's alerts and dashboard on a real Prometheus."""
+
+import json
+import subprocess
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+from msgspec.structs import replace
+
+from descheduler.decoding.saved import read_snapshot
+from descheduler.execution.record import Failure, FlightLog, Outcome, Record
+from descheduler.options import Serving
+from descheduler.planning.plan import Skip
+from descheduler.planning.planner import Planner
+from descheduler.planning.refusals import Code, Refusal
+from descheduler.policy.loader import parse_policy
+from descheduler.service import cycle
+from descheduler.service.metrics import Metrics
+from descheduler.service.server import serve
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.profile import Schedulers
+from descheduler.testing import NOW, node, pod
+from tests.cluster.charts import CHART
+from tests.cluster.plane import free_port, wait_for
+from tests.specs import taints
+
+pytest_plugins = ["tests.cluster.charts"]
+STRATEGY = "RemovePodsViolatingNodeTaints"
+HELD = Refusal(Code.TOTAL_LIMIT, "enough for today")
+
+
+@pytest.fixture
+def ended(tmp_path):
+    """Makes the outcome of a cycle that planned six moves from `old` to `new`, from what became of the first few."""
+    pods = [pod(f"app{number}-0", "old", 100, app=f"app{number}") for number in range(6)]
+    items = [node("old", taints=["old"]), node("new"), *pods]
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": items}))
+    cluster = Cluster(read_snapshot(str(tmp_path / "cluster.json")))
+    plan = Planner(cluster, parse_policy(json.dumps(taints())).policy, Schedulers(), NOW).run()
+    assert len(plan.evictions) == 6
+
+    def outcome(*fates, nodes=("old", "new")):
+        logs = []
+        for eviction, fate in zip(plan.evictions, fates, strict=False):
+            facts = {"evicted": True, "landed": "new", "outcome": Outcome.AS_EXPECTED} | fate
+            made = replace(eviction, surge=facts.pop("surge", False), direct=facts.pop("direct", False))
+            logs.append(FlightLog(eviction=made, workload=cluster.workload(made.pod), owner=None, began=0, **facts))
+        record = Record(logs)
+        return cycle.Outcome(plan, record, record.failures, frozenset(nodes))
+
+    return outcome
+
+
+def failed(reason):
+    return {"outcome": Outcome.FAILED, "failure": Failure(reason)}
+
+
+MIXED = (
+    {"surge": True, "direct": True},
+    {"surge": True, "evicted": False} | failed("CrashLoopBackOff"),
+    {"surge": True, "evicted": False, "outcome": Outcome.SURGING},
+    {"direct": True, "landed": "old", "outcome": Outcome.NO_HELP, "downtime_seconds": 2.5},
+    {"landed": "", "downtime_seconds": 4} | failed("FailedCreate"),
+)
+
+
+def values(metrics, name, label):
+    samples = [sample for family in metrics.collect() for sample in family.samples]
+    return {sample.labels[label]: sample.value for sample in samples if sample.name == f"descheduler_{name}"}
+
+
+def test_failures_surges_landings_downtime_and_faults_are_counted(ended):
+    metrics = Metrics()
+    metrics.observe(ended(*MIXED), 1)
+    assert values(metrics, "replacement_failures_total", "cause") == {"CrashLoopBackOff": 1, "FailedCreate": 1}
+    assert values(metrics, "surges_total", "result") == {"completed": 1, "undone": 1}
+    assert values(metrics, "directed_landings_total", "result") == {"chosen": 1, "elsewhere": 1}
+    assert values(metrics, "downtime_seconds_total", "strategy") == {STRATEGY: 6.5}
+    assert values(metrics, "pods_evicted_total", "result") == {"success": 3}
+    assert values(metrics, "faults_left", "strategy") == {STRATEGY: 5}
+    metrics.observe(ended(*[{}] * 6), 1)
+    assert values(metrics, "faults_left", "strategy") == {STRATEGY: 0}
+
+
+def test_free_text_makes_no_series_without_end(ended):
+    metrics = Metrics()
+    for reason in ("disk 7 is full", *("A" * length for length in range(1, 60))):
+        metrics.observe(ended(failed(reason)), 1)
+    causes = values(metrics, "replacement_failures_total", "cause")
+    assert (len(causes), causes["Other"]) == (51, 10)
+
+
+def test_a_node_that_has_gone_leaves_no_series(ended):
+    metrics = Metrics()
+    metrics.observe(ended({}), 1)
+    metrics.observe(ended(nodes=["new"]), 1)
+    assert b'"old"' not in metrics.render() and values(metrics, "placements_total", "actual_node") == {"new": 1}
+    metrics.observe(ended(nodes=[]), 1)
+    assert b'"new"' not in metrics.render()
+
+
+def test_the_first_failure_raises_its_alert_and_every_panel_has_data(ended, render, tool, tmp_path):
+    objects = render({"pushgateway": {"url": "http://gateway.test"}, "prometheusRule": {"enabled": True}})
+    (tmp_path / "rules.json").write_text(json.dumps(objects["PrometheusRule", "descheduler"]["spec"]))
+    port, address = free_port(), f"127.0.0.1:{free_port()}"
+    target = {"job_name": "ours", "scheme": "https", "tls_config": {"insecure_skip_verify": True}}
+    config = {
+        "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
+        "rule_files": ["rules.json"],
+        "scrape_configs": [target | {"static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}],
+    }
+    (tmp_path / "prometheus.json").write_text(json.dumps(config))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def query(expression):
+        with suppress(OSError), opener.open(f"http://{address}/api/v1/query?{urlencode({'query': expression})}") as got:
+            return [each["metric"] for each in json.load(got)["data"]["result"]]
+
+    def firing():
+        return {(alert["alertname"], alert.get("cause")) for alert in query('ALERTS{alertstate="firing"}')}
+
+    metrics = Metrics()
+    metrics.observe(ended({}), 1)
+    command = [tool("prometheus"), f"--config.file={tmp_path}/prometheus.json", f"--storage.tsdb.path={tmp_path}/data"]
+    with (
+        serve(Serving("127.0.0.1", port), metrics.render, lambda: True),
+        subprocess.Popen([*command, f"--web.listen-address={address}"]) as prometheus,
+    ):
+        try:
+            wait_for("three scrapes", lambda: query("count_over_time(descheduler_faults_left[1m]) >= 3"))
+            assert firing() == set()
+            outcome = ended(*MIXED)
+            outcome.record.dropped.append(Skip(outcome.plan.evictions[5].pod, outcome.plan.evictions[5].step, HELD))
+            metrics.observe(outcome, 1)
+            alerts = {("DeschedulerReplacementFailed", cause) for cause in ("CrashLoopBackOff", "FailedCreate")}
+            wait_for("the alerts", lambda: firing() == alerts)
+            for panel in json.loads(Path(CHART, "files/dashboard.json").read_text())["panels"]:
+                wait_for(panel["title"], lambda panel=panel: query(panel["targets"][0]["expr"]), 5)
+        finally:
+            prometheus.kill()
