@@ -31,6 +31,7 @@ from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
 from descheduler.planning.settings import Pacing, Settings
 from descheduler.policy.loader import read_policy
+from descheduler.policy.namespace import narrowed
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.report.diff import diff_of
@@ -99,7 +100,7 @@ def _advise(_: Namespace, options: Options, progress: Progress) -> AnyReport:
 
 
 def _diff(flags: Namespace, options: Options, progress: Progress) -> AnyReport:
-    old, new = read_policy(flags.old).policy, read_policy(flags.new).policy
+    old, new = (narrowed(read_policy(path).policy, options.namespace) for path in (flags.old, flags.new))
     schedulers, source = read_schedulers(options.scheduler_file), Source(options, progress)
     snapshot = source.read(_demanding(old, new))
     ledger, now = source.ledger(Memory(), snapshot), time_of(snapshot)

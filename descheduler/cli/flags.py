@@ -186,6 +186,7 @@ def _advise(parser: Parser) -> None:
 def _diff(parser: Parser) -> None:
     parser.operand("old", "OLD", "the policy as it is")
     parser.operand("new", "NEW", "the policy as it would be")
+    _namespace(parser, "evict only there; default: in all namespaces")
     _simulation(parser)
     _output(parser, "table", "json", "markdown")
     _cluster(parser)

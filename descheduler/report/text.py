@@ -83,4 +83,4 @@ def _shift(node: NodeRow) -> float:
 
 
 def _percents(before: float, after: float) -> str:
-    return f"{before:3.0f}%" if before == after else f"{before:3.0f}% -> {after:3.0f}%"
+    return f"{before:3.0f}%" if round(before) == round(after) else f"{before:3.0f}% -> {after:3.0f}%"

@@ -18,8 +18,8 @@ def by_place(nodes: list[NodeRow]) -> list[tuple[str, list[NodeRow]]]:
 
 
 def change(node: NodeRow, resource: str) -> str:
-    before, after = getattr(node.before, resource), getattr(node.after, resource)
-    return f"{before:.0f}%" if before == after else f"{before:.0f}% \N{RIGHTWARDS ARROW} {after:.0f}%"
+    before, after = (f"{getattr(load, resource):.0f}%" for load in (node.before, node.after))
+    return before if before == after else f"{before} \N{RIGHTWARDS ARROW} {after}"
 
 
 def changed_cells(nodes: list[NodeRow]) -> list[list[str]]:

@@ -13,6 +13,7 @@ HELD_HEADER = ("Workload", "Pods", "Code", "Strategy", "Why", "What would change
 _MARKS = {
     "surge": "the old pod serves on until its replacement is available",
     "direct": "we choose the node",
+    "steered": "passing taints keep it off other nodes",
     DOWNTIME: "the workload has no available pod meanwhile",
 }
 
@@ -42,7 +43,7 @@ def costs(rows: list[EvictionRow]) -> str:
 
 
 def marks(row: EvictionRow) -> list[str]:
-    applies = {"surge": row.surge, "direct": row.direct, DOWNTIME: row.downtime}
+    applies = {"surge": row.surge, "direct": row.direct, "steered": bool(row.steer_from), DOWNTIME: row.downtime}
     return [mark for mark in _MARKS if applies[mark]]
 
 
@@ -135,5 +136,5 @@ def extended_lines(report: Report) -> list[str]:
     return [*lines, STRANDED] if any_stranded else lines
 
 
-def change(before: int, after: int) -> str:
-    return f"{before:,}" if before == after else f"{before:,} -> {after:,}"
+def change(before: int, after: int, arrow: str = "->") -> str:
+    return f"{before:,}" if before == after else f"{before:,} {arrow} {after:,}"
