@@ -68,7 +68,26 @@ def _demand(spec: wire.PodSpec, readings: Sequence[Reading], pod_level: Requests
         tuple(sorted(item for item in real.items() if item[1])),
         (bound.get("cpu", 0), bound.get("memory", 0)),
         (incoming.get("cpu", 0), incoming.get("memory", 0)),
+        _scored_without_sidecars(spec, overhead),
     )
+
+
+def _scored_without_sidecars(spec: wire.PodSpec, overhead: Requests) -> tuple[int, int] | None:
+    """Sidecars count toward the start-up peak, as init containers do, and not toward the running pod."""
+    if not any(container.restart_policy == "Always" for container in spec.init_containers or ()):
+        return None
+    running: Requests = {}
+    for container in spec.containers or ():
+        running = _add(running, _with_defaults(requests_of, container))
+    sidecars: Requests = {}
+    most = running
+    for container in spec.init_containers or ():
+        together = _add(sidecars, requests_of(container))
+        most = peak(most, _SCORING_DEFAULTS | together)
+        if container.restart_policy == "Always":
+            sidecars = together
+    most = _add(most, overhead)
+    return most["cpu"], most["memory"]
 
 
 def _with_defaults(reading: Reading, container: wire.Container) -> Requests:

@@ -85,6 +85,7 @@ class Demand(Struct, frozen=True, gc=False, cache_hash=True):
     requests: Amounts = ()
     scored: tuple[int, int] = (0, 0)  # once bound; a container without a request counts as 100m and 200Mi
     scored_incoming: tuple[int, int] = (0, 0)  # while being scheduled, which ignores pod-level requests
+    scored_without_sidecars: tuple[int, int] | None = None  # if it has any: `scored` as 1.31 counts it
 
     def of(self, resource: str) -> int:
         for name, value in self.requests:

@@ -217,7 +217,10 @@ class Cluster:
         for name, value in demand.requests:
             if name in self.rows:
                 vector[self.rows[name]] = value
-        vector[PODS], vector[SCORED_CPU], vector[SCORED_MEMORY] = 1, *demand.scored
+        scored = demand.scored
+        if demand.scored_without_sidecars and not self.behaviour.scores_running_sidecars:
+            scored = demand.scored_without_sidecars
+        vector[PODS], vector[SCORED_CPU], vector[SCORED_MEMORY] = 1, *scored
         return frozen(vector)
 
 

@@ -13,6 +13,7 @@ class Behaviour(NamedTuple):
     """How one version of kube-scheduler behaves, with its default feature gates."""
 
     counts_idle_attachments: bool  # a VolumeAttachment without a pod takes an attach slot
+    scores_running_sidecars: bool  # they add to what a bound pod is scored with
     skips_balance_without_requests: bool
     counts_sidecar_ports: bool
     scores_change_in_balance: bool  # and not the balance itself
@@ -26,6 +27,7 @@ class Behaviour(NamedTuple):
 
 _SINCE = {
     "counts_idle_attachments": Version(1, 32),
+    "scores_running_sidecars": Version(1, 32),
     "skips_balance_without_requests": Version(1, 33),
     "counts_sidecar_ports": Version(1, 34),
     "scores_change_in_balance": Version(1, 36),

@@ -95,7 +95,9 @@ def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
                     snapshot.storage.installed.clear()  # the scheduler does not ask whether a volume can be mounted
                     ours = {cluster.nodes.names[node] for node in Forecast(attempt).landing(cluster.nodes.all).nodes}
                     if ours != {node for node, score in real.items() if score == max(real.values())}:
-                        wrong_score.append((pod.name, ours, real, weighted))
+                        wrong_score.append(pod.name)
+                        print(pod.name, real, weighted)
+                        (tmp_path / "cluster.json").rename(tmp_path / f"{pod.name}.json")
             world.remove()
     print(f"\n{version}, {cases} cases: {len(wrong_filter)} feasible sets and {len(wrong_score)} top sets differ")
     print(dict(exercised))

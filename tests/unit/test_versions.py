@@ -90,6 +90,13 @@ def test_from_1_36_a_node_must_declare_the_features_that_the_pod_needs(feature, 
     assert moves(leaving("v1.35.0", *objects)) == {"web": "plain"}
 
 
+@pytest.mark.parametrize(("version", "winner"), [("v1.31.0", "meshed"), ("v1.32.0", "plain")])
+def test_from_1_32_running_sidecars_make_a_node_look_fuller(version, winner):
+    sidecar = asking("proxy", cpu="1", memory="4000Mi") | {"restartPolicy": "Always"}
+    loads = [ballast("meshed", 1000, initContainers=[sidecar]), ballast("plain", 1500)]
+    assert moves(leaving(version, node("meshed"), node("plain"), *loads, pod("web", "old"))) == {"web": winner}
+
+
 def test_a_sidecars_host_port_counts_from_1_34():
     sidecar = [{"restartPolicy": "Always", "ports": [{"containerPort": 80, "hostPort": 80}]}]
     objects = [node("b"), ballast("b", 100, initContainers=sidecar), pod("web", "old", initContainers=sidecar)]
