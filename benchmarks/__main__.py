@@ -2,26 +2,57 @@
 
 import argparse
 
-from benchmarks import packing, planning, processes
+from benchmarks import aged, landing, packing, planning, processes, webhook
 
-parser = argparse.ArgumentParser("benchmarks", description=__doc__)
-parser.add_argument(
-    "which", nargs="?", default="dry-run", choices=["dry-run", "shapes", "packing", "optimum", "start-up", "cycles"]
+BENCHMARKS = {
+    "dry-run": "time and memory of a whole dry run",
+    "shapes": "planning time on clusters that are hard to plan",
+    "packing": "planning time of the packing strategies",
+    "optimum": "how far ConsolidateNodes ends from the least cost",
+    "start-up": "time of the commands that read no cluster",
+    "cycles": "memory over many cycles",
+    "webhook": "what the webhook adds to the creation of other pods",
+    "directed": "live: how many directed moves land on the chosen node",
+    "steered": "live: node writes and finished drains, packing by steering",
+    "surged": "live: nodes reached and services down, packing by directed surges",
+    "aged": "live: faults mended and evictions wasted on aged clusters",
+}
+LIVE_NODES = {"directed": 300, "steered": 280, "surged": 100}
+
+parser = argparse.ArgumentParser(
+    "benchmarks",
+    description=__doc__,
+    epilog="\n".join(f"{name:10}{what}" for name, what in BENCHMARKS.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
 )
-parser.add_argument("--nodes", type=int, default=1000, help="30 pods come with each")
+parser.add_argument("which", nargs="?", default="dry-run", choices=BENCHMARKS, metavar="NAME", help="see below")
+parser.add_argument("--nodes", type=int, help="default: 1,000, with 30 pods each; live benchmarks are smaller")
 parser.add_argument("--runs", type=int, default=3, help="the median is shown")
+parser.add_argument("--seconds", type=float, default=50, help="for each figure of webhook")
+parser.add_argument("--seeds", type=int, default=5, help="how many clusters aged takes")
 parser.add_argument("--peer", metavar="PATH", help="the Go descheduler's binary, to run beside ours")
 flags = parser.parse_args()
+nodes = flags.nodes or LIVE_NODES.get(flags.which, 1000)
 match flags.which:
     case "dry-run":
-        processes.dry_runs(flags.nodes, flags.runs, flags.peer)
+        processes.dry_runs(nodes, flags.runs, flags.peer)
     case "shapes":
-        planning.shapes(flags.nodes, flags.runs)
+        planning.shapes(nodes, flags.runs)
     case "packing":
-        planning.packing(flags.nodes, flags.runs)
+        planning.packing(nodes, flags.runs)
     case "optimum":
         packing.optimum(flags.runs)
     case "start-up":
         processes.start_up(flags.runs)
     case "cycles":
-        processes.cycles(flags.nodes)
+        processes.cycles(nodes)
+    case "webhook":
+        webhook.main(nodes, flags.seconds)
+    case "directed":
+        landing.directed(nodes)
+    case "steered":
+        landing.steered(nodes)
+    case "surged":
+        landing.surged(nodes)
+    case "aged":
+        aged.compare(flags.seeds, flags.peer)

@@ -19,7 +19,7 @@ SHAPES = (
     "full",
     "many budgets",
 )
-_LOW = {
+LOW_UTILIZATION = {
     "thresholds": dict.fromkeys(("cpu", "memory", "pods"), 20),
     "targetThresholds": dict.fromkeys(("cpu", "memory", "pods"), 50),
 }
@@ -33,7 +33,7 @@ def six_strategies(node_fit: bool = True) -> Json:
         RemovePodsViolatingInterPodAntiAffinity={},
         RemoveDuplicates={},
         RemovePodsViolatingTopologySpreadConstraint={},
-        LowNodeUtilization=_LOW,
+        LowNodeUtilization=LOW_UTILIZATION,
     )
 
 

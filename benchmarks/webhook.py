@@ -1,6 +1,5 @@
-"""What the webhook adds to the creation of a pod that it leaves alone. Run it with `python -m benchmarks.webhook`."""
+"""What the webhook adds to the creation of a pod that it leaves alone."""
 
-import argparse
 import base64
 import json
 import signal
@@ -21,7 +20,7 @@ HOOKED, FREE = "team-00", "team-01"  # the webhook is called only for the first
 PER_SECOND = 20
 
 
-def register(plane: Plane, port: int) -> None:
+def register(plane: Plane, port: int, *, namespace: str) -> None:
     hook = {
         "name": "landing.descheduler.alpha.kubernetes.io",
         "admissionReviewVersions": ["v1"],
@@ -33,10 +32,15 @@ def register(plane: Plane, port: int) -> None:
             "caBundle": base64.b64encode(plane.ca.read_bytes()).decode(),
         },
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": HOOKED}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
     }
     path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
     plane.call("POST", path, {"metadata": {"name": "descheduler"}, "webhooks": [hook]})
+
+
+def serving_flags(plane: Plane, port: int) -> list[str]:
+    certificate = [f"--tls-cert-file={plane.ca}", f"--tls-private-key-file={plane.folder}/key.pem"]
+    return ["--bind-address=127.0.0.1", f"--secure-port={port}", *certificate]
 
 
 def new_pod() -> dict[str, Any]:
@@ -84,13 +88,11 @@ def time_to_bind(plane: Plane) -> float:
 def main(nodes: int, seconds: float) -> None:
     with filled_plane(nodes) as plane:
         port, policy, saved = free_port(), plane.folder / "policy.json", plane.folder / "cluster.json"
-        register(plane, port)
+        register(plane, port, namespace=HOOKED)
         policy.write_text(json.dumps(six_strategies()))
         cluster = f"--kubeconfig={plane.admin_config}"
         saved.write_bytes(subprocess.check_output([*OURS, "snapshot", cluster], stderr=subprocess.DEVNULL))
-        command = [*OURS, f"--policy-config-file={policy}", "--dry-run", "--bind-address=127.0.0.1"]
-        command += [f"--secure-port={port}", f"--tls-cert-file={plane.ca}"]
-        command += [f"--tls-private-key-file={plane.folder}/key.pem"]
+        command = [*OURS, f"--policy-config-file={policy}", "--dry-run", *serving_flags(plane, port)]
         # From a snapshot, so that the API server's own work on our lists does not drown the figure.
         modes = {
             "idle": [cluster, "--schedule=0 0 29 2 *"],
@@ -108,11 +110,3 @@ def main(nodes: int, seconds: float) -> None:
         plane.start_scheduler([{"schedulerName": "default-scheduler"}])
         time_to_bind(plane)  # includes the scheduler's start
         print(f"{'stopped':22} a pod is created and bound in {time_to_bind(plane):.2f} s")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000, help="30 pods come with each")
-    parser.add_argument("--seconds", type=float, default=50, help="for each figure")
-    arguments = parser.parse_args()
-    main(arguments.nodes, arguments.seconds)
