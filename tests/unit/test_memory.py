@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from descheduler.execution.history import MOST_BYTES
 from descheduler.execution.memory import Memory
-from descheduler.execution.state import DAMAGED_KEY, KEY
+from descheduler.execution.state import DAMAGED_KEY, KEY, PastMove, PastRun, Starter, Suspicion, parse_state
 from descheduler.testing import NOW
 
 
@@ -48,3 +49,51 @@ def test_a_damaged_state_is_set_aside_and_other_keys_are_kept(text):
         Memory().absorb({KEY: text}, NOW)
     stored = Memory().stored_over({KEY: text, "note": "mine"}, NOW)
     assert (stored[DAMAGED_KEY], stored["note"]) == (text, "mine")
+
+
+def test_the_released_states_summary_is_kept_until_a_run_replaces_it():
+    stored = Memory().stored_over({KEY: Path("tests/data/state-v1.json").read_text()}, NOW)
+    assert parse_state(stored[KEY]).last_run["outcomes"] == {"DidNotHelp": 1}
+
+
+def test_two_runs_that_share_the_state_each_keep_the_others_changes():
+    first, second = Memory(), Memory()
+    first.state.down["shop/Deployment/back"] = NOW
+    data = first.stored_over({}, NOW)
+    first.saved()
+    second.absorb(data, NOW)
+
+    first.back_up("shop/Deployment/back")
+    first.state.runs = [PastRun(started_at=NOW, finished_at=NOW + 1)]
+    data = first.stored_over(data, NOW)
+    second.avoid("bad", NOW)
+    second.state.runs = [PastRun(started_at=NOW, finished_at=NOW + 2)]
+    state = parse_state(second.stored_over(data, NOW)[KEY])
+    assert (state.down, list(state.resting), list(state.nodes)) == ({}, ["shop/Deployment/back"], ["bad"])
+    assert [run.finished_at for run in state.runs] == [NOW + 1, NOW + 2]
+
+
+def test_an_operator_who_empties_the_config_map_ends_every_back_off():
+    memory = Memory()
+    memory.setback("web", NOW)
+    memory.stored_over({}, NOW)
+    memory.saved()
+    memory.absorb({}, NOW)
+    assert memory.backoff() == {}
+
+
+def test_with_every_table_full_the_state_fits_a_config_map_and_a_large_run_keeps_its_failures():
+    memory, names = Memory(), [f"{'n' * 63}/StatefulSet/{number:0253}" for number in range(600)]
+    for name in names:
+        memory.setback(name, NOW)
+        memory.avoid(name, NOW)
+        memory.state.down[name] = memory.state.resting[name] = NOW + 9
+        memory.state.suspects[name] = Suspicion(name, NOW + 9)
+        memory.state.starting[name[-36:]] = Starter("profile", "strategy", name[-253:], NOW + 9)
+    moves = [PastMove(at=NOW + n, workload=names[0], pod="p", strategy="s", outcome="AsExpected") for n in range(5000)]
+    moves.append(PastMove(at=NOW + 5000, workload="w", pod="last", strategy="s", outcome="Failed", cause="Error"))
+    memory.state.runs = [PastRun(started_at=NOW, finished_at=NOW + n, moves=tuple(moves)) for n in range(3)]
+    text = memory.stored_over({}, NOW)[KEY]
+    (run,) = parse_state(text).runs
+    assert MOST_BYTES < len(text) < 2**20 - 100_000
+    assert (run.finished_at, run.moves[-1].pod, len(run.moves) + run.moves_cut) == (NOW + 2, "last", 5001)
