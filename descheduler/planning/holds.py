@@ -26,7 +26,7 @@ def holds_on(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
     for objection in disruption.step.evictor.objections(cluster, pod, scene.now):
         yield Refusal(Code.PROTECTED, *objection)
     if pod.annotations and is_under_way(scene, pod):
-        yield Refusal(Code.MIGRATING, "its migration, or its eviction in the background, is under way")
+        yield Refusal(Code.ALREADY_EVICTED, "its migration, or its eviction in the background, is under way")
     elif scene.ledger.touched(pod):
         yield Refusal(Code.ALREADY_EVICTED, "it was evicted, or replaces a pod that was, in this cycle")
     yield from _out_of_reach(scene, disruption)

@@ -43,7 +43,6 @@ class Code(StrEnum):
     NO_REPLACEMENT = "NoReplacement"
     POD_GROUP = "PodGroup"
     BOUND_TO_NODE = "BoundToNode"
-    MIGRATING = "Migrating"
 
 
 class Refusal(Struct, frozen=True, gc=False):

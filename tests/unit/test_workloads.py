@@ -116,7 +116,7 @@ def test_a_machine_that_is_leaving_relieves_its_node_and_fills_another(target):
 
 def test_neither_pod_of_a_migration_is_asked_again():
     both = [machine("source", "a", vm="vm"), machine("target", "b", vm="vm")]
-    assert held(plan(too_old(), HOSTS + both)) == {"source": "Migrating", "target": "Migrating"}
+    assert held(plan(too_old(), HOSTS + both)) == {"source": "AlreadyEvicted", "target": "AlreadyEvicted"}
 
 
 def test_a_machine_never_returns_to_its_node():
