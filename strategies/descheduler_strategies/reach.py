@@ -4,15 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler import Context, Mask, NodeRules, Pod
+from descheduler import Context, Mask, Node, NodeRules, Pod
 
 _SYSTEM_CRITICAL = 2_000_000_000
-_IDLE_BY_DESIGN = (  # taints
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/master",
-    "virtual-kubelet.io/provider",
-    "eks.amazonaws.com/compute-type",
-)
+_CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_VIRTUAL_TAINTS = ("virtual-kubelet.io/provider", "eks.amazonaws.com/compute-type")
 
 
 class Reach(NamedTuple):
@@ -53,7 +49,8 @@ def _survey(ctx: Context) -> Reach:
             pooled = pooled | (homes & (np.bincount(places, minlength=len(nodes) + 1)[:-1] > 0))
     # One pod that tolerates everything does not make a worker of a control plane.
     general = wanted & (2 * tolerating >= sum(map(len, ordinary.values())))
-    dedicated = pooled & (nodes.tainted(lambda taint: taint.key in _IDLE_BY_DESIGN) == 0)
+    virtual = nodes.tainted(lambda taint: taint.key in _VIRTUAL_TAINTS) > 0
+    dedicated = pooled & ~virtual & ~nodes.where(_is_control_plane)
     for rules in add_ons:
         wanted = wanted | nodes.open_to(rules)
 
@@ -64,3 +61,7 @@ def _survey(ctx: Context) -> Reach:
         receiving=staying & has_a_place & (wanted | nodes.open_to(NodeRules())),
         working=staying & (general | dedicated),
     )
+
+
+def _is_control_plane(node: Node) -> bool:
+    return node.control_plane or any(taint.key in _CONTROL_PLANE_TAINTS for taint in node.taints)
