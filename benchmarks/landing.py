@@ -64,7 +64,8 @@ def _show_rest(cluster: LiveCluster, cycle: Cycle) -> None:
     evictions, writes = sum(1 for code in cluster.eviction_codes() if code < 300), cluster.node_writes()
     pending = sum(pods for (_, home), pods in cluster.placement().items() if not home)
     print(f"{writes} node writes for {evictions} evictions, {writes / max(evictions, 1):.2f} each")
-    print(f"{len(cluster.witness.went_down)} services went down; {pending} pods Pending; {cycle.seconds:.0f} s")
+    print(f"{len(cluster.witness.went_down)} services went down; {pending} pods Pending")
+    print(f"the cycle took {cycle.seconds:.0f} s, and {cycle.cpu_seconds:.0f} s of CPU")
     print("outcomes:", dict(Counter(move["outcome"] for move in cycle.report["evictions"])))
     print("held back:", dict(Counter(skip["code"] for skip in cycle.report["skipped"])))
     for warning in cycle.report["warnings"]:

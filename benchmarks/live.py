@@ -1,6 +1,7 @@
 """The harness of the live benchmarks: apps on a real control plane, and a descheduler that runs against them."""
 
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -26,6 +27,7 @@ class Cycle(NamedTuple):
 
     report: Json
     seconds: float
+    cpu_seconds: float
 
 
 class LiveCluster:
@@ -70,12 +72,13 @@ class LiveCluster:
 
     def cycle(self, policy: Json) -> Cycle:
         """With the webhook registered, and with no limit on the rate of requests."""
-        port, began = free_port(), time.monotonic()
+        port, began = free_port(), os.times()
         webhook.register(self.plane, port, namespace=NAMESPACE)
         flags = [*webhook.serving_flags(self.plane, port), "--client-connection-qps=-1", "--output=json"]
-        cycle = Cycle(json.loads(self.run(OURS, policy, *flags)), seconds=time.monotonic() - began)
+        report, ended = json.loads(self.run(OURS, policy, *flags)), os.times()
         self.witness.settle()
-        return cycle
+        cpu_seconds = ended.children_user + ended.children_system - began.children_user - began.children_system
+        return Cycle(report, seconds=ended.elapsed - began.elapsed, cpu_seconds=cpu_seconds)
 
     def eviction_codes(self) -> list[int]:
         """How the API server answered each request to evict."""
