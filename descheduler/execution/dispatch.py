@@ -23,6 +23,7 @@ from descheduler.planning.planner import Planner
 from descheduler.planning.refusals import Code, Refusal
 
 _MOST_STEERINGS = 4
+_PAUSE_FOR_EACH_TASK = 5e-5  # seconds after a scan that found none; thousands of waiting tasks would keep a core busy
 _WORTH_REPLANNING = (Code.NO_FIT, Code.NO_BETTER_NODE, Code.WOULD_LOOP, Code.FORECAST, Code.WISHES, Code.BACKOFF)
 _NOT_ITS_TURN = Refusal(Code.DEFERRED, "an earlier replacement is not available yet; the rest waits for the next cycle")
 
@@ -44,6 +45,7 @@ class Dispatcher:
         self._agenda, self._breaker, self._steering = agenda, breaker, steering
         self._checking: Task | None = None
         self._checked: Checked | None = None
+        self._next_scan = 0.0
         self._confirmed = False  # a direct read has shown the view to be current
         self._written_ahead = ""  # the workload that the state calls down, though it is only about to be
         self.misjudged = 0  # moves that were dropped, and that a new plan may stand in for
@@ -90,8 +92,11 @@ class Dispatcher:
         return []
 
     def _begin_check(self, flights: Sequence[Flight], now: float) -> list[Command]:
+        if now < self._next_scan:
+            return []
         task = self._next_task(flights, now)
         if task is None:
+            self._next_scan = now + len(self._agenda.tasks) * _PAUSE_FOR_EACH_TASK
             return []
         verdict = self._verdict(task, flights, now)
         if isinstance(verdict, Refusal) and verdict.code not in PASSING:
