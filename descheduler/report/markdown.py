@@ -66,7 +66,7 @@ def _bullets(label: str, lines: Sequence[str]) -> str:
 
 
 def _text(text: str) -> str:
-    """The one place where the cluster's words enter the page. GitHub finds mentions even in escaped text, but not in code."""
+    """All of the cluster's words pass here. GitHub finds mentions even in escaped text, but not in code."""
 
     def inert(match: re.Match[str]) -> str:
         word, sign = match.groups()
