@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 
 import pytest
+from structlog.testing import capture_logs
 
 from descheduler.errors import InputError
 from descheduler.kube.lease import ADDRESS
@@ -107,6 +108,19 @@ def test_a_renewed_certificate_is_served_and_half_a_renewal_is_not(tmp_path, by_
         assert served() == old
         os.replace(renewed.key_file, serving.key_file)
         assert served() == new
+
+
+def test_the_ports_process_logs_through_ours_and_its_loss_fails_no_cycle(serving, tmp_path):
+    with capture_logs() as logs:
+        with serve_with_webhook(serving, bytes, lambda: True) as webhook:
+            (tmp_path / "key.pem").write_text("no key")
+            assert ask(serving) is None
+        webhook.expect("move", **AWAITED)
+        webhook.forget("move")
+    assert [(entry["log_level"], entry["event"]) for entry in logs] == [
+        ("warning", "The changed certificate is not used; the last good one stays"),
+        ("error", "The webhook is lost, so landings follow the forecast"),
+    ]
 
 
 def test_a_follower_gives_the_leaders_answer_and_admits_without_one(serving, start, tmp_path):
