@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from descheduler.model.pod import Pod
 from descheduler.planning.disruptions import Disruption, Move, Rank, Removal
-from descheduler.planning.health import health
+from descheduler.planning.health import STARTING_SECONDS, health
 from descheduler.planning.landings import Chooser
 from descheduler.planning.node_fit import plain_fit
 from descheduler.planning.owners import gets_own_node
@@ -50,7 +51,7 @@ class Placer:
         pod, checked = removal.pod, self.checks(removal)
         if not self._scene.advocates[removal.step].persists(removal):
             return Refusal(Code.RECOVERED, "the fault has passed")
-        if pod.active and not pod.node and self._cluster.where[pod.slot] != self._cluster.nowhere:
+        if self._about_to_be_bound(pod):
             return Refusal(Code.RECOVERED, "it fits a node, and the scheduler is about to bind it")
         if pod.finished or not pod.node:  # it has no place to lose
             return Eviction(disruption=removal, node=pod.node)
@@ -77,6 +78,12 @@ class Placer:
         if not wanted.any():
             return self._chooser.against_avoided(int(better.argmax()))
         return self._forecast(move, wanted, manner) if checked else self._unchecked(move, wanted)
+
+    def _about_to_be_bound(self, pod: Pod) -> bool:
+        """One that fits and has long been waiting all the same is held up by something that we do not see."""
+        if pod.node or not pod.active or self._scene.now - pod.created >= STARTING_SECONDS:
+            return False
+        return bool(pod.status.nominated or self._cluster.where[pod.slot] != self._cluster.nowhere)
 
     def _fails_node_fit(self, disruption: Disruption) -> bool:
         if not disruption.step.evictor.node_fit:

@@ -57,9 +57,10 @@ def test_a_pod_that_was_never_bound_goes_where_the_policy_asks(args, expected):
     assert list(moves(plan(rules, objects))) == expected
 
 
-def test_a_pending_pod_that_fits_is_left_to_the_scheduler():
-    report = plan(policy(PodLifeTime=STUCK), [node("a"), node("b"), pod("fits", None)])
-    assert (moves(report), held(report)) == ({}, {"fits": "Recovered"})
+def test_a_pending_pod_that_fits_is_left_to_the_scheduler_for_a_while():
+    pods = [pod("new", None, age=30), pod("forgotten", None)]
+    report = plan(policy(PodLifeTime={"states": ["Pending"]}), [node("a"), node("b"), *pods])
+    assert (list(moves(report)), held(report)) == (["forgotten"], {"new": "Recovered"})
 
 
 @pytest.mark.parametrize(
