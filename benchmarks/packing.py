@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from tests.unit.fleets import MACHINES, Fleet, fleet, least_cost, packed
+from tests.unit.fleets import MACHINES, Fleet, amounts, fleet, least_cost, packed
 
 LANDINGS = ("direct", "steer")
 SMALL_CLUSTERS = 100
@@ -34,12 +34,14 @@ def _row(title: str, fleets: list[Fleet], references: list[float], landing: str,
 def bound(start: Fleet, *, priced: bool) -> float:
     """No packing costs less, even of pods that could be split.
 
-    Weigh CPU, memory and GPUs into one amount, and buy the nodes that give most of it for their cost, the last one in
-    part, until they hold the pods. Every weighting gives a bound, and this is the highest on a grid of them.
+    Weigh the resources into one amount, and buy the nodes that give most of it for their cost, the last one in part,
+    until they hold the pods. Every weighting gives a bound, and this is the highest on a grid of them.
     """
-    shares = start.capacity / np.sum(start.pods, 0).clip(1)
+    capacity, sizes = amounts(start)
+    np.add.at(capacity, start.homes, sizes)
+    demand = np.sum(sizes, 0)[2:]  # GPUs, and the CPU and memory of pods without one
+    shares, needed = capacity[:, 2:] / demand.clip(1), demand > 0
     costs = np.array([MACHINES[name][1] if priced else 1 for name in start.types])
-    needed = np.sum(start.pods, 0) > 0
     best = 0.0
     for weights in product(range(21), repeat=3):
         if need := needed @ weights:

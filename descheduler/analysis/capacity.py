@@ -170,7 +170,8 @@ class _Survey:
             return []
         after = self._cluster.requested.copy()
         after[:, members] = self._census.resources.in_cluster_rows(best.requested)
-        return ExtendedUse(self._cluster, self._stranding, after).total(np.isin(np.arange(after.shape[1]), members))
+        use = ExtendedUse(self._cluster, self._stranding, before=self._cluster.requested, after=after)
+        return use.total(np.isin(np.arange(after.shape[1]), members))
 
     def _size(
         self, label: str, size: Mapping[str, int], members: Indexes, tenants: Tenants, ignored: Sequence[str]

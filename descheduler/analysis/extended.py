@@ -1,8 +1,12 @@
 """GPUs and other extended resources: how many there are, how many are requested, and how many are stranded."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from descheduler.model.pod import Demand
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.disruptions import Room
 from descheduler.planning.plan import Plan
@@ -28,13 +32,13 @@ class ExtendedResource(Struct, rename="camel", gc=False):
 
 
 class ExtendedUse:
-    """In a cluster as it was read, and with the requests `after` a plan or a repacking."""
+    """With each node's requests `before` and `after` a plan or a repacking."""
 
-    def __init__(self, cluster: Cluster, stranding: Stranding, after: Values) -> None:
+    def __init__(self, cluster: Cluster, stranding: Stranding, *, before: Values, after: Values) -> None:
         self._tables: dict[str, Values] = {}
         for name, row in stranding.rows.items():
             lines = [cluster.allocatable[row]]
-            for requested in (cluster.requested_at_start, after):
+            for requested in (before, after):
                 lines += [requested[row], stranding.stranded(name, cluster.allocatable - requested)]
             self._tables[name] = np.array(lines)
 
@@ -50,14 +54,22 @@ def extended_use(plan: Plan, snapshot: Snapshot) -> ExtendedUse | None:
     """Before and after the plan's evictions. None if no node offers an extended resource."""
     if not any(amount and "/" in name for node in snapshot.nodes.values() for name, amount in node.allocatable.items()):
         return None
-    cluster = Cluster(snapshot)
-    for eviction in plan.evictions:
-        cluster.evict(eviction.pod)
-        if eviction.booked:
-            cluster.bind(eviction.pod, cluster.nodes.index[eviction.booked])
-        if isinstance(group := eviction.group, Room):
-            cluster.bind(group.beneficiary, cluster.nodes.index[group.node])
-    return ExtendedUse(cluster, Stranding(cluster), cluster.requested)
+    cluster = Cluster(replace(snapshot, pods=[]))  # only sums are needed, and indexing the pods again is dear
+    before = _requests(cluster, ((pod.node, pod.demand) for pod in snapshot.pods if pod.active and not pod.released))
+    rooms = {group for eviction in plan.evictions if isinstance(group := eviction.group, Room)}
+    leaving = [(eviction.node, eviction.pod.demand) for eviction in plan.evictions if eviction.pod.active]
+    arriving = [(eviction.booked, cluster.replacement(eviction.pod).demand) for eviction in plan.evictions]
+    arriving += [(room.node, room.beneficiary.demand) for room in rooms]
+    after = before - _requests(cluster, leaving) + _requests(cluster, arriving)
+    return ExtendedUse(cluster, Stranding(cluster, snapshot.pods), before=before, after=after)
+
+
+def _requests(cluster: Cluster, placed: Iterable[tuple[str, Demand]]) -> Values:
+    requested = np.zeros(cluster.allocatable.shape)
+    for name, demand in placed:
+        if name in cluster.nodes.index:
+            requested[:, cluster.nodes.index[name]] += cluster.vector(demand)
+    return requested
 
 
 def _resource(name: str, column: Values) -> ExtendedResource:

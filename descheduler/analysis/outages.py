@@ -96,7 +96,7 @@ class Outages:
         if not len(few):
             return np.full(len(packing.kinds), NOWHERE)
         nodes = replace(packing, room=packing.room[:, few], allowed=packing.allowed[:, few]).fill(exchanging=False)
-        without_hosts: Mask = ~packing.allowed.any(1)[packing.kinds]
+        without_hosts: Mask = ~np.logical_or.reduce(packing.allowed, axis=1)[packing.kinds]
         if ((nodes != NOWHERE) | without_hosts).all():
             return np.where(without_hosts, NOWHERE, few[nodes])
         return packing.fill()

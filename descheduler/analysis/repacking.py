@@ -78,6 +78,8 @@ class Repacking:
             found.append(self._result(self._seated(draft, tightly=False)))
         if self._homes is not None:  # the search is bounded; the pods as they run today are an answer too
             found.append(self._result(Layout(self._machines.stays, self._homes)))
+            if all(each.left_over for each in found[:-1]):
+                found.append(self._result(self._from_today(self._homes)))
         return min(found, key=lambda repacked: repacked.rank)
 
     def _allowed(self) -> tuple[Mask, Indexes]:
@@ -86,7 +88,7 @@ class Repacking:
         _, examples, numbers = np.unique(tenants.kinds, return_index=True, return_inverse=True)
         cluster = self._cluster([tenants.pods[index] for index in examples.tolist()], fixtures=[])
         masks, rows = distinct((open_nodes(cluster, self._census.schedulers, pod) for pod in cluster.pods), count)
-        kinds, shut_out = rows[numbers], ~masks.any(1)
+        kinds, shut_out = rows[numbers], masks.sum(1) == 0
         if self._homes is None:
             return masks | shut_out[:, None], kinds
         homes, own = np.unique(self._homes[shut_out[kinds]], return_inverse=True)
@@ -115,6 +117,13 @@ class Repacking:
         ).solve()
         seating.nodes[~entangled] = rest.nodes
         return Layout(rest.kept, seating.nodes)
+
+    def _from_today(self, homes: Indexes) -> Layout:
+        """Where seating has failed: the entangled pods stay, and only nodes without one are given up."""
+        stays = self._machines.stays.copy()
+        stays[homes[self._tenants.entangled]] = True
+        room = self._packing.room - by_node(self._tenants.sizes, homes, len(stays))
+        return changed(self._packing, room=room, homes=homes, stays=stays).solve()
 
     def _cluster(self, unbound: list[Pod], fixtures: list[Pod]) -> Cluster:
         pods = [replace(pod, node="", shape=self._portable(pod.shape)) for pod in unbound] + fixtures

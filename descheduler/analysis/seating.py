@@ -40,7 +40,15 @@ class Seating:
         `excuse_affinity` places a pod whose wanted neighbours are all elsewhere, such as in another pool.
         """
         bulk = self._scale @ self._packing.sizes[:2]
-        for column in sorted(pods, key=lambda column: (_needs_neighbour(pods[column]), -bulk[column])):
+        terms = {term for pod in pods.values() for term in pod.shape.affinity if not term.weight}
+        sought = {slot for term in terms for slot in self._cluster.index.matched_by(term).tolist()}
+
+        def turn(column: int) -> tuple[bool, bool, float]:
+            """Sought neighbours go first, and those who need them next, while there is room beside them."""
+            follows = _needs_neighbour(pods[column])
+            return not (follows or pods[column].slot in sought), follows, -bulk[column]
+
+        for column in sorted(pods, key=turn):
             pod, size = pods[column], self._packing.sizes[:, column]
             allowed = self._packing.allowed[self._packing.kinds[column]]
             attempt = Attempt(self._cluster, pod, self._schedulers[pod.shape.scheduler], others=False)

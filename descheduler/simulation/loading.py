@@ -87,7 +87,7 @@ class Loading:
         hardness, waiting = self._bulk.copy(), self.left_over.tolist()
         least_left, best = self._bulk[waiting].sum(), self.fork()
         steps, best_step, hostless = 0, 0, 0.0
-        while waiting and steps < min(most_steps, best_step + _PATIENCE):
+        while waiting and steps < min(most_steps, best_step + max(_PATIENCE, most_steps // 5)):
             steps += 1
             pod = max(waiting, key=hardness.__getitem__)
             waiting.remove(pod)

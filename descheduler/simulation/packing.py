@@ -16,10 +16,10 @@ from descheduler.simulation.nodes import Indexes, Mask, Values
 
 _EFFORT_SHARE = 1e-3  # of the cheapest node's price: what moving the average node's pods counts for
 _IN_PLAY = 12  # nodes whose every combination is weighed at once
+_FEW_NODES = 200  # up to here one node matters, and the search starts from several sets
 _TRIES_IN_A_ROUND = 3
 _STEPS_FOR_A_TRY = 150
 _STEPS_FOR_A_FILL = 10
-_MOST_STEPS = 4000
 _MOST_IDLE_ROUNDS = 30
 _CLOSE_ENOUGH = 0.01  # above the cost by sums; where that is a node or more, no better set is sought
 _SUMS_OF_A_SORT = 12
@@ -44,6 +44,7 @@ class Packing:
     effort: Values | None = None  # of emptying each node; it decides between equal prices
     stays: Mask | None = None  # nodes that are kept in any case
     quorums: tuple[tuple[Mask, int], ...] = ()  # sets of nodes, and how many of each must be kept
+    steps: int = 4000  # that the search may take; one is about a third of a millisecond
 
     def solve(self, *, quickly: bool = False) -> Layout:
         """The cheapest set of nodes that was found to hold the pods; or `quickly`, the first."""
@@ -104,8 +105,8 @@ class _Tables:
 
     def places(self, size: Values) -> tuple[Values, Values]:
         """The same as a count, of the pods that are at least this large: room in crumbs is of no use to them."""
-        large = (self.sizes >= size[:, None]).all(0)
-        holds = (self.room[size > 0] // size[size > 0, None]).min(0, initial=len(large))
+        large = np.logical_and.reduce(self.sizes >= size[:, None])
+        holds = (self.room[size > 0] // size[size > 0, None]).min(0, initial=len(self.homes))
         return (holds + self.at_home(large.astype(float)))[None], large.sum(keepdims=True).astype(float)
 
 
@@ -117,20 +118,30 @@ class _Search:
         self._stays = np.zeros(self._count, bool) if packing.stays is None else packing.stays.copy()
         self._placeable = np.ones(len(packing.kinds), bool)
         self._costs = self._cost_of_keeping()
-        self._steps_left = _MOST_STEPS
+        self._steps_left = packing.steps
         self._dice = np.random.default_rng(0)
 
     def run(self, *, quickly: bool) -> Layout:
         self._set_aside_the_stuck()
         covering = self._covering()
-        by_sums = covering.cheapest(self._stays)
-        self._loading.keep_only(by_sums)
-        self._keep_enough()
+        starts, empty = covering.choices(self._stays), self._loading
+        optional = np.count_nonzero(~self._stays)
+        if quickly or not _IN_PLAY < optional <= _FEW_NODES:
+            starts = starts[:1]
+        found = []
+        for by_sums in starts:
+            self._loading, self._steps_left = empty.fork(), self._packing.steps // len(starts)
+            self._loading.keep_only(by_sums)
+            self._keep_enough()
+            if not (quickly or self._is_close_to(by_sums)):
+                self._improve(covering)
+            found.append(Layout(self._loading.kept, self._loading.where))
+        return min(found, key=lambda layout: (np.count_nonzero(layout.nodes == NOWHERE), self._costs @ layout.kept))
+
+    def _is_close_to(self, by_sums: Mask) -> bool:
         kept = self._loading.kept
-        close = self._costs @ kept <= (1 + _CLOSE_ENOUGH) * (self._costs @ by_sums)
-        if not (quickly or (close and _CLOSE_ENOUGH * np.count_nonzero(kept & ~self._stays) >= 1)):
-            self._improve(covering)
-        return Layout(self._loading.kept, self._loading.where)
+        is_large = _CLOSE_ENOUGH * np.count_nonzero(kept & ~self._stays) >= 1
+        return bool(is_large and self._costs @ kept <= (1 + _CLOSE_ENOUGH) * (self._costs @ by_sums))
 
     def _cost_of_keeping(self) -> Values:
         prices, effort = self._packing.known_prices(), self._packing.effort
@@ -154,7 +165,7 @@ class _Search:
         sums = [tables.sums(self._placeable, np.ones(self._count, bool))]
         pods_of_kind = np.bincount(packing.kinds[self._placeable], minlength=len(packing.allowed))
         for kind in np.argsort(-pods_of_kind, kind="stable")[:_SUMS_OF_A_SORT].tolist():
-            confined = ~packing.allowed[:, ~packing.allowed[kind]].any(1)
+            confined = ~np.logical_or.reduce(packing.allowed[:, ~packing.allowed[kind]], axis=1)
             sums.append(tables.sums(confined[packing.kinds] & self._placeable, packing.allowed[kind]))
         batches = self._loading.batches(np.flatnonzero(self._placeable))
         sums += [tables.places(packing.sizes[:, pods[0]]) for pods in batches[:_SUMS_OF_A_SORT]]
@@ -170,7 +181,7 @@ class _Search:
             left_over[loading.left_over] = True
             hosts = np.logical_or.reduce([loading.hosts(pods[0]) for pods in loading.batches(loading.left_over)])
             supply, need = tables.sums(left_over, hosts)
-            more = Covering(supply * ~loading.kept, need, self._costs).cheapest(loading.kept)
+            more = Covering(supply * ~loading.kept, need, self._costs).choices(loading.kept)[0]
             if (more == loading.kept).all():
                 homes = tables.homes[left_over]  # of pods that ask for nothing
                 more[homes[homes != NOWHERE]] = True
@@ -191,7 +202,8 @@ class _Search:
         idle_rounds = 0
         while self._steps_left > 0 and idle_rounds < _MOST_IDLE_ROUNDS:
             idle_rounds += 1
-            choices = covering.cheaper(self._loading.kept, self._in_play(covering))
+            cautious = not all_in_play and idle_rounds % 2 == 1
+            choices = covering.cheaper(self._loading.kept, self._in_play(covering), roomiest_first=cautious)
             untried = (kept for kept in choices if kept.tobytes() not in failed)
             for kept in untried if all_in_play else islice(untried, _TRIES_IN_A_ROUND):
                 if self._steps_left <= 0 or self._try(kept):

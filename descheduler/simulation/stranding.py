@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from descheduler.model.pod import Demand
+from descheduler.model.pod import Demand, Pod
 from descheduler.simulation.cluster import CPU, MEMORY, Cluster
 from descheduler.simulation.nodes import Values
 
@@ -18,9 +18,10 @@ class Stranding:
     Arguments named `free` and `sizes` have the rows of the cluster's resource matrices.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, pods: Iterable[Pod] | None = None) -> None:
         self.rows = {name: row for name, row in cluster.rows.items() if "/" in name and cluster.allocatable[row].any()}
-        demands = {pod.demand for pod in cluster.pods if pod.active and not pod.fixed} if self.rows else set()
+        pods = cluster.pods if pods is None else pods
+        demands = {pod.demand for pod in pods if pod.active and not pod.fixed} if self.rows else set()
         self._needs = {row: _least_beside(name, demands) for name, row in self.rows.items()}
         self._whole = {
             row: (need * cluster.allocatable[row] <= cluster.allocatable[_HOST]).all(0)
@@ -35,10 +36,7 @@ class Stranding:
 
     def spare(self, free: Values) -> Values:
         """The CPU and memory that pods can take on each node without stranding a unit: two rows for each resource."""
-        rows = []
-        for row, need in self._needs.items():
-            usable = self._usable(row, free)
-            rows.append(np.where(usable > 0, free[_HOST] - need * usable, np.inf))
+        rows = [free[_HOST] - need * self._usable(row, free) for row, need in self._needs.items()]
         return np.concatenate([free[:0], *rows])
 
     def taken(self, sizes: Values) -> Values:

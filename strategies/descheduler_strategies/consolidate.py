@@ -1,31 +1,22 @@
 """ConsolidateNodes: empties whole nodes, under any scheduler, so that an autoscaler can remove them."""
 
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from msgspec import field
-from msgspec.structs import replace
 
 from descheduler import Code, Context, Count, Duration, Indexes, Mask, Packing, Percent, Pod, Problems, Refusal, Values
 from descheduler_strategies.draining import DrainingStrategy
-from descheduler_strategies.layout import (
-    Guide,
-    Tenants,
-    emptying,
-    packing_of,
-    prices_of,
-    room_within,
-    sizes_of,
-    stranding_of,
-)
+from descheduler_strategies.layout import Guide, Tenants, emptying, packing_of, prices_of, sizes_of, stranding_of
+from descheduler_strategies.limits import Ceilings, limit_in_the_way
 
 _ZONE = "topology.kubernetes.io/zone"
 _MOST_PACKINGS = 8  # of one batch of nodes; each new one allows for the drains that the gate has refused
 _PODS_FOR_EACH_DRAIN = 400  # in a batch: enough choice, without judging every pod of a large cluster
 _MOST_CHOICES = 50_000_000  # a batch's pods times all nodes, a byte each
-_FEW_PODS = 300
+_FEW_PODS = 100
 _FOR_WANT_OF_A_PLACE = (Code.NO_FIT, Code.NO_BETTER_NODE)
 
 
@@ -75,23 +66,13 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
         return self.hold_emptied_for.seconds
 
     def limits(self, ctx: Context) -> Values:
-        def build() -> Values:
-            limits = ctx.cluster.allocatable.copy()
-            for name, row in ctx.cluster.rows.items():
-                limits[row] = np.round(limits[row] * self.target_thresholds.get(name, 100) / 100, 6)
-                if name in ("cpu", "memory") and self.max_blast_radius < 100:
-                    # The total dips while pods are on their way, so it is taken once for the cycle.
-                    total = ctx.once(f"total {name}", ctx.cluster.requested_of(name, True).sum)
-                    limits[row] = np.minimum(limits[row], total * self.max_blast_radius / 100)
-            return limits
-
-        return ctx.cached(("limits", self.max_blast_radius, *self.target_thresholds.items()), build)
+        return self._ceilings.limits(ctx)
 
     def destinations(self, ctx: Context, pod: Pod) -> Mask:
-        mask = super().destinations(ctx, pod) & self._within_targets(ctx) & self._pool_of(ctx, pod)
+        mask = super().destinations(ctx, pod) & self._ceilings.within_targets(ctx) & self._pool_of(ctx, pod)
         if (stranding := stranding_of(ctx)).rows:
             spare = stranding.spare(ctx.cluster.allocatable - ctx.cluster.requested)
-            mask &= (sizes_of(ctx, [pod])[-len(spare) :] <= spare).all(0)
+            mask &= (sizes_of(ctx, [pod])[-len(spare) :] <= np.maximum(spare, 0)).all(0)
         return mask & ctx.keeps_wishes(pod)
 
     def reason_to_keep(self, ctx: Context, node: int) -> Refusal | None:
@@ -115,33 +96,16 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
         """Names the limit without which the pods would fit."""
         if refusal.code not in _FOR_WANT_OF_A_PLACE:
             return refusal
+        others, pool = self._open(ctx) & ~ctx.nodes.named([pods[0].node]), self._pool_of(ctx, pods[0])
+        if (limit := limit_in_the_way(ctx, pods, self._ceilings, others=others, pool=pool)) is not None:
+            return limit
         if refusal.code == Code.NO_BETTER_NODE:
-            refusal = Refusal(Code.NO_FIT, "no other node in use can take it as well as the other pods of its node")
-        others = self._open(ctx) & ~ctx.nodes.named([pods[0].node])
-        passing = {pod: others & ctx.fits(pod, only="rules") for pod in pods}
-
-        def would_fit(room: Values, *, pooled: bool = True, wishes: bool = True) -> bool:
-            def allowed(pod: Pod) -> Mask:
-                mask = passing[pod] & self._pool_of(ctx, pod) if pooled else passing[pod]
-                return mask & ctx.keeps_wishes(pod) if wishes else mask
-
-            return bool((packing_of(ctx, pods, room, allowed).fill() >= 0).all())
-
-        unlimited = room_within(ctx, ctx.cluster.allocatable, may_strand=True)
-        if not would_fit(unlimited, pooled=False, wishes=False) or would_fit(room := self._room(ctx)):
-            return refusal
-        for setting, lifted in self._without_each_ceiling():
-            if would_fit(lifted._room(ctx)):
-                return Refusal(Code.NODE_LIMIT, f"the other nodes have room, but not within {setting}", setting)
-        if would_fit(self._room(ctx, may_strand=True)):
-            devices = " or ".join(stranding_of(ctx).rows)
-            return Refusal(Code.NO_FIT, f"it would take the CPU or memory that a free {devices} needs, and strand it")
-        if would_fit(room, wishes=False):
-            detail = "each node with room is worse for a pod's soft spread, preferred affinities or soft taints"
-            return Refusal(Code.WISHES, detail)
-        if would_fit(room, pooled=False):
-            return Refusal(Code.NO_FIT, "only nodes of another pool have room", "poolLabel")
+            return Refusal(Code.NO_FIT, "no other node in use can take it as well as the other pods of its node")
         return refusal
+
+    @property
+    def _ceilings(self) -> Ceilings:
+        return Ceilings(targets=self.target_thresholds, blast_radius=self.max_blast_radius)
 
     def _batches(self, ctx: Context) -> Iterator[Tenants]:
         """The nodes that could be emptied, the dearest first. In most clusters one batch holds them all."""
@@ -171,8 +135,10 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
             if not tenants or self._is_done(ctx):
                 return
             pods, open_nodes = [pod for pods in tenants.values() for pod in pods], self._open(ctx)
-            homeless = packing_of(ctx, pods, self._room(ctx), partial(self._allowed, ctx, open_nodes))
-            packing = self._constrained(ctx, emptying(ctx, tenants, homeless, self._staying(ctx) | open_nodes))
+            room = self._ceilings.room(ctx, open_nodes)
+            homeless = packing_of(ctx, pods, room, partial(self._allowed, ctx, open_nodes))
+            packing = emptying(ctx, tenants, homeless, self._staying(ctx) | open_nodes)
+            packing = replace(packing, quorums=(self._least_nodes(ctx), *self._last_of_zones(ctx, tenants)))
             layout = packing.solve()
             if not turn:
                 self._note_limits(ctx, packing, layout.kept)
@@ -198,38 +164,34 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
                 failed.append(node)
         return failed
 
-    def _constrained(self, ctx: Context, packing: Packing) -> Packing:
-        """With this strategy's ceilings, and with the nodes that it wants left in use."""
-        in_use = self._staying(ctx)
-        quorums = [(in_use, self.min_nodes)]
-        if self.keep_zones:
-            zones = self._numbered(ctx, by_zone=True)
-            held = zones[in_use if packing.stays is None else in_use & packing.stays]
-            quorums += [(in_use & (zones == zone), 1) for zone in np.setdiff1d(zones[in_use], held)]
-        return dataclasses.replace(packing, room=self._room(ctx), quorums=tuple(quorums))
+    def _least_nodes(self, ctx: Context) -> tuple[Mask, int]:
+        return self._staying(ctx), self.min_nodes
+
+    def _last_of_zones(self, ctx: Context, tenants: Tenants) -> list[tuple[Mask, int]]:
+        """One node must stay wherever all of a pool's nodes in a zone could go."""
+        if not self.keep_zones:
+            return []
+        in_use, zones = self._staying(ctx), self._numbered(ctx, by_zone=True)
+        safe = np.delete(zones, [*tenants, *np.flatnonzero(~in_use)])
+        return [(in_use & (zones == zone), 1) for zone in np.setdiff1d(zones[in_use], safe)]
 
     def _note_limits(self, ctx: Context, packing: Packing, kept: Mask) -> None:
         """A node that receives pods is refused nothing, so no held-back pod would name the limit that keeps it."""
         if np.count_nonzero(self._staying(ctx) & ~kept) >= self.max_nodes_per_cycle - len(ctx.emptying):
             return
-        lifted = list(self._without_each_ceiling())
+        least_nodes, *last_of_zones = packing.quorums
+        lifted = {
+            setting: replace(packing, room=ceilings.room(ctx, self._open(ctx)))
+            for setting, ceilings in self._ceilings.without_each()
+        }
         if self.min_nodes > 1:
-            lifted.append(("minNodes", replace(self, min_nodes=1)))
-        if self.keep_zones and len(packing.quorums) > 2:
-            lifted.append(("keepZones", replace(self, keep_zones=False)))
-        for setting, without in lifted:
-            fewer = without._constrained(ctx, packing).solve(quickly=len(packing.kinds) > _FEW_PODS).kept
+            lifted["minNodes"] = replace(packing, quorums=(*last_of_zones,))
+        if last_of_zones:
+            lifted["keepZones"] = replace(packing, quorums=(least_nodes,))
+        for setting, without in lifted.items():
+            fewer = without.solve(quickly=len(packing.kinds) > _FEW_PODS).kept
             if (more := np.count_nonzero(kept) - np.count_nonzero(fewer)) > 0:
                 ctx.note(f"without {setting}, {more} more node(s) could be emptied")
-
-    def _without_each_ceiling(self) -> Iterator[tuple[str, "ConsolidateNodes"]]:
-        has_radius, has_targets = self.max_blast_radius < 100, min(self.target_thresholds.values(), default=100) < 100
-        if has_radius:
-            yield "maxBlastRadius", replace(self, max_blast_radius=100)
-        if has_targets:
-            yield "targetThresholds", replace(self, target_thresholds={})
-        if has_radius and has_targets:
-            yield "maxBlastRadius and targetThresholds", replace(self, max_blast_radius=100, target_thresholds={})
 
     def _warn_of_missing_prices(self, ctx: Context) -> None:
         if (prices := prices_of(ctx)) is None:
@@ -244,11 +206,6 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
     def _allowed(self, ctx: Context, open_nodes: Mask, pod: Pod) -> Mask:
         return open_nodes & self._pool_of(ctx, pod) & ctx.fits(pod, only="rules") & ctx.keeps_wishes(pod)
 
-    def _room(self, ctx: Context, *, may_strand: bool = False) -> Values:
-        room = room_within(ctx, self.limits(ctx), may_strand=may_strand)
-        room[: len(ctx.cluster.allocatable), ~(self._open(ctx) & self._within_targets(ctx))] = 0
-        return room
-
     def _open(self, ctx: Context) -> Mask:
         return self.receivers(ctx) & ctx.nodes.ready & ~ctx.nodes.doomed & ~ctx.nodes.named(ctx.closed)
 
@@ -257,11 +214,6 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
 
     def _is_done(self, ctx: Context) -> bool:
         return len(ctx.emptying) >= self.max_nodes_per_cycle
-
-    def _within_targets(self, ctx: Context) -> Mask:
-        named = [row for name, row in ctx.cluster.rows.items() if name in self.target_thresholds]
-        within: Mask = (ctx.cluster.requested[named] <= self.limits(ctx)[named]).all(0)
-        return within
 
     def _pool_of(self, ctx: Context, pod: Pod) -> Mask:
         pools = self._numbered(ctx, by_zone=False)

@@ -8,6 +8,9 @@ import numpy as np
 from descheduler import Context, Indexes, Layout, Mask, Packing, Pod, Stranding, Values
 from descheduler_strategies.packing import bulk_scale, size_of
 
+_STEPS_FOR_A_POD = 5
+_MOST_STEPS = 20_000
+
 Tenants = Mapping[int, list[Pod]]  # by node
 
 
@@ -18,8 +21,8 @@ def stranding_of(ctx: Context) -> Stranding:
 def room_within(ctx: Context, limits: Values, *, may_strand: bool = False) -> Values:
     """What each node can take: the cluster's resource rows, then the CPU and memory that free devices can spare."""
     cluster = ctx.cluster
-    spare = stranding_of(ctx).spare(cluster.allocatable - cluster.requested)
     room = np.minimum(limits - cluster.requested, cluster.allocatable - cluster.held)
+    spare = stranding_of(ctx).spare(cluster.allocatable - cluster.requested)
     return np.vstack((room, np.full_like(spare, np.inf) if may_strand else spare))
 
 
@@ -54,7 +57,8 @@ def emptying(ctx: Context, tenants: Tenants, packing: Packing, in_use: Mask) -> 
     for node, pods in tenants.items():
         effort[node], optional[node] = effort_of(ctx, pods), True
     homes = np.repeat(list(tenants), [len(pods) for pods in tenants.values()])
-    return replace(packing, homes=homes, prices=prices_of(ctx), effort=effort, stays=in_use & ~optional)
+    steps = min(packing.steps + _STEPS_FOR_A_POD * len(homes), _MOST_STEPS)
+    return replace(packing, homes=homes, prices=prices_of(ctx), effort=effort, stays=in_use & ~optional, steps=steps)
 
 
 class Guide:
@@ -112,5 +116,5 @@ class Guide:
 
     def _has_room(self, column: int) -> Mask:
         size = self._packing.sizes[:, column]
-        mask: Mask = (size[size > 0, None] <= self._unpromised[size > 0]).all(0)
+        mask: Mask = np.logical_and.reduce(size[size > 0, None] <= self._unpromised[size > 0])
         return mask

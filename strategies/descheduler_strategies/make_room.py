@@ -61,7 +61,8 @@ class MakeRoomForPendingPods(ScopedStrategy, frozen=True, kw_only=True):
     def _moves_that_would_do(self, ctx: Context, stock: "_Stock", pods: list[Pod]) -> dict[Pod, int]:
         """For those of the pods that a higher maxEvictionsPerPod would place. Plans nothing."""
         limits = _Limits(self.max_evictions_per_pod + 1, int(ctx.cluster.requested_of("pods").max()), nodes=_BATCH)
-        needed, hopeless = {}, set()
+        needed: dict[Pod, int] = {}
+        hopeless: set[object] = set()
         with ctx.cluster.journal.trial():
             for pod in pods if limits.fewest <= limits.most else ():
                 moves_before = len(ctx.trail)

@@ -118,7 +118,8 @@ class Clearing:
             if ctx.directing:
                 yield pinned
             if not favoured[packed].all():
-                yield dict.fromkeys(pods, np.logical_or.reduce([favoured, *pinned.values()]))
+                widened: Mask = np.logical_or.reduce([favoured, *pinned.values()])
+                yield dict.fromkeys(pods, widened)
             if ctx.steering and not ctx.directing:
                 yield pinned
         if ctx.directing:

@@ -82,17 +82,22 @@ def packed(start, landing, *, priced):
     return set(now.homes), moved
 
 
-def least_cost(start, *, priced):
-    """By trying every set of nodes, and every way to put the other nodes' pods into the room that is free there.
+def amounts(start):
+    """Each node's free room and each pod's size, in CPU, memory, GPUs, and two more amounts.
 
-    A pod without a GPU may not take the CPU and memory that go with a free one: two more amounts see to that.
+    Those are the CPU and memory for pods without a GPU, which may not take what goes with a free one.
     """
-    nodes, free = range(len(start.types)), start.capacity.astype(float)
+    free = start.capacity.astype(float)
     np.subtract.at(free, start.homes, start.pods)
     beside_a_gpu = np.array(TRAINER[:2] if TRAINER in start.pods else (0.001, 0.001))
     usable = np.minimum(free[:, 2], (free[:, :2] // beside_a_gpu).min(1))
-    free = np.hstack((free, free[:, :2] - usable[:, None] * beside_a_gpu))
     sizes = [(*size, 0, 0) if size.gpus else (*size, size.cpu, size.memory) for size in start.pods]
+    return np.hstack((free, free[:, :2] - usable[:, None] * beside_a_gpu)), sizes
+
+
+def least_cost(start, *, priced):
+    """By trying every set of nodes, and every way to put the other nodes' pods into the room that is free there."""
+    nodes, (free, sizes) = range(len(start.types)), amounts(start)
     sets = (kept for count in nodes for kept in combinations(nodes, count + 1))
     for kept in sorted(sets, key=lambda kept: start.cost(kept, priced=priced)):
         moving = sorted(size for size, home in zip(sizes, start.homes, strict=True) if home not in kept)
