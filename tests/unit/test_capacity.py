@@ -114,3 +114,9 @@ def test_a_dump_that_lacks_namespaces_gives_a_partial_answer():
     snapshot.partial = "it holds pods of only the namespace default"
     report = capacity_of(snapshot, Schedulers(), "", {})
     assert text.headline(report).startswith("A partial answer") and snapshot.partial in report.warnings[0]
+
+
+def test_other_pods_do_not_take_the_room_beside_a_wanted_neighbour():
+    pair = [pod("db", "a", 2000), pod("cache", "a", 2000, affinity=beside("db"))]
+    others = [pod(f"apart-{name}", name, 1000, affinity=apart("nothing")) for name in "bcde"]
+    assert capacity([*map(node, "abcde"), *pair, *others]).merged.nodes_needed == 2

@@ -161,3 +161,11 @@ def test_make_room_says_how_many_evictions_would_do():
     assert (moves(report), [row.remedy for row in report.skipped]) == ({}, ["maxEvictionsPerPod: 7"])
     assert "leaves 1 pod(s) Pending that 7 would place" in report.notes[0]
     assert (len(make_room(6).evictions), len(make_room(7).evictions)) == (0, 7)
+
+
+def test_the_plan_counts_gpus_before_and_after():
+    spent = [sized_node("spent", Size(8000, 64, 2)), sized_pod("infer", "spent", Size(3000, 8, 1))]
+    report = consolidate([*GPU_NODE, *spent, pod("web", "spent", 2500), node("cpu"), ballast("cpu", 500)])
+    (gpus,) = report.extended_resources
+    assert moves(report) == {"infer": "gpu", "web": "cpu"}
+    assert (gpus.allocatable, gpus.after.requested, gpus.before.stranded, gpus.after.stranded) == (4, 2, 1, 0)
