@@ -35,8 +35,6 @@ from descheduler.model.snapshot import (
     Volume,
 )
 
-__all__ = ["MALFORMED", "SnapshotBuilder", "budget_of", "decode", "node_of", "outline", "quota_of"]
-
 _DECODERS = {kind: msgspec.json.Decoder(struct) for kind, struct in wire.KINDS.items()}
 MALFORMED = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
 _SMALLEST_SCORED_IMAGE = 2**20  # the score starts at 23Mi in all
@@ -57,10 +55,6 @@ class _Outline(wire.Wire):
 
     metadata: _Identity = msgspec.field(default_factory=_Identity)
     spec: _Binding = msgspec.field(default_factory=_Binding)
-
-
-def decode(kind: str, raw: bytes | memoryview | msgspec.Raw) -> wire.Object:
-    return _DECODERS[kind].decode(raw)
 
 
 def outline(raw: bytes | memoryview | msgspec.Raw) -> tuple[str, str, str]:
