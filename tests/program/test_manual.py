@@ -24,8 +24,8 @@ POLICIES = [
 ]
 
 
-def page(name):
-    return PAGES[Path("docs", f"{name}.md")]
+def page(names):
+    return "".join(PAGES[Path("docs", f"{name}.md")] for name in names.split())
 
 
 @pytest.mark.parametrize("text", POLICIES)
@@ -48,7 +48,7 @@ def test_the_plan_in_the_readme_is_the_demos(cli):
     ("name", "terms"),
     [
         ("policy", [key for part in (Settings, Placement, Pacing, DefaultEvictor) for key in keys_of(part)]),
-        ("strategies", [term for name, strategy in Plugins().items() for term in (name, *keys_of(strategy))]),
+        ("strategies packing", [term for name, strategy in Plugins().items() for term in (name, *keys_of(strategy))]),
         ("decisions", [*Code, *Outcome]),
         ("plugins", api.__all__),
     ],
