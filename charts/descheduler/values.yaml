@@ -1,8 +1,7 @@
 # Values written for the Go descheduler's chart work here unchanged, apart from the image.
 
 # CronJob, or Deployment for the periodic, highly available form.
-# Auto is a CronJob, unless the webhook is installed: then it is a Deployment, which Kubernetes restarts promptly.
-kind: Auto
+kind: CronJob
 
 image:
   # No image is published. Build and push your own, and name it here.
@@ -41,7 +40,7 @@ command: [/bin/descheduler]
 cmdOptions:
   v: 3
 
-# CronJob only, but a Deployment that Auto chose also keeps to a schedule that you set.
+# CronJob only.
 schedule: "*/2 * * * *"
 suspend: false
 cronJobApiVersion: batch/v1

@@ -64,22 +64,13 @@ def test_a_cluster_without_admission_policies_gets_no_patch(helm):
     assert "kind: CronJob" in text and "patch" not in text and "ValidatingAdmissionPolicy" not in text
 
 
-@pytest.mark.parametrize(
-    ("values", "kind", "timing"),
-    [
-        (SURGE, "CronJob", []),
-        (DIRECT, "Deployment", ["--descheduling-interval=5m"]),
-        (DIRECT | {"kind": "CronJob"}, "CronJob", []),
-        (DIRECT | {"suspend": True}, "CronJob", []),
-        (DIRECT | {"schedule": "0 3 * * *", "timeZone": "UTC"}, "Deployment", ["--schedule=CRON_TZ=UTC 0 3 * * *"]),
-        (DIRECT | {"schedule": "0 3 * * *", "kind": "Deployment"}, "Deployment", ["--descheduling-interval=5m"]),
-    ],
-)
-def test_direct_runs_as_a_deployment_unless_the_values_say_otherwise(render, values, kind, timing):
-    objects = render(values)
-    assert kinds(objects) & {"CronJob", "Deployment"} == {kind}
-    arguments = pod_of(objects)["spec"]["containers"][0]["args"]
-    assert [each for each in arguments if each.startswith(("--schedule=", "--descheduling-interval="))] == timing
+def test_only_a_run_that_directs_is_retried_and_only_after_a_kill(render):
+    surging, directing = (
+        render(values)["CronJob", "descheduler"]["spec"]["jobTemplate"]["spec"] for values in (SURGE, DIRECT)
+    )
+    assert (surging["backoffLimit"], directing["backoffLimit"]) == (0, 2)
+    (rule,) = directing["podFailurePolicy"]["rules"]
+    assert (rule["action"], rule["onExitCodes"]["operator"], rule["onExitCodes"]["values"]) == ("FailJob", "In", [1, 2])
 
 
 def test_the_webhook_raises_the_cpu_limit_unless_one_is_given(render):
@@ -136,7 +127,7 @@ def test_an_upgrade_keeps_the_certificate_and_the_right_to_clear_up(stage, relea
     def installed(plural):
         return stage.plane.items(f"/apis/admissionregistration.k8s.io/v1/{plural}")
 
-    space = release(DIRECT)
+    space = release(DIRECT | {"kind": "Deployment"})
     secret = f"/api/v1/namespaces/{space}/secrets/descheduler-webhook-tls"
     first = stage.plane.call("GET", secret)["data"]
     release(DIRECT | {"kind": "CronJob"})

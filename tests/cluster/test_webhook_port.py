@@ -174,7 +174,7 @@ def test_replicas_find_the_leader_in_the_lease_and_a_kill_frees_the_port(stage, 
 
 
 def test_the_api_server_gates_only_the_awaited_pod_and_fails_open(stage, render, tmp_path):
-    objects = render({"webhook": {"enabled": True}})
+    objects = render({"kind": "Deployment", "webhook": {"enabled": True}})
     serving, configuration = serving_from(tmp_path), objects["MutatingWebhookConfiguration", "descheduler"]
     hook = configuration["webhooks"][0]
     hook["clientConfig"] = {

@@ -6,12 +6,8 @@
 {{- if include "descheduler.keepsState" . }}
 - --state-configmap={{ include "descheduler.namespace" . }}/{{ include "descheduler.fullname" . }}-state
 {{- end }}
-{{- if eq (include "descheduler.kind" .) "Deployment" }}
-{{- with include "descheduler.deploymentSchedule" . }}
-- {{ print "--schedule=" . | quote }}
-{{- else }}
+{{- if eq .Values.kind "Deployment" }}
 - --descheduling-interval={{ required "a Deployment needs deschedulingInterval" .Values.deschedulingInterval }}
-{{- end }}
 {{- end }}
 {{- if include "descheduler.directs" . }}
 {{- if hasKey (.Values.cmdOptions | default dict) "tls-cert-file" }}
@@ -57,7 +53,7 @@ metadata:
   annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ include "descheduler.account" . | quote }}
-  {{- if eq (include "descheduler.kind" .) "CronJob" }}
+  {{- if eq .Values.kind "CronJob" }}
   restartPolicy: Never
   {{- end }}
   {{- if kindIs "bool" .Values.automountServiceAccountToken }}
@@ -68,7 +64,7 @@ spec:
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
   {{- end }}
-  {{- if and $directs (not .Values.tolerations) }}
+  {{- if and $directs (eq .Values.kind "Deployment") (not .Values.tolerations) }}
   # If our node dies, a gated pod waits for our successor. Kubernetes' own default is 300 seconds.
   tolerations:
     - { key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30 }

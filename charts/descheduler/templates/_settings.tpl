@@ -27,7 +27,7 @@ kind: DeschedulerPolicy
 {{/* The Lease as namespace/name, when there is an election. The misspelt key is the Go chart's, and wins there too. */}}
 {{- define "descheduler.lease" -}}
 {{- with .Values.leaderElection }}
-{{- if and .enabled (eq (include "descheduler.kind" $) "Deployment") -}}
+{{- if and .enabled (eq $.Values.kind "Deployment") -}}
 {{ coalesce .resourceNamescape .resourceNamespace "kube-system" }}/{{ .resourceName | default "descheduler" }}
 {{- end }}
 {{- end }}
@@ -49,25 +49,6 @@ kind: DeschedulerPolicy
 {{- $wanted = and (kindIs "map" $placement) (eq ($placement.direct | toString | lower) "true") -}}
 {{- end -}}
 {{ if and $wanted (not .Values.dryRun) }}true{{ end }}
-{{- end }}
-
-{{/* A pod stays gated until our next start, and a Deployment restarts us in seconds. It cannot be suspended, though. */}}
-{{- define "descheduler.kind" -}}
-{{- if ne (toString .Values.kind) "Auto" -}}
-{{ .Values.kind }}
-{{- else if and (include "descheduler.directs" .) (not .Values.suspend) -}}
-Deployment
-{{- else -}}
-CronJob
-{{- end }}
-{{- end }}
-
-{{/* Where Auto chose the Deployment, it keeps to a schedule that was given: nightly must not become every 5 minutes. */}}
-{{- define "descheduler.deploymentSchedule" -}}
-{{- $given := and .Values.schedule (ne (toString .Values.schedule) "*/2 * * * *") -}}
-{{- if and $given (eq (toString .Values.kind) "Auto") -}}
-{{ with .Values.timeZone }}CRON_TZ={{ . }} {{ end }}{{ .Values.schedule }}
-{{- end }}
 {{- end }}
 
 {{- define "descheduler.port" -}}

@@ -1,4 +1,4 @@
-{{- if eq (include "descheduler.kind" .) "CronJob" }}
+{{- if eq .Values.kind "CronJob" }}
 apiVersion: {{ .Values.cronJobApiVersion | default "batch/v1" }}
 kind: CronJob
 {{ include "descheduler.metadata" (dict "root" . "name" (include "descheduler.cronJobName" .) "labels" .Values.cronJobLabels "annotations" .Values.cronJobAnnotations) }}
@@ -25,8 +25,17 @@ spec:
       annotations: {{- .Values.jobAnnotations | default dict | toYaml | nindent 8 }}
     {{- end }}
     spec:
+      {{- if include "descheduler.directs" . }}
+      # A killed run may have left a pod gated, and its retry lifts the gate. One that failed by itself has done so.
+      backoffLimit: 2
+      podFailurePolicy:
+        rules:
+          - action: FailJob
+            onExitCodes: { containerName: descheduler, operator: In, values: [1, 2] }
+      {{- else }}
       # A retry would start again with fresh eviction limits; the schedule brings the next run anyway.
       backoffLimit: 0
+      {{- end }}
       {{- range $key := list "activeDeadlineSeconds" "ttlSecondsAfterFinished" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ int64 . }}

@@ -1,4 +1,4 @@
-{{- if eq (include "descheduler.kind" .) "Deployment" }}
+{{- if eq .Values.kind "Deployment" }}
 {{- $replicas := .Values.replicas | default 1 | int }}
 {{- if and (gt $replicas 1) (not (include "descheduler.lease" .)) }}
 {{- fail "more than one replica needs leaderElection.enabled: true" }}

@@ -6,7 +6,7 @@
 
 {{- $service := .Values.service | default dict }}
 {{- $monitor := .Values.serviceMonitor | default dict }}
-{{- if eq (include "descheduler.kind" .) "Deployment" }}
+{{- if eq .Values.kind "Deployment" }}
 {{- if or $service.enabled $monitor.enabled }}
 ---
 apiVersion: v1
@@ -56,7 +56,7 @@ spec:
 {{- end }}
 {{- end }}
 
-{{- if or (eq (include "descheduler.kind" .) "Deployment") (.Values.pushgateway).url }}
+{{- if or (eq .Values.kind "Deployment") (.Values.pushgateway).url }}
 {{- with .Values.prometheusRule }}
 {{- if .enabled }}
 ---

@@ -1,4 +1,4 @@
-{{- if and (include "descheduler.directs" .) (has (include "descheduler.kind" .) (list "CronJob" "Deployment")) }}
+{{- if and (include "descheduler.directs" .) (has .Values.kind (list "CronJob" "Deployment")) }}
 {{- $service := include "descheduler.webhookService" . }}
 {{- $namespace := include "descheduler.namespace" . }}
 {{- $annotations := dict }}
@@ -10,6 +10,8 @@ apiVersion: v1
 kind: Service
 {{ include "descheduler.metadata" (dict "root" . "name" $service) }}
 spec:
+  # A run's first eviction can come before the kubelet has reported its pod as Ready.
+  publishNotReadyAddresses: true
   selector: {{- include "descheduler.selector" . | nindent 4 }}
   ports:
     - { name: https-webhook, port: 443, targetPort: {{ include "descheduler.port" . }}, protocol: TCP }
