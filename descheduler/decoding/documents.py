@@ -32,7 +32,11 @@ _PASTED = {
     r"\xa0": "a non-breaking space stands here or just above; type an ordinary one",
     r"[{][{]|[$%][{]": "this looks like a template; render it first",
 }
-_KUBECTL_MESSAGE = re.compile("Warning: |Error from server|[EW][0-9]{4} ")
+# The parser takes these for the start of a document, and fails only some lines on.
+_FIRST_LINES = {
+    "Warning: |Error from server|[EW][0-9]{4} ": "a message from kubectl got into the file; remove the first line",
+    "//": "line 1 is no comment here; start it with #",
+}
 _CONTROL_CHARACTERS: dict[object, str] = {
     0x00: "; it is binary, or UTF-16 without a byte order mark: save it as UTF-8",
     0x1B: "; save it without a terminal's colour codes",
@@ -279,7 +283,8 @@ def _merge(result: Map, sources: object, line: int) -> None:
 
 def _likely_cause(text: str, line: int) -> str:
     """For faults that are hard to see. The parser often notices one only on the next line."""
-    if _KUBECTL_MESSAGE.match(text):
-        return "; a message from kubectl got into the file; remove the first line"
+    for sign, advice in _FIRST_LINES.items():
+        if re.match(sign, text):
+            return f"; {advice}"
     near = "\n".join(text.splitlines()[max(line - 1, 0) : line + 1])
     return next((f"; {advice}" for sign, advice in _PASTED.items() if re.search(sign, near, re.M)), "")

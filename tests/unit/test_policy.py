@@ -220,6 +220,7 @@ def test_errors_come_all_at_once_with_line_path_and_suggestion():
         (policy(PodLifeTime={"states": ["Runing"]}), "did you mean Running?"),
         (policy(RemoveDuplicates={"namespaces": {"include": ["a"], "exclude": ["b"]}}), "cannot both be set"),
         ("profiles:\n- a\n b: c", "line 3: not valid YAML"),
+        ('// saved\n{\n"profiles": []\n}', "start it with #"),
         ("profiles:\n\t- name: a", "spaces, not tabs"),
         ("```yaml\nprofiles: []\n```", "Markdown fence"),
         ("kind:\xa0DeschedulerPolicy\nprofiles: []", "non-breaking space"),
