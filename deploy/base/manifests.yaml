@@ -298,9 +298,9 @@ spec:
       || optional.of(hash) == variables.oldHash)
     message: the descheduler's surge annotation may record only the pod's own pod-template-hash
     reason: Forbidden
-  - expression: variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483647')
-      || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483647'))
-    message: the descheduler may only set the deletion cost -2147483647, and remove
+  - expression: variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483629')
+      || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483629'))
+    message: the descheduler may only set the deletion cost -2147483629, and remove
       it again
     reason: Forbidden
   - expression: variables.oldOwners.filter(owner, !(owner in variables.oldDeployments))

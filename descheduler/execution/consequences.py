@@ -66,6 +66,8 @@ class Consequences:
             step, until = flight.eviction.step, round(now + WATCH_SECONDS)
             self._memory.state.starting[new.uid] = Starter(step.profile, step.name, flight.eviction.node, until)
             self._record.warnings.append(f"{new.key} is still starting on {log.landed}; the next run looks at it first")
+        elif flight.judged and log.evicted and not log.landed:
+            self._record.warnings.append(f"no replacement of {flight.pod.key} had a node when the run ended")
         return [Announce(News.ENDED, log)]
 
     def _failed(self, flight: Flight, now: float) -> list[Command]:

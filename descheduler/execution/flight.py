@@ -188,7 +188,7 @@ class Flight:
                 return None
             reason, _, message = refusal.partition(": ")
             return self._fail(Failure(reason, message))
-        if gone_for <= _REPLACEMENT_SECONDS:
+        if gone_for <= _REPLACEMENT_SECONDS or (lacks_pods and not self.overdue):  # its controller may be restarting
             return None
         if lacks_pods:
             failure = Failure("NotReplaced", f"its {self.controller.kind} has made no pod in its place")

@@ -7,7 +7,8 @@ import msgspec
 
 from descheduler.model.pod import SURGE, Owner, Pod
 
-LOWEST_DELETION_COST = "-2147483647"  # a ReplicaSet with a pod too many deletes the one that costs least
+# A ReplicaSet with a pod too many deletes the one that costs least. Nobody else picks this number, so we know our own.
+LOWEST_DELETION_COST = "-2147483629"
 _CLOCK_SKEW = 60  # between the process that wrote a mark and the API server
 
 

@@ -219,7 +219,7 @@ def test_the_account_can_make_our_writes_to_a_pod_and_no_others(stage, release):
         ("web", metadata(labels={HASH: "ab"}), "refused"),
         ("web", metadata(annotations=surge_note("other")), "refused"),
         ("web", undone, "allowed"),
-        ("web", metadata(annotations={COST: "-2147483647"}), "allowed"),
+        ("web", metadata(annotations={COST: "-2147483629"}), "allowed"),
         ("web", metadata(annotations={COST: None}), "allowed"),
         ("web", {"spec": {"schedulingGates": [OTHER_GATE, {"name": "example.test/last"}]}}, "allowed"),
         ("bare", metadata(labels={HASH: "abc"}), "refused"),

@@ -71,11 +71,11 @@ spec:
       reason: Forbidden
       expression: >-
         variables.newRecordedHashes.all(hash, hash in variables.oldRecordedHashes || optional.of(hash) == variables.oldHash)
-    - message: the descheduler may only set the deletion cost -2147483647, and remove it again
+    - message: the descheduler may only set the deletion cost -2147483629, and remove it again
       reason: Forbidden
       expression: >-
-        variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483647')
-        || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483647'))
+        variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483629')
+        || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483629'))
     - message: the descheduler may change no owner reference but a non-controller one to a Deployment
       reason: Forbidden
       expression: >-
