@@ -8,7 +8,7 @@ export KUBEBUILDER_ASSETS := $(abspath $(TOOLS))/bin
 NEEDS_TOOLS := $(TOOLS)/bin/prometheus
 endif
 
-.PHONY: demo test lint soak differential benchmark manifests proto lock tools
+.PHONY: demo test lint trials soak differential benchmark manifests proto lock tools
 
 demo: .venv/.runtime
 	@$(BIN)/descheduler --policy-config-file examples/policy.yaml --snapshot examples/cluster.json
@@ -21,6 +21,9 @@ lint: .venv/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+trials: .venv/.development tools
+	TRIALS=1 $(BIN)/pytest -m trial --timeout 900 tests/cluster
 
 soak: .venv/.development tools
 	SOAK_CYCLES=100 $(BIN)/pytest -s --timeout 3600 tests/cluster/test_soak.py
