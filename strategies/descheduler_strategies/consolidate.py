@@ -144,12 +144,7 @@ class ConsolidateNodes(DrainingStrategy, frozen=True, kw_only=True):
                 self._note_limits(ctx, packing, layout.kept)
             leaving = {node: pods for node, pods in tenants.items() if not layout.kept[node]}
             guide = Guide(ctx, pods, packing, layout, settled=~ctx.nodes.named(self.underused(ctx)))
-            # A refusal can pass: as the other nodes fill up, steering needs fewer taints.
-            failed = self._follow(ctx, leaving, guide)
-            while 0 < len(failed) < len(leaving):
-                leaving = {node: leaving[node] for node in failed}
-                failed = self._follow(ctx, leaving, guide)
-            if not failed:
+            if not (failed := self._follow(ctx, leaving, guide)):
                 return
             refused.update(failed)
 
