@@ -8,11 +8,17 @@ import msgspec
 import pytest
 from markdown_it import MarkdownIt
 
+from descheduler.execution.record import Failure, FlightLog, Outcome, Record
+from descheduler.planning.planner import make_plan
+from descheduler.policy.loader import parse_policy
 from descheduler.report.html import plan_page
 from descheduler.report.markdown import plan_markdown
+from descheduler.report.reporter import Reporter
 from descheduler.report.terminal import Terminal
 from descheduler.report.text import write_plan
-from descheduler.testing import budget, node, plan, pod, policy, replicas
+from descheduler.simulation.pods import workload_of
+from descheduler.simulation.profile import Schedulers
+from descheduler.testing import NOW, _snapshot, budget, node, plan, pod, policy, replicas
 from tests.specs import CONSOLIDATE, STEER, taints
 
 OLD_AND_NEW = [node("a", taints=["old"]), node("b")]
@@ -108,3 +114,24 @@ def test_diff_lists_what_is_added_removed_and_changed(cli, saved):
     page = cli("diff", old, cluster, new, "-o", "markdown").stdout
     assert page.startswith("### 1 added, 1 removed, 1 changed.") and "| default/only | a | b | DOWNTIME |" in page
     assert cli("diff", old, old, cluster).stdout.startswith("No change: both policies plan the same 2 evictions.")
+
+
+@pytest.mark.parametrize("render", [table, plan_page, plan_markdown])
+def test_a_live_run_names_failures_in_the_words_of_kubernetes(render):
+    rules = parse_policy(json.dumps(taints())).policy
+    snapshot = _snapshot([*OLD_AND_NEW, pod("db", "a"), pod("web", "a")])
+    planned = make_plan(snapshot, rules, Schedulers(), NOW)
+    database, web = planned.evictions
+
+    def flight(eviction, failure, **more):
+        workload = workload_of(snapshot, eviction.pod)
+        return FlightLog(
+            eviction=eviction, workload=workload, owner=None, began=NOW, outcome=Outcome.FAILED, failure=failure, **more
+        )
+
+    crashed = flight(database, Failure("CrashLoopBackOff", "back-off 10s"), evicted=True, downtime_seconds=42)
+    undone = flight(msgspec.structs.replace(web, surge=True, downtime=False), Failure("ErrImagePull", "not found"))
+    text = render(Reporter(planned, snapshot, rules, "test").report(Record(logs=[crashed, undone])))
+    assert "Evicted 1 pod, 1 with downtime; 2 replacements failed; 1 surge undone; 0 held back." in text
+    assert "Failed: CrashLoopBackOff: back-off 10s. Down for 42s" in text
+    assert text.index("the old pods serve on") < text.index("Failed: ErrImagePull: not found")
