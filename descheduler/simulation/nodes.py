@@ -156,7 +156,8 @@ class NodeTable:
 
     def _tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         hard = ("NoSchedule", "NoExecute")
-        return frozen(self.tainted(lambda taint: taint.effect in hard and not tolerates(tolerations, taint)) == 0)
+        mask: Mask = self.tainted(lambda taint: taint.effect in hard and not tolerates(tolerations, taint)) == 0
+        return frozen(mask)
 
     def _offering(self, resource: str) -> Mask:
         return self.where(lambda node: node.allocatable.get(resource, 0) > 0)
