@@ -5,6 +5,8 @@ pacing:
   maxUnavailablePerWorkload: 1
   surge: WhenNeeded
   allowDowntime: false # an only replica moves only if it can surge
+placement:
+  direct: true # the scheduler weighs load too, and would often put the replicas together again
 profiles:
   - name: high-availability
     pluginConfig:
