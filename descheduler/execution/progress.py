@@ -11,19 +11,20 @@ from descheduler.execution.commands import Command, Relist, Reread, Scope
 from descheduler.execution.consequences import Consequences
 from descheduler.execution.directing import Directing
 from descheduler.execution.dispatch import Dispatcher, Launch
+from descheduler.execution.fleet import Fleet
 from descheduler.execution.flight import Flight
 from descheduler.execution.groups import EMPTIED
 from descheduler.execution.lander import Lander, Situation
 from descheduler.execution.memory import FIRST_BACKOFF
 from descheduler.execution.orders import Orders
 from descheduler.execution.record import Record
+from descheduler.execution.replan import replan
 from descheduler.execution.steering import Steering
 from descheduler.execution.surge import Surge
 from descheduler.execution.takeoff import inherited_flights
 from descheduler.execution.view import Sighting, View
 from descheduler.planning.disruptions import Drain
 from descheduler.planning.plan import Eviction
-from descheduler.planning.planner import Planner
 from descheduler.planning.refusals import Code, Refusal
 
 _MOST_REPLANS = 3
@@ -48,7 +49,7 @@ class Progress:
         self._answers = Answers(orders, view, agenda=agenda, record=record)
         self._holds_nodes = settings.placement.steer or settings.placement.direct
         self._deadline = now + settings.pacing.cycle_timeout.seconds
-        self._flights = inherited_flights(view, orders, now)
+        self._fleet = Fleet(inherited_flights(view, orders, now), view, orders.ledger)
         self._accounts: dict[Flight, list[Hashable]] = {}
         self._outbox: list[Command] = []
         self._current = False
@@ -57,13 +58,12 @@ class Progress:
         self._awaits_budgets = False  # for a new plan
         self._stop: events.Stop | None = None
         self.ended = False
-        record.logs += [flight.log for flight in self._flights]
+        record.logs += [flight.log for flight in self._fleet]
         self._enqueue(orders.evictions)
 
     @property
     def summary(self) -> str:
-        under_way = sum(1 for flight in self._flights if flight.open)
-        return f"{len(self.record.flights)} evicted, {under_way} under way, {len(self._agenda.tasks)} to go"
+        return f"{len(self.record.flights)} evicted, {self._fleet.awaited} under way, {len(self._agenda.tasks)} to go"
 
     def take(self, event: events.Event, now: float) -> None:
         match event:
@@ -98,7 +98,7 @@ class Progress:
             self.ended = True
             announcements, self._outbox = self._outbox, self._directing.close()
             self._dispatcher.forget_check()
-            for flight in self._flights:
+            for flight in self._fleet:
                 if not flight.finished:
                     self._outbox += flight.abandon(self._view, undo=why if undo else "")
             self._outbox += self._steering.close() + announcements
@@ -107,7 +107,7 @@ class Progress:
         return commands
 
     def _wind_up(self, now: float, why: str) -> None:
-        for flight in self._flights:
+        for flight in self._fleet:
             if flight.accepted:
                 self._outbox += self._consequences.left_behind(flight, now)
         if self._agenda.tasks and why:
@@ -116,10 +116,9 @@ class Progress:
         self._conclude_groups(now, final=True)
 
     def _advance(self, now: float) -> None:
-        unanswered = any(not f.accepted or (isinstance(f, Surge) and f.evicting) for f in self._flights)
         timed_out = now > self._deadline
         if self._stop or timed_out:
-            if not unanswered:
+            if not self._fleet.unanswered:
                 timeout = f"pacing.cycleTimeout ({self._orders.policy.settings.pacing.cycle_timeout}) has passed"
                 why = self._stop.reason if self._stop else timeout
                 self._outbox = self.end(now, why, undo=self._stop is not None)
@@ -139,8 +138,8 @@ class Progress:
 
     def _outstanding(self) -> bool:
         groups_open = any(not progress.result for progress in self._agenda.groups.values())
-        in_flight = any(flight.open for flight in self._flights)
-        return bool(self._agenda.tasks) or self._dispatcher.busy or self._awaits_budgets or in_flight or groups_open
+        working = self._agenda.tasks or self._fleet.awaited or self._dispatcher.busy
+        return bool(working) or self._awaits_budgets or groups_open
 
     def _enqueue(self, evictions: list[Eviction]) -> None:
         self._agenda.add(evictions, self._view.cluster())
@@ -166,18 +165,12 @@ class Progress:
             )
         if listed.kind == "Pod":
             self._relisted_at = now
-            for flight in self._flights:
-                if claimed := flight.relisted(self._view, self._orders.ledger.replacements, now):
-                    self._orders.ledger.replacements.add(claimed.key)
+            self._fleet.relisted(now)
 
     def _see(self, sighting: Sighting | None, now: float) -> None:
-        if sighting is None:
-            return
-        self._directing.see(sighting)
-        for flight in self._flights:
-            flight.see(sighting, now)
-        if sighting.new and any(flight.claim(sighting.pod, now) for flight in self._flights):
-            self._orders.ledger.replacements.add(sighting.pod.key)
+        if sighting:
+            self._directing.see(sighting)
+            self._fleet.see(sighting, now)
 
     def _take_reading(
         self, event: events.Checked | events.WasRead | events.OwnerAnswered | events.ServicesAnswered, now: float
@@ -188,33 +181,30 @@ class Progress:
         elif isinstance(event, events.WasRead):
             if self._awaits_budgets and not self.ended:
                 self._awaits_budgets = False
-                self._enqueue(self._replan(now))
-        elif flight := self._flight_of(event.pod.uid):
+                self._replan(now)
+        elif flight := self._fleet.of(event.pod):
             if isinstance(event, events.OwnerAnswered):
                 flight.hear_owner(event, now)
             elif isinstance(flight, Surge):
                 flight.hear_services(event, now)
 
     def _take_answer(self, event: events.Answered, now: float) -> None:
-        flight = self._flight_of(event.pod.uid)
+        flight = self._fleet.of(event.pod)
         if flight is None:
             return
         if not flight.accepted:
             self._outbox += self._answers.to_first_write(flight, event.answer, now)
             if not flight.accepted:
-                self._flights.remove(flight)
+                self._fleet.flights.remove(flight)
         elif isinstance(flight, Surge) and flight.evicting and not event.to_release:
             self._outbox += self._answers.to_handover(flight, event.answer)
         if self._answers.fatal:
             self.take(events.Stop(f"the cycle was broken off: {self._answers.fatal}", error=True), now)
 
-    def _flight_of(self, uid: str) -> Flight | None:
-        return next((flight for flight in reversed(self._flights) if flight.pod.uid == uid), None)
-
     # Steps
 
     def _follow_flights(self, now: float) -> None:
-        for flight in list(self._flights):
+        for flight in self._fleet:
             landed_before = flight.log.landed
             self._outbox += flight.advance(self._view, now)
             if flight.log.landed and not landed_before:
@@ -222,16 +212,16 @@ class Progress:
             if flight.open:
                 self._agenda.draw_on(self._accounts.get(flight, ()), now)
             if flight.finished:
-                self._flights.remove(flight)
+                self._fleet.flights.remove(flight)
                 self._accounts.pop(flight, None)
                 self._outbox += self._consequences.ended(flight, now)
         if not self._dispatcher.busy:
-            self._breaker.note_recoveries(Load(self._flights), now)
+            self._breaker.note_recoveries(Load(self._fleet.flights), now)
         self._conclude_groups(now, final=False)
 
     def _follow_landers(self, now: float) -> None:
         situation = Situation(
-            flights=self._flights,
+            flights=self._fleet.flights,
             groups=[progress for progress in self._agenda.groups.values() if progress.under_way],
             steering_ahead=any(task.latest.steer or task.steerings for task in self._agenda.tasks),
         )
@@ -249,12 +239,12 @@ class Progress:
         if not self._clear_to_start(now):
             self._dispatcher.interrupt()
             return
-        decision = self._dispatcher.step(self._flights, now)
+        decision = self._dispatcher.step(self._fleet.flights, now)
         if not isinstance(decision, Launch):
             self._outbox += decision
             return
         flight = decision.flight
-        self._flights.append(flight)
+        self._fleet.flights.append(flight)
         self._accounts[flight] = decision.accounts
         self._answers.await_for(flight, decision.task)
         for lander in self._landers:
@@ -263,11 +253,12 @@ class Progress:
 
     def _clear_to_start(self, now: float) -> bool:
         """The next forecast must know of the last eviction, of where its replacement went, and of every taint."""
-        unseen = [f for f in self._flights if not f.accepted or (f.open and f.departed_at is None)]
-        if unseen and unseen[0].accepted and now > max(unseen[0].log.began, self._relisted_at) + _SIGHT_SECONDS:
-            self._relisted_at = now
-            self._outbox.append(Relist())
-        if unseen or any(flight.binding(now) for flight in self._flights):
+        if unseen := self._fleet.unseen:
+            if unseen.accepted and now > max(unseen.log.began, self._relisted_at) + _SIGHT_SECONDS:
+                self._relisted_at = now
+                self._outbox.append(Relist())
+            return False
+        if any(flight.binding(now) for flight in self._fleet):
             return False
         return now >= self._answers.quiet_until and self._steering.settled(now)
 
@@ -282,21 +273,9 @@ class Progress:
             if progress.result == EMPTIED and isinstance(group, Drain) and group.hold and self._holds_nodes:
                 self._outbox.append(self._steering.hold(group.node, until=now + group.hold))
 
-    def _replan(self, now: float) -> list[Eviction]:
-        """Stands in for the moves that were dropped, and never adds to their number."""
-        orders, room, self._dispatcher.misjudged = self._orders, self._dispatcher.misjudged, 0
-        # A drain that was broken off is open again, so that the new plan can finish it.
-        orders.ledger.closed = {
-            group.node: group
-            for group, progress in self._agenda.groups.items()
-            if progress.flights and (progress.result == EMPTIED or not isinstance(group, Drain))
-        }
+    def _replan(self, now: float) -> None:
+        most, self._dispatcher.misjudged = self._dispatcher.misjudged, 0
         cluster = self._view.cluster(fresh=True)
         cluster.steered = cluster.nodes.named(self._steering.tainted(self._view.steered) - self._steering.wanted)
-        with cluster.journal.trial():
-            plan = Planner(cluster, orders.policy, orders.schedulers, now, orders.ledger).run(advise=False)
-        refused = {eviction.pod.uid for eviction, _ in self.record.refused}
-        possible = [eviction for eviction in plan.evictions if eviction.pod.uid not in refused][:room]
-        chosen = {eviction.pod for eviction in possible}
-        cut = {eviction.group for eviction in plan.evictions if eviction.pod not in chosen}
-        return [eviction for eviction in possible if eviction.group is None or eviction.group not in cut]
+        groups = self._agenda.groups.values()
+        self._enqueue(replan(self._orders, cluster, groups=groups, record=self.record, most=most, now=now))

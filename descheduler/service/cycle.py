@@ -115,8 +115,10 @@ class Cycles:
                 record = self._act(plan, usable, ledger, reading)
             self._background |= {f.pod.uid: time.time() for f in record.flights if f.outcome == "InBackground"}
             failures = plan.failures + record.failures
-            self._remember(plan, record, failures, started_at=started_at)
-            self._publish(reporter.report(record), policy)
+            try:
+                self._remember(plan, record, failures, started_at=started_at)
+            finally:
+                self._publish(reporter.report(record), policy)
         return Outcome(plan, record, failures, frozenset(snapshot.nodes))
 
     def _act(self, plan: Plan, policy: Policy, ledger: Ledger, reading: "Reading[SnapshotBuilder]") -> Record:

@@ -1,0 +1,29 @@
+"""A new plan in mid-cycle. It stands in for the moves that were dropped, and never adds to their number."""
+
+from collections.abc import Iterable
+
+from descheduler.execution.groups import EMPTIED, GroupProgress
+from descheduler.execution.orders import Orders
+from descheduler.execution.record import Record
+from descheduler.planning.disruptions import Room
+from descheduler.planning.plan import Eviction
+from descheduler.planning.planner import Planner
+from descheduler.simulation.cluster import Cluster
+
+
+def replan(
+    orders: Orders, cluster: Cluster, *, groups: Iterable[GroupProgress], record: Record, most: int, now: float
+) -> list[Eviction]:
+    # A drain that was broken off is open again, so that the new plan can finish it.
+    orders.ledger.closed = {
+        progress.group.node: progress.group
+        for progress in groups
+        if progress.flights and (progress.result == EMPTIED or isinstance(progress.group, Room))
+    }
+    with cluster.journal.trial():
+        plan = Planner(cluster, orders.policy, orders.schedulers, now, orders.ledger).run(advise=False)
+    refused = {eviction.pod.uid for eviction, _ in record.refused}
+    possible = [eviction for eviction in plan.evictions if eviction.pod.uid not in refused][:most]
+    chosen = {eviction.pod for eviction in possible}
+    incomplete = {eviction.group for eviction in plan.evictions if eviction.pod not in chosen}
+    return [eviction for eviction in possible if eviction.group is None or eviction.group not in incomplete]
