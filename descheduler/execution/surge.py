@@ -81,7 +81,8 @@ class Surge(Flight):
         if old.terminating:
             return self._end("the old pod was deleted by someone else")
         if self.departed_at is not None and not old.released:
-            return self._end("someone else gave the pod back to its ReplicaSet")
+            self._end("someone else gave the pod back to its ReplicaSet")
+            return [GiveBack(self.pod, None)]  # a person who put the label back has left our other marks
         if self.doomed:
             return self._undo(self.doomed)
         commands = super().advance(view, now)
