@@ -19,6 +19,7 @@ from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.profile import Schedulers
 
 MOST_SUBJECTS = 100  # names kept for one finding
+MOST_SPARE_NODES = 50  # the search ends there: each node takes a forecast over all others for each of its pods
 
 
 class Proposal(NamedTuple):
@@ -27,7 +28,7 @@ class Proposal(NamedTuple):
     text: str  # the advised policy, as its file reads
     policy: Policy
     inspectors: tuple[Step, ...]  # its steps that judge placement rules
-    packing: Policy  # empties the nodes that are not needed
+    packing: Policy  # empties the nodes that are not needed, up to MOST_SPARE_NODES
 
 
 class Finding(Struct, rename="camel", kw_only=True):
@@ -35,6 +36,7 @@ class Finding(Struct, rename="camel", kw_only=True):
 
     fault: Fault
     count: int
+    at_least: bool = False  # the search ended at its limit, so there may be more
     subjects: list[str]  # the first MOST_SUBJECTS; those that stay as they are come first
     mended: int
     moves: int
@@ -139,6 +141,7 @@ def _spare_nodes(packed: Plan) -> Finding | None:
     return Finding(
         fault=Fault.SPARE,
         count=len(nodes),
+        at_least=len(nodes) >= MOST_SPARE_NODES,
         subjects=nodes[:MOST_SUBJECTS],
         mended=len(nodes),
         moves=len(moves),

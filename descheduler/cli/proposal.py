@@ -2,7 +2,7 @@
 
 from string import Template
 
-from descheduler.analysis.advice import Proposal
+from descheduler.analysis.advice import MOST_SPARE_NODES, Proposal
 from descheduler.analysis.survey import Band
 from descheduler.policy.loader import parse_policy
 
@@ -54,13 +54,13 @@ profiles:
           - $load_strategy
 """)
 _PACKING_BAND = {"low": 50, "high": 85}
-_EVERY_NODE = "\n          maxNodesPerCycle: 1000000"
+_PACKING_LIMIT = f"\n          maxNodesPerCycle: {MOST_SPARE_NODES}"
 
 
 def propose(band: Band) -> Proposal:
     text = _POLICY.substitute(band._asdict(), load_strategy="LowNodeUtilization", more="")
     # The other strategies stay in, so that no node counts as spare if emptying it would undo their work.
-    packing = _POLICY.substitute(band._asdict() | _PACKING_BAND, load_strategy="ConsolidateNodes", more=_EVERY_NODE)
+    packing = _POLICY.substitute(band._asdict() | _PACKING_BAND, load_strategy="ConsolidateNodes", more=_PACKING_LIMIT)
     policy = parse_policy(text, strict=True).policy
     inspectors = tuple(step for step in policy.steps if step.name.startswith("Remove"))
     return Proposal(text=text, policy=policy, inspectors=inspectors, packing=parse_policy(packing).policy)

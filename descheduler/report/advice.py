@@ -43,13 +43,16 @@ def write_advice(advice: Advice, terminal: Terminal) -> None:
     for number, finding in enumerate(advice.findings, 1):
         noun, state, rest = _WORDING[finding.fault]
         state = state.format(hot=advice.hot_percent, idle=advice.idle_percent)
-        terminal.heading(f"{number}. {count(finding.count, noun)} {state}")
+        lead = f"{number}. At least" if finding.at_least else f"{number}."
+        terminal.heading(f"{lead} {count(finding.count, noun)} {state}")
         names = ", ".join(finding.subjects[:_MOST_NAMES])
         more = f" and {finding.count - _MOST_NAMES:,} more" if finding.count > _MOST_NAMES else ""
         terminal.paragraph(names + more, "dim", indent="   ", hanging="")
         sentences = [_mending(finding)]
         if finding.held_for_downtime:
             sentences.append(f"{count(finding.held_for_downtime, 'pod')} could move only with downtime.")
+        if finding.at_least:
+            sentences.append("The search ends at this many; the capacity command counts them all.")
         if finding.mended < finding.count:
             sentences.append(rest)
         terminal.paragraph(" ".join(sentences), indent="   ", hanging="")

@@ -80,3 +80,10 @@ def test_on_any_cluster_the_advised_policy_causes_no_downtime_and_comes_to_rest(
         if not report.evictions:
             return
     pytest.fail(f"it still evicts {report.evictions}")
+
+
+def test_it_says_when_the_search_for_spare_nodes_ends_at_its_limit():
+    names = [f"n{number}" for number in range(70)]
+    apps = [each for at in range(0, 70, 2) for each in replicas(f"app{at}", names[at : at + 2], 100)]
+    spare = advised([*map(node, names), *apps]).findings[-1]
+    assert (spare.fault, spare.count, spare.at_least) == ("SpareNodes", 50, True)
