@@ -1,13 +1,19 @@
-"""Stands in for the kubelets: starts bound pods, finishes deleted ones, and notes each app's fewest Ready pods."""
+"""Stands in for the kubelets: starts bound pods, or fails them, finishes deleted ones, and notes what was Ready."""
 
 import http.client
+import ipaddress
 import json
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
+from itertools import count
 
 START_SECONDS, STOP_SECONDS = 0.3, 0.6
 BROKEN = (OSError, ValueError, KeyError, http.client.HTTPException)  # the API server is restarting
+CRASH, NO_IMAGE = "CrashLoopBackOff", "ImagePullBackOff"
+MESSAGES = {CRASH: "back-off 10s restarting failed container=main", NO_IMAGE: 'Back-off pulling image "gone:1"'}
+_FIRST_ADDRESS = ipaddress.ip_address("10.244.0.1")
 
 
 def pod_path(pod):
@@ -19,57 +25,110 @@ def is_ready(pod):
     return up and "deletionTimestamp" not in pod["metadata"]
 
 
+def app_of(pod):
+    return pod["metadata"].get("labels", {}).get("app")
+
+
 class Kubelets:
+    """An app is known by its namespace and its label `app`."""
+
     def __init__(self, plane):
         self._plane, self._due, self._handled, self._ready = plane, [], set(), {}
+        self._numbers = count()
+        self._failing, self._down = {}, set()
         self.running = True
-        self.never_start = set()  # apps
-        self.lowest = {}  # namespace and app: the fewest Ready pods that any eviction has left
+        self.never_start = set()  # apps, nodes, or pairs of both; their pods start once they are taken out of it
+        self.fates = {}  # an app or a node, and CRASH or NO_IMAGE; its pods recover once the entry has gone
+        self.lowest = {}  # by app: the fewest Ready pods that any eviction has left
+        self.went_down = set()  # the apps that have lost their last Ready pod, for whatever cause
+        self.most_down = Counter()  # by namespace: apps that were down at one moment
         for loop in (self._watch, self._work):
             threading.Thread(target=loop, daemon=True).start()
+
+    def set_status(self, pod, fate=None, *, age=0):
+        """Ready since `age` seconds, unless a fate is given."""
+        since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - age))
+        address = str(_FIRST_ADDRESS + next(self._numbers))
+        container = {"name": "main", "image": "x", "imageID": "x", "ready": False, "restartCount": 0}
+        if fate == CRASH:
+            container |= {"restartCount": 1, "lastState": {"terminated": {"exitCode": 1, "reason": "Error"}}}
+        status = {
+            "phase": "Pending" if fate == NO_IMAGE else "Running",
+            "startTime": since,
+            "conditions": [
+                {"type": "PodScheduled", "status": "True", "lastTransitionTime": since},
+                {"type": "Ready", "status": str(fate is None), "lastTransitionTime": since},
+            ],
+            "containerStatuses": None,
+        }
+        if "podIP" not in pod["status"]:
+            status |= {"podIP": address, "podIPs": [{"ip": address}]}
+        if fate:
+            waiting = {"reason": fate, "message": MESSAGES[fate]}
+            status["containerStatuses"] = [container | {"state": {"waiting": waiting}}]
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+        self._plane.call("PATCH", pod_path(pod) + "/status", patch, may_fail=True)
 
     def _watch(self):
         while self.running:
             with suppress(*BROKEN):
                 connection = self._plane.connect()
-                connection.request("GET", "/api/v1/pods?watch=1", headers=self._plane.headers())
+                connection.request("GET", "/api/v1/pods?watch=1&resourceVersion=0", headers=self._plane.headers())
                 for line in connection.getresponse():
                     self._see(**json.loads(line))
             time.sleep(0.2)
 
     def _see(self, type, object):
+        if type == "ERROR":  # the watch ends, and another begins
+            return
         meta = object["metadata"]
-        app = (meta["namespace"], meta.get("labels", {}).get("app"))
-        ready = self._ready.setdefault(app, set())
-        if is_ready(object) and type != "DELETED":
-            ready.add(meta["uid"])
-        elif meta["uid"] in ready:
-            ready.remove(meta["uid"])
-            if any(c["type"] == "DisruptionTarget" for c in object["status"].get("conditions", [])):
-                self.lowest[app] = min(len(ready), self.lowest.get(app, len(ready)))
+        self._count(object, ready=is_ready(object) and type != "DELETED")
         stopping = "deletionTimestamp" in meta
-        waiting = object["status"].get("phase") == "Pending" and app[1] not in self.never_start
+        waiting = object["status"].get("phase") == "Pending"
         if "nodeName" in object["spec"] and (stopping or waiting) and (meta["uid"], stopping) not in self._handled:
             self._handled.add((meta["uid"], stopping))
             self._due.append((time.monotonic() + (STOP_SECONDS if stopping else START_SECONDS), stopping, object))
 
+    def _count(self, pod, *, ready):
+        namespace, uid = pod["metadata"]["namespace"], pod["metadata"]["uid"]
+        app = (namespace, app_of(pod))
+        serving = self._ready.setdefault(app, set())
+        if ready:
+            serving.add(uid)
+            self._down.discard(app)
+        elif uid in serving:
+            serving.remove(uid)
+            if any(c["type"] == "DisruptionTarget" for c in pod["status"].get("conditions", [])):
+                self.lowest[app] = min(len(serving), self.lowest.get(app, len(serving)))
+            if not serving and app[1]:
+                self._down.add(app)
+                self.went_down.add(app)
+                down_here = sum(1 for other, _ in self._down if other == namespace)
+                self.most_down[namespace] = max(self.most_down[namespace], down_here)
+
     def _work(self):
         while self.running:
             for job in [job for job in self._due if job[0] <= time.monotonic()]:
+                _, stopping, pod = job
                 with suppress(*BROKEN):
-                    self._act(*job[1:])
-                    self._due.remove(job)
+                    if self._stop(pod) if stopping else self._start(pod):
+                        self._due.remove(job)
             time.sleep(0.03)
 
-    def _act(self, stopping, pod):
-        uid, now = pod["metadata"]["uid"], time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        if stopping:
-            self._plane.call(
-                "DELETE", pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}, may_fail=True
-            )
-            return
-        conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in ("PodScheduled", "Ready")]
-        status = {"phase": "Running", "startTime": now, "conditions": conditions}
-        self._plane.call(
-            "PATCH", pod_path(pod) + "/status", {"metadata": {"uid": uid}, "status": status}, may_fail=True
-        )
+    def _stop(self, pod):
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+        self._plane.call("DELETE", pod_path(pod), options, may_fail=True)
+        return True
+
+    def _start(self, pod):
+        """False while the pod is held up or failing, so that it is looked at again."""
+        uid, app, node = pod["metadata"]["uid"], app_of(pod), pod["spec"]["nodeName"]
+        if (uid, True) in self._handled:
+            return True
+        if not self.never_start.isdisjoint([app, node, (app, node)]):
+            return False
+        fate = self.fates.get(app) or self.fates.get(node)
+        if fate is None or uid not in self._failing:
+            self.set_status(pod, fate)
+            self._failing[uid] = fate
+        return fate is None

@@ -86,9 +86,10 @@ class Plane:
         for name in reversed(list(self.processes)):
             self.stop(name)
 
-    def spawn(self, name, *arguments):
+    def spawn(self, program, *arguments, name=None):
+        name = name or program
         with open(self.folder / f"{name}.log", "ab") as log:
-            self.processes[name] = subprocess.Popen([find_tool(name), *arguments], stdout=log, stderr=log)
+            self.processes[name] = subprocess.Popen([find_tool(program), *arguments], stdout=log, stderr=log)
 
     def stop(self, name):
         process = self.processes.pop(name)
@@ -131,10 +132,10 @@ class Plane:
         )  # fmt: skip
         wait_for("kube-apiserver", self._ready, 120)
 
-    def start_controllers(self):
+    def start_controllers(self, controllers="deployment,replicaset,statefulset,disruption", *, name=None):
         self.spawn(
             "kube-controller-manager", f"--kubeconfig={self.admin_config}", "--secure-port=0", "--leader-elect=false",
-            "--controllers=deployment,replicaset,statefulset,disruption", "--kube-api-qps=500", "--kube-api-burst=500",
+            f"--controllers={controllers}", "--kube-api-qps=500", "--kube-api-burst=500", name=name,
         )  # fmt: skip
 
     def start_scheduler(self, profiles, *flags):

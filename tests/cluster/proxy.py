@@ -37,6 +37,21 @@ def lose_the_answer(exchange):
     hang_up(exchange)
 
 
+def kill_after(runs):
+    """The write takes effect, and the last of the runs dies before it hears so."""
+
+    def fault(exchange):
+        reply = exchange.upstream()
+        if reply.status >= 300:  # such as a conflict, after which the write comes again
+            exchange.server.faults.insert(0, exchange.rule | {"times": 1, "skip": 0})
+            return exchange.answer(reply.status, reply.read(), {})
+        runs[-1].process.kill()
+        runs[-1].process.wait()
+        return hang_up(exchange)
+
+    return fault
+
+
 def cut_short(exchange):
     """Half the body, as a well-formed HTTP response."""
     body = exchange.upstream().read()
@@ -67,15 +82,15 @@ class _Exchange(BaseHTTPRequestHandler):
     def forward(self, path=None):
         reply = self.upstream(path)
         kept = ("Content-Type", "Content-Encoding", "Retry-After")
-        self._head(reply.status, {key: value for key, value in reply.getheaders() if key in kept})
+        self.head(reply.status, {key: value for key, value in reply.getheaders() if key in kept})
         while chunk := reply.read1(1 << 16):
             self.wfile.write(chunk)
 
     def answer(self, status, body, headers):
-        self._head(status, headers)
+        self.head(status, headers)
         self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode() + b"\n")
 
-    def _head(self, status, headers):
+    def head(self, status, headers):
         self.send_response(status)
         for key, value in (headers | {"Connection": "close"}).items():
             self.send_header(key, value)
@@ -101,9 +116,9 @@ class Proxy(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def inject(self, pattern, fault, times=float("inf"), skip=0):
-        """`pattern` is searched for in "METHOD /path?query"."""
-        self.faults.append({"pattern": pattern, "fault": fault, "times": times, "skip": skip})
+    def inject(self, pattern, fault, times=float("inf"), skip=0, body=""):
+        """`pattern` is searched for in "METHOD /path?query", and `body` in what the request carries."""
+        self.faults.append({"pattern": pattern, "fault": fault, "times": times, "skip": skip, "body": body.encode()})
 
     def times_of(self, pattern):
         return [at for at, line, _ in self.requests if re.search(pattern, line)]
@@ -113,10 +128,11 @@ class Proxy(ThreadingHTTPServer):
         with self._lock:
             self.requests.append((time.monotonic(), line, exchange.headers))
             for rule in self.faults:
-                if rule["times"] and re.search(rule["pattern"], line):
+                if rule["times"] and re.search(rule["pattern"], line) and re.search(rule["body"], exchange.body):
                     rule["skip"] -= 1
                     if rule["skip"] < 0:
                         rule["times"] -= 1
+                        exchange.rule = rule
                         return rule["fault"]
         return _Exchange.forward
 

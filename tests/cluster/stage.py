@@ -4,11 +4,15 @@ import json
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from functools import cached_property
 
+from descheduler.model.pod import DELETION_COST
 from descheduler.testing import node, pod
 from tests.cluster.kubelets import is_ready
 from tests.cluster.plane import wait_for
+
+OUR_PREFIX = "descheduler.alpha.kubernetes.io/"
 
 
 class Run:
@@ -44,6 +48,15 @@ class Run:
         return [eviction["pod"] for eviction in self.report["evictions"]]
 
     @property
+    def rows(self):
+        """The evictions and the undone surges, by their workload's name."""
+        return {row["workload"].partition("/")[2]: row for row in self.report["evictions"] + self.report["undone"]}
+
+    @property
+    def warnings(self):
+        return "\n".join(self.report["warnings"])
+
+    @property
     def held(self):
         return {skip["pod"]: skip["code"] for skip in self.report["skipped"]}
 
@@ -52,7 +65,7 @@ class Stage:
     def __init__(self, plane, kubelets, folder):
         self.plane, self.kubelets, self.folder = plane, kubelets, folder
         self.namespace = f"test-{uuid.uuid4().hex[:8]}"
-        self.core, self._apps = (f"/{root}/v1/namespaces/{self.namespace}" for root in ("api", "apis/apps"))
+        self.core, self.apps = (f"/{root}/v1/namespaces/{self.namespace}" for root in ("api", "apis/apps"))
         self.budgets = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
         self.kubeconfig = plane.kubeconfig("descheduler", {"token": plane.tokens["descheduler"]})
         self.policy_file = folder / "policy.json"
@@ -64,7 +77,9 @@ class Stage:
             run.process.kill()
             run.process.wait()
         self.kubelets.never_start.clear()
-        for path in (f"{self._apps}/replicasets", f"{self._apps}/statefulsets", self.budgets, "/api/v1/nodes"):
+        self.kubelets.fates.clear()
+        owners = [f"{self.apps}/{plural}" for plural in ("deployments", "replicasets", "statefulsets")]
+        for path in (*owners, self.budgets, f"{self.core}/services", "/api/v1/nodes"):
             self.plane.call("DELETE", path)
         wait_for(
             "pods to go", lambda: not self.plane.call("DELETE", f"{self.core}/pods", {"gracePeriodSeconds": 0})["items"]
@@ -103,13 +118,39 @@ class Stage:
             owner = {"replicas": len(on), "selector": {"matchLabels": {"app": name}}, "template": template}
             if kind == "StatefulSet":
                 owner |= {"serviceName": name, "updateStrategy": {"type": "OnDelete"}}
-            self.plane.call("POST", f"{self._apps}/{kind.lower()}s", {"metadata": {"name": name}, "spec": owner})
+            self.plane.call("POST", f"{self.apps}/{kind.lower()}s", {"metadata": {"name": name}, "spec": owner})
             wait_for("adoption", lambda: all("ownerReferences" in item["metadata"] for item in self.pods(name)))
         if budget is not None:
             self.budget(name, budget)
 
-    def budget(self, app, unavailable, name=None):
-        spec = {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": unavailable}
+    def deployment(self, name, replicas=1, cpu=100, *, more=None, **spec):
+        """With a Service. The scheduler places its pods; `more` goes into the Deployment's spec."""
+        labels = {"app": name}
+        template = {"metadata": {"labels": labels}, "spec": pod(name, None, cpu, **spec)["spec"]}
+        wanted = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template} | (more or {})
+        self.plane.call("POST", f"{self.apps}/deployments", {"metadata": {"name": name}, "spec": wanted})
+        service = {"selector": labels, "ports": [{"port": 80}]}
+        self.plane.call("POST", f"{self.core}/services", {"metadata": {"name": name}, "spec": service})
+
+    def change(self, deployment, **spec):
+        self.plane.call("PATCH", f"{self.apps}/deployments/{deployment}", {"spec": spec})
+
+    def rolled_out(self):
+        def complete(deployment):
+            status, replicas = deployment["status"], deployment["spec"]["replicas"]
+            counts = {status.get(key, 0) for key in ("replicas", "updatedReplicas", "availableReplicas")}
+            return status.get("observedGeneration") == deployment["metadata"]["generation"] and counts == {replicas}
+
+        wait_for("the Deployments", lambda: all(map(complete, self.plane.items(f"{self.apps}/deployments"))), 90)
+
+    def prove(self, *nodes):
+        """Each gets a pod that has long been Ready, which shows that pods can run there."""
+        for name in nodes:
+            self.app(f"settled-{name}", [name], 10, kind=None)
+            self.kubelets.set_status(self.pods(f"settled-{name}")[0], age=3600)
+
+    def budget(self, app, unavailable=None, name=None, *, available=None):
+        spec = {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": unavailable, "minAvailable": available}
         self.plane.call("POST", self.budgets, {"metadata": {"name": name or app}, "spec": spec})
         wait_for(
             "the budget's status",
@@ -117,7 +158,8 @@ class Stage:
         )
 
     def pods(self, app=None):
-        found = self.plane.items(f"{self.core}/pods" + f"?labelSelector=app={app}" * bool(app))
+        selector = f"?labelSelector=app={app}" if app else ""
+        found = self.plane.items(f"{self.core}/pods{selector}")
         return [item for item in found if "deletionTimestamp" not in item["metadata"]]
 
     def placement(self, app):
@@ -128,6 +170,46 @@ class Stage:
 
     def fewest_ready(self, app):
         return self.kubelets.lowest.get((self.namespace, app))
+
+    def went_down(self):
+        return {app for namespace, app in list(self.kubelets.went_down) if namespace == self.namespace}
+
+    def names(self, app):
+        return sorted(item["metadata"]["name"] for item in self.pods(app))
+
+    def leftovers(self):
+        """What a surge or a directed landing may leave on a pod."""
+        found = []
+        for item in self.pods():
+            meta = item["metadata"]
+            marks = [key for key in meta.get("annotations", {}) if key.startswith(OUR_PREFIX) or key == DELETION_COST]
+            marks += [gate["name"] for gate in item["spec"].get("schedulingGates", [])]
+            marks += [owner["kind"] for owner in meta.get("ownerReferences", []) if not owner.get("controller")]
+            if "generateName" in meta and not any(owner.get("controller") for owner in meta.get("ownerReferences", [])):
+                marks.append("no controller")
+            found += [f"{meta['name']}: {mark}" for mark in marks]
+        return found
+
+    def assert_tidy(self):
+        """The controllers may need a moment to adopt a pod and delete the surplus, but nothing else mends a mark."""
+
+        def problems():
+            wanted = {
+                d["metadata"]["name"]: d["spec"]["replicas"] for d in self.plane.items(f"{self.apps}/deployments")
+            }
+            miscounted = [f"{app}: {self.names(app)}" for app, count in wanted.items() if len(self.pods(app)) != count]
+            return self.leftovers() + miscounted
+
+        with suppress(TimeoutError):
+            wait_for("a tidy namespace", lambda: not problems(), 20)
+        assert not problems(), problems()
+
+    @property
+    def state_flag(self):
+        return f"--state-configmap={self.namespace}/state"
+
+    def state(self):
+        return json.loads(self.plane.call("GET", f"{self.core}/configmaps/state")["data"]["state.json"])
 
     def writes(self):
         """What the descheduler has sent, apart from asking about its permissions."""
