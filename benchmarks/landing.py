@@ -23,9 +23,7 @@ def directed(nodes: int) -> None:
     with live_cluster(fleet, apps) as cluster:
         cycle = cluster.cycle(policy(_DIRECT, RemovePodsViolatingNodeTaints={}))
         moves = cycle.report["evictions"]
-        chosen = Counter(
-            (move["workload"].partition("/")[2], move["expectedNodes"][0]) for move in moves if move["direct"]
-        )
+        chosen = Counter((_app_of(move), move["expectedNodes"][0]) for move in moves if move["direct"])
         print(
             f"{nodes} nodes, {nodes // 3 * PODS_PER_NODE} pods to move: {len(moves)} moved, {chosen.total()} directed,",
             f"{(chosen & cluster.witness.bindings).total()} landed on the chosen node",
@@ -64,12 +62,18 @@ def _show_rest(cluster: LiveCluster, cycle: Cycle) -> None:
     evictions, writes = sum(1 for code in cluster.eviction_codes() if code < 300), cluster.node_writes()
     pending = sum(pods for (_, home), pods in cluster.placement().items() if not home)
     print(f"{writes} node writes for {evictions} evictions, {writes / max(evictions, 1):.2f} each")
-    print(f"{len(cluster.witness.went_down)} services went down; {pending} pods Pending")
+    down = cluster.witness.went_down
+    announced = {_app_of(move) for move in cycle.report["evictions"] if move["downtime"]}
+    print(f"{len(down)} services went down, {len(down - announced)} of them unannounced; {pending} pods Pending")
     print(f"the cycle took {cycle.seconds:.0f} s, and {cycle.cpu_seconds:.0f} s of CPU")
     print("outcomes:", dict(Counter(move["outcome"] for move in cycle.report["evictions"])))
     print("held back:", dict(Counter(skip["code"] for skip in cycle.report["skipped"])))
     for warning in cycle.report["warnings"]:
         print("warning:", warning)
+
+
+def _app_of(move: Json) -> str:
+    return move["workload"].partition("/")[2]
 
 
 def _nodes(count: int) -> list[Json]:
