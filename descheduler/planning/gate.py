@@ -1,6 +1,6 @@
 """The one gate that judges every disruption, cheapest test first: holds, budget, pacing, placement."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class Gate:
         self.scene, self._cluster, self._pacing = scene, scene.cluster, scene.settings.pacing
         self.placer = Placer(scene)
         self._waves = Waves(scene.cluster.journal)
-        self._costs: dict[Hashable, Cost] = {}
+        self._can_surge: dict[Pod, bool] = {}  # asked only of a pod that is its workload's last
 
     def submit(self, disruption: Disruption) -> Verdict:
         terms = self._admit(disruption)
@@ -73,21 +73,15 @@ class Gate:
 
     def cost(self, pod: Pod) -> Cost:
         """Of moving the pod in the way that the policy allows."""
-        if not (pod.owners and pod.ready):
-            return self._cost(pod)
-        # Ready replicas share these objects, and cost the same.
-        kind = (pod.namespace, id(pod.owners), id(pod.shape), id(pod.labels), id(pod.annotations), pod.claims)
-        if kind not in self._costs:
-            self._costs[kind] = self._cost(pod)
-        return self._costs[kind]
-
-    def _cost(self, pod: Pod) -> Cost:
         now = self.scene.now
         if not pod.ready and is_starting(self._cluster, pod, now):
             return Cost.DOWNTIME if health(self._cluster, pod).available(now) == 0 else Cost.PROGRESS
         downtime = means_downtime(self._cluster, pod, now)
-        surges = downtime and self._pacing.surge != "Never" and not surge_obstacle(self.scene, pod)
-        return cost_of(pod, downtime=downtime and not surges)
+        if downtime and self._pacing.surge != "Never":
+            if pod not in self._can_surge:
+                self._can_surge[pod] = not surge_obstacle(self.scene, pod)
+            downtime = not self._can_surge[pod]
+        return cost_of(pod, downtime=downtime)
 
     def _admit(self, disruption: Disruption) -> _Terms | Refusal:
         hold = hold_on(self.scene, disruption)

@@ -30,6 +30,8 @@ class Health(NamedTuple):
 
     def available(self, now: float) -> int:
         """The pods that have been Ready for minReadySeconds."""
+        if not self.available_from:
+            return self.ready
         return self.ready - sum(1 for moment in self.available_from if moment > now)
 
 
@@ -44,9 +46,9 @@ def health(cluster: Cluster, pod: Pod) -> Health:
 
 
 def health_of(cluster: Cluster, workload: Workload) -> Health:
-    if workload not in cluster.observed:
-        cluster.observed[workload] = _health(cluster, workload)
-    found: Health = cluster.observed[workload]
+    found: Health | None = cluster.observed.get(workload)
+    if found is None:
+        found = cluster.observed[workload] = _health(cluster, workload)
     return found
 
 
@@ -103,7 +105,7 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
 def _controllers(cluster: Cluster) -> dict[Workload, list[Controller]]:
     grouped: dict[Workload, list[Controller]] = {}
     for controller in cluster.snapshot.controllers.values():
-        if controller.replicas != 0:
+        if controller.replicas != 0 and controller.kind != "Job":  # a Job has neither replicas nor rollouts
             top = controller.parent if controller.kind == "ReplicaSet" and controller.parent else controller
             grouped.setdefault(Workload(controller.namespace, top.kind, top.name), []).append(controller)
     return grouped

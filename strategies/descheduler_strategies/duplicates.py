@@ -58,10 +58,13 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
         by_node: dict[int, list[Pod]] = {}
         for pod in pods:
             by_node.setdefault(ctx.cluster.home(pod), []).append(pod)
-        crowds = {node: sorted(same, key=ctx.order) for node, same in sorted(by_node.items()) if len(same) > 1}
+        crowds = {node: same for node, same in sorted(by_node.items()) if len(same) > 1}
+        orders = {pod: ctx.order(pod) for same in crowds.values() for pod in same}
+        for same in crowds.values():
+            same.sort(key=orders.__getitem__)
         # The nth pod of a node comes after the (n+1)th of any other, so scarce room goes to the most crowded.
         queue = [(len(same) - i, node, pod) for node, same in crowds.items() for i, pod in enumerate(same)]
-        for _, node, pod in sorted(queue, key=lambda entry: (-entry[0], ctx.order(entry[2]))):
+        for _, node, pod in sorted(queue, key=lambda entry: (-entry[0], orders[entry[2]])):
             if node < len(ctx.nodes) and ctx.scope[node] and self._covers(pod):
                 counts, share, _ = _census(ctx, pod)
                 if counts[node] > share:
@@ -73,8 +76,9 @@ def _census(ctx: Context, pod: Pod) -> _Census:
     kinds = ctx.cached(key, lambda: _kinds(ctx, pod))
     tallies = [np.bincount(ctx.cluster.where[kind.slots], minlength=len(ctx.nodes) + 1)[:-1] for kind in kinds.values()]
     counts, shares = sum(tallies[1:], tallies[0]), {}
+    everywhere = int(counts.sum())
     for (rules, kind), own in zip(kinds.items(), tallies, strict=True):
-        total = int(counts.sum())
+        total = everywhere
         if kind.home_count and own is not counts:  # a sibling that is pinned elsewhere takes none of these nodes' room
             total -= int((counts - own)[~kind.homes].sum())
         shares[rules] = max(math.ceil(total / max(kind.home_count, 1)), 1)
@@ -89,10 +93,16 @@ def _kinds(ctx: Context, pod: Pod) -> dict[NodeRules, _Kind]:
             alike.setdefault(other.shape.rules, []).append(other)
     kinds = {}
     for rules, pods in alike.items():
-        homes = ctx.scope & nodes_open_to(ctx, pods[0])
+        homes = _homes(ctx, pods[0])
         slots = np.array([each.slot for each in pods], np.intp)
         kinds[rules] = _Kind(slots, homes=homes, home_count=int(np.count_nonzero(homes)))
     return kinds
+
+
+def _homes(ctx: Context, pod: Pod) -> Mask:
+    """Workloads with the same rules share one mask; one for each would grow with workloads times nodes."""
+    rules = (pod.shape.rules, ctx.cluster.replacement(pod).rules)
+    return ctx.cached(rules, lambda: ctx.scope & nodes_open_to(ctx, pod))
 
 
 def _sparser_nodes(ctx: Context, pod: Pod) -> Mask:

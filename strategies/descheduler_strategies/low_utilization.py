@@ -117,8 +117,11 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         load = self._load(ctx)
         if (adds := load.arriving(ctx, pod)) is None:
             return None
-        above: Mask = (load.used(ctx) + adds[:, None] > self._ceilings(ctx))[adds > 0].any(0) & ctx.scope
-        return above
+        above = ctx.nodes.none
+        for used, more, ceiling in zip(load.used(ctx), adds, self._ceilings(ctx), strict=True):
+            if more > 0:
+                above = above | (used + more > ceiling)
+        return above & ctx.scope
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
         load, classes = self._load(ctx), self._classes(ctx)
@@ -197,18 +200,22 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         sizes = {pod: load.of(ctx, pod) for pod in ctx.pods_on(node) if pod.active and self.evictable(pod)}
         untried = {pod: size for pod, size in sizes.items() if size is not None}
         importance = {pod: ctx.order(pod)[:-2] for pod in untried}  # without namespace and name
-        while untried and (excess := np.maximum(load.used(ctx)[:, node] - self._ceilings(ctx)[:, node], 0)).any():
-            worst = int(np.argmax(excess / np.maximum(load.capacity[:, node], 1)))
-            name, percent = load.resources[worst], load.percent(ctx)[worst, node]
+        capacity, ceilings, goal = load.capacity[:, node], self._ceilings(ctx)[:, node], self._roomy_nodes
+        while untried:
+            used = load.used_on(ctx, node)
+            if not (excess := np.maximum(used - ceilings, 0)).any():
+                return
+            worst = int(np.argmax(excess / np.maximum(capacity, 1)))
+            name, percent = load.resources[worst], 100 * used[worst] / capacity[worst]
             reason = f"node at {percent:.0f}% {name} by {load.basis}, target {self._classes(ctx).targets[name]:.0f}%"
-            for pod in self._best_first(untried, importance, excess=excess, capacity=load.capacity[:, node]):
+            for pod in self._best_first(untried, importance, excess=excess, capacity=capacity):
                 if limit is not None and ctx.evicted_from(node) >= limit:
                     ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
                     return
                 del untried[pod]
                 if not self._invited(ctx, pod) and ctx.obstacle(pod, Rank.UTILIZATION) is None:
                     ctx.skip(pod, Code.NO_BETTER_NODE, _UNINVITED)
-                elif ctx.move(pod, reason, onto=self._roomy_nodes, rank=Rank.UTILIZATION):
+                elif ctx.move(pod, reason, onto=goal, rank=Rank.UTILIZATION):
                     break
             else:
                 return

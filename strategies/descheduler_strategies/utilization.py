@@ -52,6 +52,10 @@ class Load:
     def used(self, ctx: Context, at_start: bool = False) -> Values:
         return np.array([ctx.cluster.requested_of(name, at_start) for name in self.resources])
 
+    def used_on(self, ctx: Context, node: int) -> Values:
+        """One column of `used`, without the cost of the others."""
+        return np.array([ctx.cluster.requested_of(name)[node] for name in self.resources])
+
     def of(self, ctx: Context, pod: Pod) -> Values | None:
         """What the pod takes away from its node."""
         return np.array([pod.demand.of(name) for name in self.resources], float)
@@ -114,6 +118,9 @@ class MeasuredLoad(Load):
         for name in self._requested:
             self._shifted[self.resources.index(name)] = ctx.cluster.requested_of(name, at_start)
         return self._shifted.copy()
+
+    def used_on(self, ctx: Context, node: int) -> Values:
+        return self.used(ctx)[:, node]
 
     def of(self, ctx: Context, pod: Pod) -> Values | None:
         if self._by_pod:
