@@ -8,7 +8,7 @@ from descheduler.testing import budget, node, pod, policy
 from tests.specs import HOST, REQUIRED, apart, needs, spread
 
 Json = dict[str, Any]
-PODS_PER_NODE, NODE_CPU = 30, 32000
+PODS_PER_NODE, NODE_CPU, NAMESPACES = 30, 32000, 50
 SHAPES = (
     "ordinary",
     "one namespace",
@@ -37,17 +37,27 @@ def six_strategies(node_fit: bool = True) -> Json:
     )
 
 
-def objects(nodes: int, shape: str = "ordinary") -> Iterator[Json]:
+def node_name(number: int) -> str:
+    return f"node-{number:04}"
+
+
+def zone_of(number: int) -> str:
+    return "abc"[number % 3]
+
+
+def objects(
+    nodes: int, shape: str = "ordinary", *, pods_per_node: int = PODS_PER_NODE, node_cpu: int = NODE_CPU
+) -> Iterator[Json]:
     """Apps scattered at random over nine nodes in ten. One node in 200 is tainted, and one app in five has a budget."""
-    rng, total = random.Random(1), nodes * PODS_PER_NODE
-    free, number = dict.fromkeys(range(nodes * 9 // 10), NODE_CPU), 0
+    rng, total = random.Random(1), nodes * pods_per_node
+    free, number = dict.fromkeys(range(nodes * 9 // 10), node_cpu), 0
     while total:
         app, size, cpu = (
             f"app-{number:06}",
             rng.choice([1, 2, 2, 3, 3, 5, 5, 10, 20, 50]),
             rng.choice([50, 100, 250, 500, 1000]),
         )
-        space = "team-00" if shape in ("one namespace", "many budgets") else f"team-{number % 50:02}"
+        space = "team-00" if shape in ("one namespace", "many budgets") else f"team-{number % NAMESPACES:02}"
         traits: list[Json] = [
             {"topologySpreadConstraints": [spread(app)]},
             {"affinity": apart(app)},
@@ -64,16 +74,18 @@ def objects(nodes: int, shape: str = "ordinary") -> Iterator[Json]:
             while free[home := rng.randrange(0, len(free), step)] < cpu:
                 pass
             free[home] -= cpu
-            yield pod(f"{app}-{replica:05}", f"node-{home:04}", cpu, app=app, namespace=space, **spec)
+            yield pod(f"{app}-{replica:05}", node_name(home), cpu, app=app, namespace=space, **spec)
         yield _replica_set(app, space, size, cpu)
         if number % 5 == 0 or shape == "many budgets":
             yield budget(app, 1, size, namespace=space)
         total, number = total - size, number + 1
     for i in range(nodes):
-        cpu, taints = NODE_CPU, ["old"] * (i % 200 == 7)
+        cpu, taints = node_cpu, ["old"] if i % 200 == 7 else []
         if shape == "full":  # the idle nodes set LowNodeUtilization off, but take no pod
-            cpu, taints = cpu - free.get(i, 0), taints + ["reserved"] * (i not in free)
-        yield node(f"node-{i:04}", cpu, zone="abc"[i % 3], labels={"disk": "hdd" if i % 2 else "ssd"}, taints=taints)
+            cpu -= free.get(i, 0)
+            if i not in free:
+                taints.append("reserved")
+        yield node(node_name(i), cpu, zone=zone_of(i), labels={"disk": "hdd" if i % 2 else "ssd"}, taints=taints)
 
 
 def _replica_set(app: str, space: str, size: int, cpu: int) -> Json:

@@ -1,4 +1,4 @@
-"""Planning time alone, in this process."""
+"""CPU time of planning alone, in this process."""
 
 import gc
 import json
@@ -19,16 +19,16 @@ def timed(rules: Json, items: Iterable[Json], runs: int) -> tuple[float, int]:
     gc.disable()  # as in a cycle
     for _ in range(runs):
         gc.collect()
-        began = time.perf_counter()
+        began = time.process_time()
         plan = make_plan(snapshot, loaded, Schedulers(), NOW)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
     if plan.failures:
         raise SystemExit(plan.failures[0])
     return sorted(seconds)[runs // 2], len(plan.evictions)
 
 
 def shapes(nodes: int, runs: int) -> None:
-    print(f"seconds (evictions) at {nodes * PODS_PER_NODE // 10:,} and {nodes * PODS_PER_NODE:,} pods")
+    print(f"CPU seconds (evictions) at {nodes * PODS_PER_NODE // 10:,} and {nodes * PODS_PER_NODE:,} pods")
     for shape in SHAPES:
         (small, few), (large, many) = (
             timed(six_strategies(), objects(count, shape), runs) for count in (nodes // 10, nodes)

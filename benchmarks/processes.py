@@ -10,36 +10,34 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.clusters import objects, six_strategies, with_bulk
+from benchmarks.bulk import bulky_objects
+from benchmarks.clusters import NAMESPACES, Json, objects, six_strategies, with_bulk
 from tests.cluster.plane import Plane, free_port, wait_for
 
 OURS = [str(Path(sys.executable).with_name("descheduler"))]
-_FOLDERS = {
-    "Node": "minions",
-    "Pod": "pods",
-    "ReplicaSet": "replicasets",
-    "PodDisruptionBudget": "poddisruptionbudgets",
-}
+_ODD_FOLDERS = {"Node": "minions", "Service": "services/specs"}  # in etcd; the others are named after their kind
+_DEFAULT_POLICY = "--policy-config-file=policies/default.yaml"
 
 
 @contextmanager
-def filled_plane(nodes: int) -> Iterator[Plane]:
+def filled_plane(nodes: int, *, bulky: bool = False) -> Iterator[Plane]:
     """Objects go straight into etcd, which takes seconds where the API would take many minutes."""
     with tempfile.TemporaryDirectory() as folder, Plane(Path(folder)) as plane:
-        for number in range(50):
+        for number in range(NAMESPACES):
             plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"team-{number:02}"}})
-        etcd, items = http.client.HTTPConnection("127.0.0.1", plane.etcd_port), map(with_bulk, objects(nodes))
+        etcd = http.client.HTTPConnection("127.0.0.1", plane.etcd_port)
+        items = bulky_objects(nodes) if bulky else map(with_bulk, objects(nodes))
         while batch := list(islice(items, 100)):
             puts = []
             for item in batch:
                 parts = (
                     "/registry",
-                    _FOLDERS[item["kind"]],
+                    _ODD_FOLDERS.get(item["kind"], f"{item['kind'].lower()}s"),
                     item["metadata"].get("namespace"),
                     item["metadata"]["name"],
                 )
@@ -71,6 +69,7 @@ def measure(command: list[str], output: Path) -> dict[str, float]:
     return {
         **phases,
         "wall_s": wall,
+        "cpu_s": usage.ru_utime + usage.ru_stime,
         "peak_mib": usage.ru_maxrss / 1024,
         "evictions": log.count('"Evicted pod'),
     }
@@ -104,11 +103,13 @@ def _flags(plane: Plane, node_fit: bool = True) -> list[str]:
     ]
 
 
-def dry_runs(nodes: int, runs: int, peer: str | None) -> None:
+def dry_runs(nodes: int, runs: int, peer: str | None, other: str | None = None) -> None:
     with filled_plane(nodes) as plane:
         saved, ours = plane.folder / "cluster.json", [*OURS, *_flags(plane), "--output=json"]
         measure([*OURS, "snapshot", f"--kubeconfig={plane.admin_config}"], saved)
         commands = {"ours": ours, "ours, from a snapshot": [*ours, f"--snapshot={saved}"]}
+        if other:
+            commands["the other version"] = [other, *ours[1:]]
         if peer:
             commands |= {"Go, nodeFit on": [peer, *_flags(plane)], "Go, nodeFit off": [peer, *_flags(plane, False)]}
         rows: dict[str, list[dict[str, float]]] = {}
@@ -126,6 +127,38 @@ def _live(plane: Plane) -> list[str]:
     path.write_text(json.dumps(six_strategies() | {"pacing": {"cycleTimeout": "30s"}}))
     serving = [f"--secure-port={free_port()}", "--bind-address=127.0.0.1"]
     return [*OURS, f"--policy-config-file={path}", f"--kubeconfig={plane.admin_config}", "-v=1", *serving]
+
+
+def bulk(nodes: int, runs: int, other: str | None) -> None:
+    """Each command on a saved cluster with real bulk, and on a tenth of it."""
+    for count in (nodes // 10, nodes):
+        with tempfile.TemporaryDirectory() as folder:
+            saved = Path(folder, "cluster.json")
+            _save(bulky_objects(count), saved)
+            flags = [f"--snapshot={saved}", "--output=json"]
+            commands = {
+                "plan": [*OURS, "--dry-run", "-v=1", _DEFAULT_POLICY, *flags],
+                "explain": [*OURS, "explain", "team-00/app-000000-00000", _DEFAULT_POLICY, *flags],
+                "capacity": [*OURS, "capacity", *flags],
+                "advise": [*OURS, "advise", *flags],
+            }
+            if other:
+                commands["plan, the other version"] = [other, *commands["plan"][1:]]
+            print(f"{count} nodes")
+            for name, command in commands.items():
+                show({name: [measure(command, Path(os.devnull)) for _ in range(runs)]})
+
+
+def bulk_live(nodes: int) -> None:
+    with filled_plane(nodes, bulky=True) as plane:
+        show({"live for 30 s": [measure(_live(plane), plane.folder / "out")]})
+
+
+def _save(items: Iterable[Json], path: Path) -> None:
+    with path.open("w") as file:
+        file.write('{"apiVersion": "v1", "kind": "List", "items": [')
+        file.writelines(("," if position else "") + json.dumps(item) for position, item in enumerate(items))
+        file.write("]}")
 
 
 def start_up(runs: int) -> None:
