@@ -8,6 +8,7 @@ from descheduler.model.pod import LANDING_GATE, Pod
 from descheduler.planning.disruptions import Room
 
 _RETRY_SECONDS = 1.0
+_RENOMINATE_SECONDS = 0.2  # for the watch to show a nomination
 
 
 class Directing:
@@ -98,5 +99,5 @@ class Directing:
         return commands
 
     def _reserve(self, room: Room, now: float) -> Command:
-        self._reserved[room] = now + _RETRY_SECONDS
+        self._reserved[room] = now + _RENOMINATE_SECONDS
         return Reserve(room.beneficiary, room.node)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from descheduler.execution.groups import EMPTIED, GroupProgress
+from descheduler.execution.groups import GroupProgress
 from descheduler.execution.orders import Orders
 from descheduler.execution.record import Record
-from descheduler.planning.disruptions import Room
 from descheduler.planning.plan import Eviction
 from descheduler.planning.planner import Planner
 from descheduler.simulation.cluster import Cluster
@@ -14,12 +13,8 @@ from descheduler.simulation.cluster import Cluster
 def replan(
     orders: Orders, cluster: Cluster, *, groups: Iterable[GroupProgress], record: Record, most: int, now: float
 ) -> list[Eviction]:
-    # A drain that was broken off is open again, so that the new plan can finish it.
-    orders.ledger.closed = {
-        progress.group.node: progress.group
-        for progress in groups
-        if progress.flights and (progress.result == EMPTIED or isinstance(progress.group, Room))
-    }
+    # A node whose drain has begun stays closed, and the new plan finishes it first.
+    orders.ledger.closed = {progress.group.node: progress.group for progress in groups if progress.flights}
     with cluster.journal.trial():
         plan = Planner(cluster, orders.policy, orders.schedulers, now, orders.ledger).run(advise=False)
     refused = {eviction.pod.uid for eviction, _ in record.refused}

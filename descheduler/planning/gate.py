@@ -157,6 +157,8 @@ class Gate:
             ledger.leave(journal, workload, pod.node)
             if eviction.booked:
                 ledger.land(journal, workload, Passage(pod, source=pod.node, destination=eviction.booked))
+        if eviction.steer:
+            scene.keep_taints(eviction.steer)
         if eviction.waits:
             journal.add(ledger.waiting, workload)
         journal.set(scene.planned, pod.slot, eviction)

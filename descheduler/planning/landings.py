@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
-from descheduler.planning.disruptions import Disruption, Move, Origin, Rank, Removal
+from descheduler.planning.disruptions import Disruption, Drain, Move, Origin, Rank, Removal
 from descheduler.planning.holds import moment
 from descheduler.planning.plan import Eviction, Verdict
 from descheduler.planning.refusals import Code, Refusal
@@ -51,6 +51,8 @@ class Chooser:
             name = self._nodes.names[forecast.best(choices)]
             return Eviction(disruption=move, node=move.pod.node, expected=(name,), booked=name, direct=True)
         least = self._options.least_chance(downtime=downtime)
+        if self._options.steer and isinstance(move.group, Drain) and self._options.min_chance is None:
+            least = 1.0  # a miss goes to the emptiest node, and so undoes an earlier drain
         landing = forecast.landing(acceptable, least_chance=least)
         good_enough = landing.good and (landing.chance >= _SURE or self._avoided_winner(forecast) is None)
         if good_enough and (landing.chance >= _SURE or not self._options.steer):
@@ -101,7 +103,7 @@ class Chooser:
             if landing.rivals is None or not (landing.rivals & ~tainted).any():
                 break
             tainted = tainted | landing.rivals
-            if np.count_nonzero(tainted & ~self._scene.cluster.steered) > MOST_STEERED:
+            if np.count_nonzero(tainted & ~self._scene.cluster.steered & ~self._scene.tainted) > MOST_STEERED:
                 return None
             landing = forecast.landing(choices, self._scene.cluster.steered | tainted, least_chance=least)
         if not landing.good:

@@ -44,6 +44,7 @@ class Scene:
         self.scope.flags.writeable = False
         self.avoided = cluster.nodes.named(node for node, until in ledger.avoided.items() if until > now)
         self.single_node = np.count_nonzero(cluster.nodes.ready) < 2
+        self.tainted = cluster.nodes.none  # by the moves so far; a live run keeps their taints for the next
         self.incident = self._incident()
         self.advocates: dict[Origin, Advocate] = {}
         self.planned: dict[int, Eviction] = {}  # by slot
@@ -63,6 +64,10 @@ class Scene:
             return False
         # When many nodes fall silent at once, the fault is likelier the network's, and their pods may well run on.
         return not self.incident or pod.finished or pod.status.phase == "Pending"
+
+    def keep_taints(self, nodes: tuple[str, ...]) -> None:
+        before, self.tainted = self.tainted, self.tainted | self.cluster.nodes.named(nodes)
+        self.cluster.journal.record(lambda: setattr(self, "tainted", before))
 
     def _incident(self) -> str:
         nodes, limit = self.cluster.nodes, self.settings.pacing.max_not_ready_nodes

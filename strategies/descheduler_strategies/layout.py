@@ -78,14 +78,18 @@ class Guide:
         np.subtract.at(self._unpromised.T, layout.nodes[moving], packing.sizes[:, moving].T)
         if self._settled.any():
             self._prefer_settled(moving[~self._settled[layout.nodes[moving]]])
+        self._receivers = self._settled.copy()  # and each other node that the layout sends a pod to
+        self._receivers[self._places[moving]] = True
 
     def choices(self, pod: Pod) -> Iterator[Mask]:
-        """Its own place; then room that no other pod is to have; then any room on a node that is kept."""
+        """Its place, or under steering any receiver; then room that no other pod is to have; then all kept nodes."""
         self._catch_up(pod)
         column = self._columns[pod]
         place = np.arange(len(self._kept)) == self._places[column]
-        if self._ctx.directing:  # steering needs fewer taints for a wider choice
+        if self._ctx.directing:
             yield place
+        elif self._ctx.steering:  # any narrower choice has the kept nodes tainted and cleared again, move after move
+            yield self._receivers
         harmless = place | (self._kept & self._has_room(column))
         if (place & self._settled).any():
             yield harmless & self._settled

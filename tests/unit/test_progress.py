@@ -355,3 +355,12 @@ def test_steering_taints_each_node_once_and_leaves_only_holds():
     assert set(record.groups.values()) == {"Emptied"} and rig.litter() == []
     assert sorted(taint.node for taint in rig.sent(commands.Taint)) == ["quiet0", "quiet1", "quiet2"]
     assert (len(rig.sent(commands.Hold)), rig.sent(commands.Untaint)) == (3, [])
+
+
+def test_a_drain_whose_destination_fills_up_is_finished_by_a_new_plan():
+    keepers = [node("full"), ballast("full", 3000), node("other"), ballast("other", 2000)]
+    rig = Rig([*keepers, node("quiet"), *deployment("a", ["quiet", "other"], 200), *deployment("b", ["quiet"], 200)])
+    fill_up = lambda: rig.add(pod("squatter", rig.plan.evictions[1].booked, 9000, owner=None))  # noqa: E731
+    rig.before = on_first(commands.LetIn, lambda: rig.after(0.1, fill_up))
+    record = rig.run(policy(DIRECT, ConsolidateNodes=CONSOLIDATE))
+    assert sorted(rig.evicted) == ["a-0", "b-0"] and list(record.groups.values())[-1] == "Emptied"
