@@ -9,9 +9,10 @@ import msgspec
 
 from descheduler.decoding import wire
 from descheduler.decoding.annotations import kept_annotations, pod_struct
-from descheduler.decoding.demand import amounts, demand_of
+from descheduler.decoding.demand import amounts
 from descheduler.decoding.devices import device_claim_of, device_class_of, slice_of
 from descheduler.decoding.pods import PodBuilder
+from descheduler.decoding.revisions import OldRevisions
 from descheduler.decoding.workloads import (
     budget_of,
     creation_failure,
@@ -20,7 +21,7 @@ from descheduler.decoding.workloads import (
     hash_selectors,
     quota_of,
 )
-from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm
+from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm, tagged
 from descheduler.model.selectors import LabelSelector, Requirement, selector_of
 from descheduler.model.snapshot import (
     METRICS_API,
@@ -73,6 +74,7 @@ class SnapshotBuilder:
     def __init__(self, annotations: Iterable[str] = ()) -> None:
         self.snapshot = Snapshot()
         self.pods = PodBuilder()
+        self._old_revisions = OldRevisions()
         self.annotations = kept_annotations(annotations)
         self._decoders = _DECODERS | {"Pod": msgspec.json.Decoder(pod_struct(self.annotations))}
 
@@ -84,7 +86,16 @@ class SnapshotBuilder:
         converted: wire.Object = msgspec.convert(plain, self._decoders[kind].type)
         return converted
 
+    def add_listed(self, kind: str, raw: wire.Object) -> None:
+        """Like `add`, for a whole cluster: `finish` leaves out the old ReplicaSets that no pod needs."""
+        if self.keeps_objects or not self._old_revisions.set_aside(kind, raw):
+            self.add(kind, raw)
+
     def finish(self) -> Snapshot:
+        for raw in self._old_revisions.needed_by(self.snapshot.pods):
+            self.add("ReplicaSet", raw)
+        self._old_revisions, self.pods = OldRevisions(), PodBuilder()  # planning needs the memory of their tables
+        self._drop_unused_images()
         # A fixed order makes the plan independent of the order of the input. Two stable sorts need no key tuples.
         self.snapshot.pods.sort(key=attrgetter("name"))
         self.snapshot.pods.sort(key=attrgetter("namespace"))
@@ -100,7 +111,7 @@ class SnapshotBuilder:
     def add(self, kind: str, raw: wire.Object) -> None:
         """Raises one of MALFORMED, having added nothing."""
         snapshot, storage, meta = self.snapshot, self.snapshot.storage, raw.metadata
-        namespace = meta.namespace or "default"
+        namespace, share = intern(meta.namespace or "default"), self.pods.share
         match raw:
             case wire.Pod():
                 snapshot.pods.append(self.pods.pod(raw))
@@ -113,14 +124,14 @@ class SnapshotBuilder:
                 self._add_controller(kind, meta, raw.spec, raw.status or wire.ControllerStatus())
             case wire.PlainSelected() if kind == "Service":
                 if raw.spec.selector:
-                    service = Service(meta.name, selector_of(raw.spec.selector))
+                    service = Service(share(meta.name), self.pods.share_selector(selector_of(raw.spec.selector)))
                     snapshot.services.setdefault(namespace, []).append(service)
             case wire.PlainSelected():
                 spec = wire.ControllerSpec(raw.spec.replicas, LabelSelector(raw.spec.selector), raw.spec.template)
                 spec.min_ready_seconds = raw.spec.min_ready_seconds
                 self._add_controller(kind, meta, spec, raw.status or wire.ControllerStatus())
             case wire.Deployment():
-                snapshot.deployments[intern(namespace), meta.name] = deployment_of(raw)
+                snapshot.deployments[namespace, meta.name] = deployment_of(raw)
             case wire.Quota():
                 quota = quota_of(raw)
                 snapshot.quotas.setdefault(namespace, []).append(quota)
@@ -129,17 +140,18 @@ class SnapshotBuilder:
             case wire.PriorityClass():
                 snapshot.priorities[meta.name] = raw.value
             case wire.Claim():
-                storage.claims[intern(namespace), meta.name] = _claim_of(raw)
+                raw.spec.volume_name = share(raw.spec.volume_name)
+                storage.claims[namespace, share(meta.name)] = _claim_of(raw)
             case wire.Volume():
-                storage.volumes[meta.name] = self.pods.share(_volume_of(raw))
+                storage.volumes[share(meta.name)] = share(_volume_of(raw))
             case wire.StorageClass():
                 storage.classes[meta.name] = _class_of(raw)
             case wire.CsiNode():
                 installed = frozenset(driver.name for driver in raw.spec.drivers or ())
-                storage.installed[intern(meta.name)] = self.pods.share(installed)
+                storage.installed[intern(meta.name)] = share(installed)
                 for driver in raw.spec.drivers or ():
                     if driver.allocatable and driver.allocatable.count is not None:
-                        storage.attach_limits.setdefault(driver.name, {})[meta.name] = driver.allocatable.count
+                        storage.attach_limits.setdefault(driver.name, {})[intern(meta.name)] = driver.allocatable.count
             case wire.CsiDriver():
                 storage.drivers[meta.name] = CsiDriver(
                     required_on_node=bool(raw.spec.prevent_pod_scheduling_if_missing),
@@ -150,9 +162,10 @@ class SnapshotBuilder:
             case wire.DeviceClass():
                 snapshot.devices.classes[meta.name] = device_class_of(raw)
             case wire.DeviceClaim():
-                snapshot.devices.claims[intern(namespace), meta.name] = device_claim_of(raw)
+                snapshot.devices.claims[namespace, meta.name] = device_claim_of(raw)
             case wire.Attachment():
-                storage.attachments.append((raw.spec.node_name, raw.spec.source.persistent_volume_name or ""))
+                volume = share(raw.spec.source.persistent_volume_name or "")
+                storage.attachments.append((intern(raw.spec.node_name), volume))
             case wire.NodeMetrics():
                 snapshot.usage.setdefault(METRICS_API, Usage()).nodes[meta.name] = {**amounts(raw.usage)}
             case wire.PodMetrics():
@@ -182,35 +195,46 @@ class SnapshotBuilder:
             self.snapshot.warnings.append(f"cannot read {kind} {key} ({error}); {cost}")
 
     def _add_images(self, node: str, raw: wire.Node) -> None:
+        images = self.snapshot.images
         for image in (raw.status and raw.status.images) or ():
-            if image.size_bytes >= _SMALLEST_SCORED_IMAGE:
-                for name in image.names or ():
-                    size, holders = self.snapshot.images.get(name, (0, []))
-                    holders.append(node)
-                    self.snapshot.images[name] = (max(size, image.size_bytes), holders)
+            if image.size_bytes < _SMALLEST_SCORED_IMAGE:
+                continue
+            for name in image.names or ():
+                size, holders = images.get(name) or (0, [])
+                holders.append(node)
+                if image.size_bytes > size:
+                    images[self.pods.share(name)] = (image.size_bytes, holders)
+
+    def _drop_unused_images(self) -> None:
+        """A node lists each image by tag and by digest, and keeps those of pods that are long gone."""
+        shapes = {id(pod.shape): pod.shape for pod in self.snapshot.pods}.values()
+        used = {image for shape in shapes for image in shape.images + shape.init_images + shape.volume_images}
+        names = set(map(tagged, used))
+        self.snapshot.images = {name: held for name, held in self.snapshot.images.items() if name in names}
 
     def _add_controller(
         self, kind: str, meta: wire.Meta, spec: wire.ControllerSpec, status: wire.ControllerStatus
     ) -> None:
         kind, namespace = intern(kind), intern(meta.namespace or "default")
-        parent = next((owner for owner in meta.owner_references or () if owner.controller), None)
+        parent = next((owner for owner in self.pods.owners(meta) if owner.controller), None)
+        name = self.pods.share(meta.name)  # its pods hold the name and the uid too
         # Old revisions of a Deployment outnumber the live ones, and make no pods.
         template = spec.template.spec if spec.template and spec.replicas != 0 else wire.PodSpec()
         on_delete = spec.update_strategy is not None and spec.update_strategy.type == "OnDelete"
-        self.snapshot.controllers[namespace, kind, meta.name] = Controller(
+        self.snapshot.controllers[namespace, kind, name] = Controller(
             kind,
             namespace,
-            meta.name,
-            self.pods.share(parent),
+            name,
+            parent,
             spec.replicas,
             None if kind == "Job" or spec.replicas == 0 else self.pods.selector(spec.selector),
-            self.pods.share(demand_of(template)),
+            self.pods.size(template).demand,
             self.pods.rules(template),
             template.node_name,
             rolling=status.current_revision not in ("", status.update_revision) and not on_delete,
             ordered=kind == "StatefulSet" and spec.pod_management_policy != "Parallel",
             failures_left=failures_left(spec, status) if kind == "Job" else None,
-            uid=meta.uid,
+            uid=self.pods.share(meta.uid),
             min_ready_seconds=spec.min_ready_seconds,
             create_failure=creation_failure(status),
         )

@@ -1,8 +1,9 @@
 """Objects that saved files hold more than once: equal copies are one object, and of two versions the newer counts."""
 
-from collections import defaultdict
+from array import array
 
 import msgspec
+import numpy as np
 
 from descheduler.decoding import wire
 
@@ -14,17 +15,24 @@ class Repeated(Exception):
 
 
 class NoCopies:
-    """For the usual case, in which each object comes once. Names cost far less to keep than contents to compare."""
+    """For the usual case, in which each object comes once. It keeps only a hash of each name.
+
+    A collision merely sends the files the slower way, through Copies.
+    """
 
     def __init__(self) -> None:
-        self._names: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # by kind and namespace
+        self._names = array("q")
 
     def takes(self, kind: str, found: wire.Object) -> bool:
-        names = self._names[kind, found.metadata.namespace or "default"]
-        if found.metadata.name in names:
-            raise Repeated
-        names.add(found.metadata.name)
+        self._names.append(hash((kind, found.metadata.namespace or "default", found.metadata.name)))
+        if len(self._names).bit_count() == 1:  # at each doubling, so that copies cannot pile up
+            self.check()
         return True
+
+    def check(self) -> None:
+        names = np.sort(self._names)
+        if (names[1:] == names[:-1]).any():
+            raise Repeated
 
 
 class _Copy(msgspec.Struct, gc=False):

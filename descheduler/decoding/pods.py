@@ -1,17 +1,28 @@
 """Builds slim pods. Equal parts are built once and shared, which is where the speed and the memory come from."""
 
-from array import array
 from collections.abc import Hashable, Iterator
 from hashlib import blake2b
 from sys import intern
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from descheduler.decoding import wire
 from descheduler.decoding.demand import demand_of, granted, limits_of, qos_of
 from descheduler.decoding.devices import claim_uses
-from descheduler.model.pod import ContainerState, NodeRules, Pod, PodTerm, Shape, Spread, Status
+from descheduler.model.pod import (
+    Amounts,
+    ContainerState,
+    Demand,
+    NodeRules,
+    Owner,
+    Pod,
+    PodTerm,
+    Shape,
+    Spread,
+    Status,
+    pack_times,
+)
 from descheduler.model.selectors import Labels, LabelSelector, Selector, selector_of
 
 T = TypeVar("T", bound=Hashable)
@@ -21,6 +32,14 @@ _NO_STATUS = wire.PodStatus()
 _PLAIN_VOLUME = wire.PodVolume()
 
 
+class Size(NamedTuple):
+    """What follows from a spec's requests and limits. Many workloads have the same."""
+
+    demand: Demand
+    limits: Amounts
+    qos: int
+
+
 class PodBuilder:
     """Remembers the parts that it has built, and hands the same one out again."""
 
@@ -28,6 +47,7 @@ class PodBuilder:
         self._shared: dict[Any, Any] = {}
         self._labels: dict[bytes, Labels] = {}
         self._shapes: dict[bytes, Shape] = {}
+        self._sizes: dict[bytes, Size] = {}
         self._statuses: dict[Hashable, Status] = {}
 
     def share(self, value: T) -> T:
@@ -39,15 +59,28 @@ class PodBuilder:
             return _NO_LABELS
         key = _digest(labels)
         if key not in self._labels:
-            self._labels[key] = {intern(name): intern(value) for name, value in labels.items()}
+            self._labels[key] = {intern(name): self.share(value) for name, value in labels.items()}
         return self._labels[key]
+
+    def owners(self, meta: wire.Meta) -> tuple[Owner, ...]:
+        listed = meta.owner_references or ()
+        known: tuple[Owner, ...] | None = self._shared.get(listed)
+        return self.share(tuple(map(self._owner, listed))) if known is None else known
+
+    def size(self, spec: wire.PodSpec) -> Size:
+        containers = [container.resources for container in spec.containers or ()]
+        init_containers = [(each.resources, each.restart_policy) for each in spec.init_containers or ()]
+        key = _digest((containers, init_containers, spec.resources, spec.overhead))
+        if key not in self._sizes:
+            self._sizes[key] = Size(self.share(demand_of(spec)), self.share(limits_of(spec)), qos_of(spec))
+        return self._sizes[key]
 
     def pod(self, raw: wire.Pod) -> Pod:
         """Uses up `raw`: what differs between replicas is taken out of its spec."""
         meta, spec, status = raw.metadata, raw.spec, raw.status or _NO_STATUS
         namespace, node, labels = intern(meta.namespace or "default"), intern(spec.node_name), self.labels(meta.labels)
         spec.node_name = ""
-        claims = _take_claims(spec) if spec.volumes else ()
+        claims = tuple(map(self.share, _take_claims(spec))) if spec.volumes else ()
         has_devices = bool(spec.resource_claims or status.extended_resource_claim_status)
         key = _digest((spec, namespace, _keyed_labels(spec, labels), has_devices))
         shape = self._shapes.get(key)
@@ -62,12 +95,12 @@ class PodBuilder:
             node,
             labels,
             self.labels(msgspec.to_builtins(meta.annotations)),
-            self.share(meta.owner_references or ()),
+            self.owners(meta),
             shape,
             self._status(spec, status),
             claims,
             meta.deletion_timestamp is not None,
-            array("d", [moment.timestamp() if moment else 0 for moment in moments]).tobytes(),
+            pack_times([int(moment.timestamp()) if moment else 0 for moment in moments]),
             device_uses=claim_uses(spec, status) if has_devices else (),
         )
 
@@ -78,7 +111,20 @@ class PodBuilder:
         return self.share(NodeRules(selector, required, affinity.preferred or (), self.share(spec.tolerations or ())))
 
     def selector(self, raw: LabelSelector | None) -> Selector | None:
-        return self.share(raw.compiled()) if raw else None
+        return self.share_selector(raw.compiled()) if raw else None
+
+    def share_selector(self, selector: Selector) -> Selector:
+        """A workload's owner, its Service and its constraints mostly repeat one requirement."""
+        return self.share(Selector(tuple(map(self.share, selector.requirements))))
+
+    def _owner(self, raw: Owner) -> Owner:
+        return Owner(
+            kind=intern(raw.kind),
+            name=self.share(raw.name),
+            uid=self.share(raw.uid),
+            controller=raw.controller,
+            api_version=intern(raw.api_version),
+        )
 
     def _status(self, spec: wire.PodSpec, raw: wire.PodStatus) -> Status:
         conditions = tuple([(c.type, c.status, c.reason or "") for c in raw.conditions or ()])
@@ -103,18 +149,19 @@ class PodBuilder:
         sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
         app_ports = tuple(_host_ports(spec, spec.containers or []))
         sidecar_ports = tuple(port for port in _host_ports(spec, sidecars) if port not in app_ports)
+        size = self.size(spec)
         return Shape(
-            demand=self.share(demand_of(spec)),
+            demand=size.demand,
             rules=self.rules(spec),
             affinity=self._terms(affinity.pod_affinity, namespace, labels),
             anti_affinity=self._terms(affinity.pod_anti_affinity, namespace, labels),
             spread=tuple(self.share(spread_of(raw, labels)) for raw in spec.topology_spread_constraints or ()),
             host_ports=self.share(sidecar_ports + app_ports),
-            images=self.share(tuple(container.image for container in spec.containers or ())),
+            images=self.share(tuple(self.share(container.image) for container in spec.containers or ())),
             init_images=self.share(tuple(container.image for container in spec.init_containers or ())),
             priority=spec.priority,
             preempts=spec.preemption_policy != "Never",
-            qos=qos_of(spec),
+            qos=size.qos,
             scheduler=intern(spec.scheduler_name or "default-scheduler"),
             gated=bool(spec.scheduling_gates),
             local_storage=any(v.empty_dir or v.host_path for v in volumes),
@@ -125,7 +172,7 @@ class PodBuilder:
             ephemeral_volumes=tuple(
                 (v.name, v.ephemeral.volume_claim_template.spec.storage_class_name) for v in volumes if v.ephemeral
             ),
-            limits=self.share(limits_of(spec)),
+            limits=size.limits,
             priority_class=intern(spec.priority_class_name),
             has_deadline=spec.active_deadline_seconds is not None,
             restart_policy=intern(spec.restart_policy or "Always"),

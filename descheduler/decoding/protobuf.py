@@ -4,7 +4,6 @@ Each pod is parsed twice, in C: once for what is its own, and once for what its 
 written out again, is the key to a model pod; only the first pod with a key takes the slow road through `wire`.
 """
 
-from array import array
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
@@ -20,7 +19,7 @@ from msgspec.structs import replace
 from descheduler.decoding import wire
 from descheduler.decoding.builder import MALFORMED, SnapshotBuilder
 from descheduler.decoding.jsonlist import MAX_OBJECT_BYTES
-from descheduler.model.pod import Pod
+from descheduler.model.pod import Pod, pack_times
 
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"
@@ -173,7 +172,7 @@ def _add(data: bytes, builder: SnapshotBuilder, models: dict[bytes, Pod]) -> Non
         moments += [condition.lastTransitionTime.seconds for condition in status.conditions[:]]
         pod = replace(model)
         pod.name, pod.uid, pod.node = meta.name, meta.uid, node
-        pod.annotations, pod.times = builder.pods.labels(notes), array("d", moments).tobytes()
+        pod.annotations, pod.times = builder.pods.labels(notes), pack_times(moments)
         builder.snapshot.pods.append(pod)
     except (*MALFORMED, TypeError) as error:
         outline = {"metadata": {"namespace": shared.metadata.namespace, "name": meta.name}, "spec": {"nodeName": node}}

@@ -75,7 +75,7 @@ def read_snapshot(*paths: str, annotations: Collection[str] = ()) -> Snapshot:
     can_be_read_again = all(map(_is_on_disk, paths))
     if can_be_read_again:
         with suppress(Repeated):
-            return _Loader(NoCopies(), annotations).load(paths)
+            return _read_without_copies(paths, annotations)
     copies = Copies()
     snapshot = _Loader(copies, annotations).load(paths)
     if copies.outdated:
@@ -92,6 +92,13 @@ def read_snapshot(*paths: str, annotations: Collection[str] = ()) -> Snapshot:
             f"the snapshot holds {_first_of(several)} in several versions; the newest counts, "
             "but what was deleted in between counts too"
         )
+    return snapshot
+
+
+def _read_without_copies(paths: tuple[str, ...], annotations: Collection[str]) -> Snapshot:
+    no_copies = NoCopies()
+    snapshot = _Loader(no_copies, annotations).load(paths)
+    no_copies.check()
     return snapshot
 
 
@@ -254,7 +261,7 @@ class _Loader:
             if not decoded.metadata.name:
                 raise ValueError("it has no metadata.name")
             if self._copies.takes(kind, decoded):
-                self._builder.add(kind, decoded)
+                self._builder.add_listed(kind, decoded)
         except MALFORMED as error:
             namespace, name, _ = outline(raw)
             raise ValueError(f"item {self._items}, {describe(kind, namespace, name)}: {error}") from None

@@ -68,7 +68,7 @@ def _read_objects(
             if cached and kind == "Pod" and not builder.keeps_objects:
                 versions[kind] = list_pods_quickly(client, builder)
             else:
-                versions[kind] = list_objects(client, kind, builder, builder.add, cached=cached)
+                versions[kind] = list_objects(client, kind, builder, builder.add_listed, cached=cached)
             snapshot.kinds.add(kind)
         except ClusterError as error:
             if error.status == 404 and kind in DEVICE_KINDS:  # before 1.34

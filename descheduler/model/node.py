@@ -66,6 +66,11 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
     return any(toleration.covers(taint) for toleration in tolerations)
 
 
+def tagged(image: str) -> str:
+    """The name under which kube-scheduler looks for the image on nodes."""
+    return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
 class NodeTerm(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     """Requirements on labels and on the node's name. An empty term matches no node."""
 

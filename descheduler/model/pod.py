@@ -1,8 +1,8 @@
 """Pods. What replicas have in common lives in one shared Shape, so a pod costs a few hundred bytes."""
 
-import struct
+from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from descheduler.model.devices import ClaimUse
 from descheduler.model.node import NodeTerm, PreferredNodeTerm, Toleration
@@ -159,6 +159,13 @@ class Status(Struct, frozen=True, gc=False):
         return {self.reason, *(c.waiting for c in containers), *(c.terminated for c in containers)} - {""}
 
 
+def pack_times(moments: Sequence[int]) -> bytes:
+    """Unix seconds. All but the first are kept as distances from it, which mostly take one byte each."""
+    first = moments[0]
+    packed = msgpack.encode([first, *[moment - first for moment in moments[1:]]])
+    return bytes(memoryview(packed))  # a copy, without the encoder's spare room
+
+
 class Pod(Struct, gc=False, eq=False):
     """Compared by identity. `node` is where the snapshot saw it; ask the Cluster where a plan has put it."""
 
@@ -173,7 +180,7 @@ class Pod(Struct, gc=False, eq=False):
     status: Status
     claims: tuple[str, ...] = ()
     terminating: bool = False
-    times: bytes = bytes(16)  # packed: created, started, then each condition's last transition; 0 when unset
+    times: bytes = pack_times([0, 0])  # created, started, then each condition's last transition; 0 when unset
     slot: int = -1  # its position in Snapshot.pods
     device_uses: tuple[ClaimUse, ...] = ()
 
@@ -263,8 +270,8 @@ class Pod(Struct, gc=False, eq=False):
         return any(owner.kind in kinds for owner in self.owners)
 
     def _time(self, index: int) -> float:
-        value: float = struct.unpack_from("d", self.times, 8 * index)[0]
-        return value
+        packed = msgpack.decode(self.times)
+        return float(packed[0] + packed[index] if index else packed[0])
 
 
 def eviction_order(pod: Pod) -> tuple[bool, int, int, bool, str, str]:
