@@ -87,19 +87,24 @@ class SelectorIndex(Generic[T]):
 
     def __init__(self) -> None:
         self._buckets: dict[tuple[str, ...], list[tuple[Selector, T]]] = {}
+        self._scopes: set[str] = set()
 
     def add(self, scope: str, selector: Selector, item: T) -> None:
         # Filing under the emptiest bucket keeps a label that every selector shares from collecting them all.
         choices = [[(scope, a.key, value) for value in set(a.values or ())] for a in selector.anchors]
         keys = min(choices, key=lambda keys: sum(len(self._buckets.get(key, ())) for key in keys), default=[(scope,)])
+        self._scopes.add(scope)
         for key in keys:
             self._buckets.setdefault(key, []).append((selector, item))
 
     def matching(self, scope: str, labels: Labels) -> list[T]:
-        if not self._buckets:
+        if scope not in self._scopes:
             return []
-        keys = [(scope,), *[(scope, *label) for label in labels.items()]]
-        return [item for key in keys for selector, item in self._buckets.get(key, ()) if selector.matches(labels)]
+        buckets = self._buckets
+        candidates = list(buckets.get((scope,), ()))
+        for key, value in labels.items():
+            candidates += buckets.get((scope, key, value), ())
+        return [item for selector, item in candidates if selector.matches(labels)]
 
 
 class LabelSelector(Struct, frozen=True, rename="camel", omit_defaults=True):

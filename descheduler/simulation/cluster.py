@@ -14,7 +14,7 @@ from descheduler.simulation.catalog import Catalog
 from descheduler.simulation.devices import DeviceTable, Places
 from descheduler.simulation.journal import Journal
 from descheduler.simulation.nodes import Indexes, NodeTable, Values, frozen
-from descheduler.simulation.pods import PodIndex, Workload, workload_of
+from descheduler.simulation.pods import PodIndex, Workload
 from descheduler.simulation.versions import behaviour_of
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ class Cluster:
         return self.allocatable[self.rows[resource]] if resource in self.rows else np.zeros(self.nowhere)
 
     def workload(self, pod: Pod) -> Workload:
-        return workload_of(self.snapshot, pod)
+        return self.index.workload(pod)
 
     def siblings(self, pod: Pod) -> list[Pod]:
         """Every pod of its workload, itself included."""
@@ -198,8 +198,9 @@ class Cluster:
 
     def _put(self, pod: Pod, where: int, ghost: int) -> None:
         before = int(self.where[pod.slot]), int(self.ghost[pod.slot])
-        self._swap(pod, before, (where, ghost))
-        self.journal.record(lambda: self._swap(pod, (where, ghost), before))
+        after = where, ghost
+        self._swap(pod, before, after)
+        self.journal.record(self._swap, pod, after, before)
 
     def _swap(self, pod: Pod, old: tuple[int, int], new: tuple[int, int]) -> None:
         for sign, (where, ghost) in ((-1, old), (1, new)):

@@ -4,11 +4,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from descheduler.simulation import filters, scores, volumes
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.nodes import Indexes, Mask, Values
 
+Ranks = NDArray[np.int32]
 LEAST_CHANCE = 0.9  # of an acceptable landing, when the scheduler scores only a sample of the nodes
 _STEADY_FILTERS = filters.ALL - filters.SEE_TERMINATING
 _STEADY_SCORES = scores.ALL - scores.SEE_TERMINATING - {"TaintToleration"}
@@ -101,20 +103,23 @@ class Forecast:
         order = attempt.nodes.scan_order
         positions, among, totals = self._totals(attempt, feasible, steered)
         # The lowest bit lets an unacceptable node win a tie, since the winner of a tie cannot be foreseen.
-        ranks = totals.astype(np.intp) * 2 + ~acceptable[among]
+        ranks = totals.astype(np.int32) * 2 + ~acceptable[among]
         sample = attempt.profile.sample_size(len(order))
         winners = _window_maxima(ranks, sample) if len(among) > sample else ranks.max(keepdims=True)
         lost = (winners & 1).astype(bool)
-        if len(winners) == 1 or not lost.any():
+        if len(winners) == 1 or not np.count_nonzero(lost):
             chance = float(not lost[0])
         else:  # a search that starts on an infeasible node runs on to the next feasible one
-            chance = 1 - np.diff(positions, prepend=positions[-1] - len(order))[lost].sum() / len(order)
+            previous = np.concatenate((positions[-1:] - len(order), positions[:-1]))
+            chance = 1 - int((positions - previous)[lost].sum()) / len(order)
         good = chance > 0 and chance >= least_chance
+        deciding = winners[lost != good]
         won = np.zeros(winners.max() + 1, bool)
-        won[winners[lost != good]] = True
-        chosen = won[ranks].nonzero()[0]
-        nodes = among[chosen]
-        nodes = nodes[np.lexsort((nodes, -ranks[chosen]))] if len(nodes) > 1 else nodes
+        won[deciding] = True
+        contenders = (ranks >= deciding.min()).nonzero()[0]
+        chosen = contenders[won[ranks[contenders]]]
+        # Best first, and equals by name. One key sorts many times faster than two.
+        nodes = np.sort(among[chosen] - ranks[chosen].astype(np.intp) * len(order)) % len(order)
         if good:
             return Landing(True, nodes, chance)
         ours = np.where(ranks & 1, 0, ranks)
@@ -124,7 +129,7 @@ class Forecast:
         return Landing(False, nodes, chance, rivals & ~acceptable)
 
 
-def _window_maxima(values: Indexes, size: int) -> Indexes:
+def _window_maxima(values: Ranks, size: int) -> Ranks:
     """The maximum of each run of `size` values, wrapping round: the scheduler starts where its last search ended."""
     count, span = len(values), 1
     values = np.concatenate((values, values[: size - 1]))

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
-from typing import TypeVar
+from operator import delitem, setitem
+from typing import Any, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -17,19 +18,19 @@ class Transaction:
 
 class Journal:
     def __init__(self) -> None:
-        self._undo: list[Callable[[], object]] = []
+        # A function, then its arguments. A closure would take five times the memory, and one trial can span a plan.
+        self._undo: list[tuple[Any, ...]] = []
         self._depth = 0
 
-    def record(self, undo: Callable[[], object]) -> None:
+    def record(self, undo: Callable[..., object], *arguments: object) -> None:
         if self._depth:
-            self._undo.append(undo)
+            self._undo.append((undo, *arguments))
 
     def set(self, mapping: MutableMapping[K, V], key: K, value: V) -> None:
         if key in mapping:
-            old = mapping[key]
-            self.record(lambda: mapping.__setitem__(key, old))
+            self.record(setitem, mapping, key, mapping[key])
         else:
-            self.record(lambda: mapping.pop(key))
+            self.record(delitem, mapping, key)
         mapping[key] = value
 
     def add(self, counts: MutableMapping[K, int], key: K) -> None:
@@ -37,7 +38,7 @@ class Journal:
 
     def append(self, items: list[V], item: V) -> None:
         items.append(item)
-        self.record(items.pop)
+        self.record(list.pop, items)
 
     @contextmanager
     def trial(self) -> Iterator[Transaction]:
@@ -49,6 +50,7 @@ class Journal:
         finally:
             self._depth -= 1
             while not transaction.kept and len(self._undo) > mark:
-                self._undo.pop()()
+                undo, *arguments = self._undo.pop()
+                undo(*arguments)
             if not self._depth:
                 self._undo.clear()

@@ -70,19 +70,25 @@ class PodIndex:
         self.workloads: dict[Workload, list[Pod]] = {}
         self.claim_users: dict[tuple[str, str], list[int]] = {}
         self.port_users: dict[tuple[str, int], dict[str, list[int]]] = {}
-        previous, siblings = None, list[Pod]()
+        self._workload_by_slot: list[Workload] = []
+        previous = None
         for pod in self._pods:
-            if not (previous and pod.owners and pod.owners is previous.owners and pod.namespace == previous.namespace):
-                siblings = self.workloads.setdefault(workload_of(snapshot, pod), [])
-            siblings.append(pod)
-            self._file(pod)
+            if previous and pod.owners and pod.owners is previous.owners and pod.namespace == previous.namespace:
+                self._file(pod, self._workload_by_slot[-1])
+            else:
+                self._file(pod, workload_of(snapshot, pod))
             previous = pod
+
+    def workload(self, pod: Pod) -> Workload:
+        """A pod from an earlier view of the cluster has a slot that is no longer its own."""
+        if 0 <= pod.slot < len(self._workload_by_slot) and self._pods[pod.slot] is pod:
+            return self._workload_by_slot[pod.slot]
+        return workload_of(self._snapshot, pod)
 
     def add(self, pod: Pod) -> None:
         if pod.namespace not in self._by_namespace:
             self._namespaces.clear()
-        self.workloads.setdefault(workload_of(self._snapshot, pod), []).append(pod)
-        self._file(pod)
+        self._file(pod, workload_of(self._snapshot, pod))
         for key, values in self._by_label.get(pod.namespace, {}).items():
             if key in pod.labels:
                 values.setdefault(pod.labels[key], []).append(pod)
@@ -146,8 +152,10 @@ class PodIndex:
             best = min(best, groups[0] if len(groups) == 1 else [pod for group in groups for pod in group], key=len)
         return best
 
-    def _file(self, pod: Pod) -> None:
+    def _file(self, pod: Pod, workload: Workload) -> None:
         shape = pod.shape
+        self._workload_by_slot.append(workload)
+        self.workloads.setdefault(workload, []).append(pod)
         self._by_namespace.setdefault(pod.namespace, []).append(pod)
         for term in shape.affinity:
             self._hold(term, True, pod)

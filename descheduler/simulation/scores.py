@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from descheduler.model.node import HOSTNAME, STEERING, tolerates
+from descheduler.model.node import HOSTNAME, STEERING, tagged, tolerates
 from descheduler.simulation.attempt import Attempt, spread_nodes, within
 from descheduler.simulation.cluster import SCORED_CPU, SCORED_MEMORY, Cluster
 from descheduler.simulation.nodes import Indexes, Values
@@ -36,7 +36,7 @@ def node_affinity(attempt: Attempt, among: Indexes) -> Values | None:
 
 def node_resources_fit(attempt: Attempt, among: Indexes) -> Values | None:
     cluster, profile, demand = attempt.cluster, attempt.profile, attempt.shape.demand
-    total: Values | float = 0.0
+    total: Values | None = None
     weights: Values | float = 0.0
     for name, weight in profile.resources:
         row = _SCORED_ROWS.get(name)
@@ -45,16 +45,22 @@ def node_resources_fit(attempt: Attempt, among: Indexes) -> Values | None:
         if row is None:
             continue
         room, offered = _room(cluster, row)
-        used = np.minimum(attempt.used(row) + asked, room)
-        score = np.floor((room - used if profile.scoring == "LeastAllocated" else used) * 100 / room)
+        score = np.minimum(attempt.used(row) + asked, room)  # worked in place from here on: this is the hottest loop
+        if profile.scoring == "LeastAllocated":
+            np.subtract(room, score, out=score)
+        score *= 100
+        score /= room
+        np.floor(score, out=score)
         if profile.scoring == "RequestedToCapacityRatio":
             score = _ratio_table(profile.ratio_shape)[score.astype(np.intp)]
             offered = np.where(score > 0, offered, 0.0)
-        total, weights = total + score * (weight * offered), weights + weight * offered
-    if isinstance(total, float):
+        score *= weight * offered
+        total, weights = score if total is None else total + score, weights + weight * offered
+    if total is None:
         return None
-    mean = total / np.maximum(weights, 1)
-    result: Values = np.floor(mean + 0.5 if profile.scoring == "RequestedToCapacityRatio" else mean)[among]
+    total /= np.maximum(weights, 1)
+    mean = total[among]
+    result: Values = np.floor(mean + 0.5 if profile.scoring == "RequestedToCapacityRatio" else mean)
     return result
 
 
@@ -143,7 +149,7 @@ def image_locality(attempt: Attempt, among: Indexes) -> Values | None:
     if not cluster.snapshot.images:
         return None
     mounted = attempt.shape.volume_images if cluster.behaviour.scores_image_volumes else ()
-    scores = cluster.cached("image scores", lambda: lru_cache(64)(partial(_image_scores, cluster)))(images, mounted)
+    scores = cluster.cached("image scores", lambda: lru_cache(32)(partial(_image_scores, cluster)))(images, mounted)
     return None if scores is None else scores[among]
 
 
@@ -202,13 +208,12 @@ def _ratio_table(shape: tuple[tuple[int, int], ...]) -> Values:
 
 
 def _image_scores(cluster: Cluster, images: tuple[str, ...], mounted: tuple[str, ...]) -> Values | None:
-    total = np.zeros(len(cluster.nodes))
-    for image in images + mounted:
-        name = image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
-        if name in cluster.snapshot.images:
-            size, holders = cluster.snapshot.images[name]
-            total[cluster.nodes.named(holders)] += int(size * (len(holders) / len(total)))
-    if not total.any():
+    held = filter(None, map(cluster.snapshot.images.get, map(tagged, images + mounted)))
+    weights = [(int(size * (len(holders) / len(cluster.nodes))), holders) for size, holders in held]
+    if sum(weight for weight, _ in weights) <= _SMALL_IMAGE:  # as for most images of a large cluster
         return None
+    total = np.zeros(len(cluster.nodes))
+    for weight, holders in weights:
+        total[cluster.nodes.named(holders)] += weight
     most = _LARGE_IMAGE * max(len(images + mounted if cluster.behaviour.caps_image_volumes_alike else images), 1)
     return np.floor(100 * (np.clip(total, _SMALL_IMAGE, most) - _SMALL_IMAGE) / (most - _SMALL_IMAGE))
