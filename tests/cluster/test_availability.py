@@ -107,6 +107,7 @@ def test_a_slow_starter_that_fails_later_is_reported_by_the_next_run_and_only_on
     assert drain.run(taints(), drain.state_flag).held == {"web-1": "Backoff", "web-2": "Backoff"}
 
 
+@pytest.mark.trial
 def test_a_pod_that_is_ready_and_crashes_within_min_ready_seconds_is_a_failure(stage):
     stage.nodes("old")
     stage.deployment("web", 4, more={"minReadySeconds": 4})
@@ -123,6 +124,7 @@ def test_a_pod_that_is_ready_and_crashes_within_min_ready_seconds_is_a_failure(s
     assert (run.code, len(run.evicted), run.rows["web"]["outcome"]) == (1, 1, "Failed")
 
 
+@pytest.mark.trial
 def test_a_full_quota_lets_a_pod_move_and_an_overdrawn_one_does_not(stage, more_controllers):
     def limit_pods_to(count):
         path = f"{stage.core}/resourcequotas"

@@ -213,7 +213,8 @@ def test_the_cronjobs_pod_evicts_as_user_1000_on_a_read_only_root(drain, release
     )
 
 
-def test_each_missing_rule_is_named_and_nothing_hangs(stage, release):
+@pytest.mark.parametrize("step", [6, pytest.param(1, marks=pytest.mark.trial)], ids=["a sample", "all"])
+def test_each_missing_rule_is_named_and_nothing_hangs(stage, release, step):
     stage.nodes("a", "b")
     features = {"pacing": {"surge": "Always"}, "placement": {"steer": True, "direct": True}}
     rules = taints(features, priorityThreshold={"name": "system-cluster-critical"})
@@ -228,7 +229,7 @@ def test_each_missing_rule_is_named_and_nothing_hangs(stage, release):
             for resource in rule["resources"]
             for verb in rule["verbs"]
         ]
-        for taken in singles:
+        for taken in singles[::step]:
             if taken["resources"][0] in READ_ON_DEMAND:
                 continue
             stage.plane.call("PATCH", path, {"rules": [rule for rule in singles if rule is not taken]})

@@ -1,46 +1,60 @@
 """The loop between the watches and the evictions: it keeps up, knows when it is behind, and always clears up."""
 
 import json
-import re
 import sys
 import time
 
 from descheduler.testing import node, policy
+from tests.cluster.plane import wait_for
+from tests.cluster.proxy import before
 from tests.specs import CONSOLIDATE, STEER, taints
 
-# The program, with a bug in the recording of Events, which follows each eviction or surge.
+# The recording of Events follows each eviction.
 WITH_A_BUG = """
-import runpy
 from descheduler.kube.events import Events
 Events.emit = lambda *_, **__: 1 / 0
-runpy.run_module("descheduler", run_name="__main__")
 """
+# No server can time its changes so that the next is always just there, so the watches' queue repeats one.
+WITH_A_RESTLESS_POD = """
+import queue, sys
+
+def get(self, *arguments, take=queue.Queue.get, **keywords):
+    item = take(self, *arguments, **keywords)
+    if b"restless" in getattr(item, "raw", b""):
+        self.put(item)
+        self.repeats = getattr(self, "repeats", 0) + 1
+        if self.repeats == 10:
+            print("the pod is restless", file=sys.stderr)
+    return item
+
+queue.Queue.get = get
+"""
+
+
+def start_with(prelude, stage, rules, kubeconfig=None):
+    """The program, in a process that has first run `prelude`."""
+    stage.policy_file.write_text(json.dumps(rules))
+    flags = [
+        "--policy-config-file",
+        stage.policy_file,
+        "--output=json",
+        f"--kubeconfig={kubeconfig or stage.kubeconfig}",
+    ]
+    script = f"{prelude}\nimport runpy\nrunpy.run_module('descheduler', run_name='__main__')"
+    return stage.spawn([sys.executable, "-c", script, *flags])
 
 
 def test_a_stream_of_changes_does_not_starve_evictions(stage, proxy):
     stage.nodes(node("old", taints=["old"]), "new")
     stage.app("web", ["old"])
-    # Each change takes the program longer to decode than to receive.
-    containers = [{"name": f"c{number}", "image": "x"} for number in range(100)]
-    stage.app("noisy", ["new"], kind=None, containers=containers)
 
-    def with_a_pod_that_never_rests(exchange):
-        """Every change comes through, and the noisy pod's comes many times."""
-        seconds = int(re.search(r"timeoutSeconds=(\d+)", exchange.path)[1])
-        reply, began = exchange.upstream(), time.monotonic()
-        exchange.head(reply.status, {})
-        while time.monotonic() < began + seconds:
-            mark = time.monotonic_ns()
-            stage.plane.call("PATCH", f"{stage.core}/pods/noisy-0", {"metadata": {"annotations": {"beat": f"{mark}"}}})
-            for line in iter(reply.readline, b""):
-                is_the_beat = f'"{mark}"'.encode() in line
-                exchange.wfile.write(line * 300 if is_the_beat else line)
-                if is_the_beat:
-                    break
+    def the_stream_begins():
+        stage.app("restless", ["new"], kind=None)
+        wait_for("the stream", lambda: "the pod is restless" in run.log)
 
-    proxy.inject("pods\\?watch", with_a_pod_that_never_rests)
-    run = stage.start(taints(), kubeconfig=proxy.kubeconfig)
-    assert run.process.wait(60) == 0 and run.evicted == ["web-0"]
+    proxy.inject("nodes\\?watch", before(the_stream_begins), times=1)
+    run = start_with(WITH_A_RESTLESS_POD, stage, taints(), proxy.kubeconfig)
+    assert run.process.wait(45) == 0 and run.evicted == ["web-0"] and "the pod is restless" in run.log
 
 
 def test_a_watch_is_not_live_before_its_backlog_has_come(drain, proxy):
@@ -55,20 +69,14 @@ def test_a_watch_is_not_live_before_its_backlog_has_come(drain, proxy):
             exchange.wfile.write(chunk)
 
     proxy.inject("pods\\?watch", someone_else_evicts_and_the_news_is_late, times=1)
-    run = drain.run(taints(), kubeconfig=proxy.kubeconfig)
-    assert (run.evicted, run.held["web-0"], drain.fewest_ready("web")) == ([], "Pacing", 2)
-
-
-def run_with_a_bug(stage, rules):
-    stage.policy_file.write_text(json.dumps(rules))
-    _, _, _, *arguments = stage.command("--policy-config-file", stage.policy_file, "--output=json")
-    return stage.spawn([sys.executable, "-c", WITH_A_BUG, *arguments])
+    run = drain.run(taints({"pacing": {"waveTimeout": "5s"}}), kubeconfig=proxy.kubeconfig)
+    assert (run.evicted, drain.fewest_ready("web")) == ([], 2) and run.held["web-0"] == "Pacing"
 
 
 def test_an_unexpected_exception_still_gives_the_report_and_lifts_the_taints(stage):
     stage.nodes("full", "quiet")
     stage.app("base", ["full"], 2000, kind=None)
     stage.app("web", ["quiet"] * 2, 300)
-    run = run_with_a_bug(stage, policy(STEER, ConsolidateNodes=CONSOLIDATE))
+    run = start_with(WITH_A_BUG, stage, policy(STEER, ConsolidateNodes=CONSOLIDATE))
     assert (run.code, run.evicted, stage.taints()) == (1, ["web-0"], {})
     assert "ZeroDivisionError" in run.warnings and run.held == {"web-1": "Deferred"}

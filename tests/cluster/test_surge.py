@@ -198,37 +198,48 @@ UPSETS = {
 }
 
 
-@pytest.mark.parametrize("watched", [True, pytest.param(False, marks=trial)], ids=["seen", "between runs"])
-def test_whatever_others_do_in_mid_surge_nothing_is_down_or_left(stage, endpoints, watched):
-    for app in UPSETS:
+# A run begins with two moves, so that is how many a kill can leave.
+PAIRS = [("rollout", "forgetful"), ("grow", "shrink"), ("zero", "delete"), ("source", "target"), ("relabel",)]
+
+
+@pytest.mark.parametrize(
+    ("apps", "watched"),
+    [pytest.param(list(UPSETS), True, id="watched")]
+    + [pytest.param(pair, False, id=f"{' and '.join(pair)} after a kill", marks=trial) for pair in PAIRS],
+)
+def test_whatever_others_do_in_mid_surge_nothing_is_down_or_left(stage, endpoints, apps, watched):
+    for app in apps:
         stage.nodes(node(f"{app}-old", labels={"pool": app}))
         history = {"revisionHistoryLimit": 0} if app == "forgetful" else None
         stage.deployment(app, 2 if app == "shrink" else 1, more=history, nodeSelector={"pool": app})
     stage.rolled_out()
     endpoints.await_all()
-    for app in UPSETS:
+    for app in apps:
         stage.nodes(node(f"{app}-new", labels={"pool": app}), node(f"{app}-spare", labels={"pool": app}, cordoned=True))
         stage.taint(f"{app}-old")
         stage.budget(app, available=1)
-    stage.kubelets.never_start.update(UPSETS)
+    stage.kubelets.never_start.update(apps)
 
     def upset(app):
         getattr(Upsets(stage), app)(app, *in_mid_surge(stage, app))
         stage.kubelets.never_start.discard(app)
 
-    pacing = {"surge": "Always", "waveTimeout": "60s" if watched else "8s"}
+    pacing = {"surge": "Always", "waveTimeout": "60s"}
     run = stage.start(taints({"pacing": pacing, "maxNoOfPodsToEvictPerNode": 1}))
     if not watched:
-        assert {row["outcome"] for row in run.rows.values()} == {"StillSurging"}
-    with ThreadPoolExecutor(len(UPSETS)) as threads:
-        list(threads.map(upset, UPSETS))
+        for app in apps:
+            in_mid_surge(stage, app)
+        run.process.kill()
+        run.process.wait()
+    with ThreadPoolExecutor(len(apps)) as threads:
+        list(threads.map(upset, apps))
     if not watched:
         run = stage.start(UNRELATED)
     assert run.code == 0 and "StillSurging" not in {row["outcome"] for row in run.rows.values()}
     stage.assert_tidy()
-    for app, roles in UPSETS.items():
-        assert roles is None or stage.placement(app) == [f"{app}-{role}" for role in roles]
-    assert stage.went_down() == endpoints.gaps() == {"zero", "delete"}
+    for app in apps:
+        assert UPSETS[app] is None or stage.placement(app) == [f"{app}-{role}" for role in UPSETS[app]]
+    assert stage.went_down() == endpoints.gaps() == {"zero", "delete"}.intersection(apps)
 
 
 def test_a_replacement_that_crashes_or_does_not_help_is_undone(stage, endpoints, proxy):
@@ -250,7 +261,7 @@ def test_a_replacement_that_crashes_or_does_not_help_is_undone(stage, endpoints,
     assert {app: stage.names(app)[0] for app in old} == old
 
 
-@pytest.mark.parametrize("end", ["SIGTERM", "lost Lease"])
+@pytest.mark.parametrize("end", ["SIGTERM", pytest.param("lost Lease", marks=trial)])
 def test_a_run_that_must_stop_gives_the_pod_back(stage, endpoints, proxy, slow, end):
     election = ["--descheduling-interval=1h", "--leader-elect", f"--leader-elect-resource-namespace={stage.namespace}"]
     election += ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s"]
@@ -266,7 +277,8 @@ def test_a_run_that_must_stop_gives_the_pod_back(stage, endpoints, proxy, slow, 
     assert stage.names("web") == [slow] and [event["reason"] for event in stage.events()] == ["SurgeUndone"]
 
 
-@pytest.mark.parametrize("then", ["starts", pytest.param("one is stopped", marks=trial)])
+@trial
+@pytest.mark.parametrize("then", ["starts", "one is stopped"])
 def test_a_second_run_in_mid_surge_starts_no_other(stage, endpoints, proxy, slow, then):
     first = stage.start(SURGING)
     in_mid_surge(stage, "web")
@@ -299,6 +311,7 @@ def test_a_slow_surge_spans_runs_until_it_is_finished_or_expires(stage, endpoint
     assert stage.run(SURGING, stage.state_flag, "--dry-run").held == {old["stuck"]: "Backoff"}
 
 
+@trial
 def test_clean_up_undoes_what_a_killed_run_left(stage, endpoints):
     old = singles(stage, endpoints, "pending", "ready")
     stage.kubelets.never_start.update(old)
