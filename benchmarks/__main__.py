@@ -6,6 +6,8 @@ from benchmarks import aged, landing, packing, planning, processes, webhook
 
 BENCHMARKS = {
     "dry-run": "time and memory of a whole dry run",
+    "bulk": "each command on a saved cluster with real bulk",
+    "bulk-live": "memory of a live cycle on that cluster",
     "shapes": "planning time on clusters that are hard to plan",
     "packing": "planning time of the packing strategies",
     "optimum": "how far ConsolidateNodes ends from the least cost",
@@ -31,11 +33,16 @@ parser.add_argument("--runs", type=int, default=3, help="the median is shown")
 parser.add_argument("--seconds", type=float, default=50, help="for each figure of webhook")
 parser.add_argument("--seeds", type=int, default=5, help="how many clusters aged takes")
 parser.add_argument("--peer", metavar="PATH", help="the Go descheduler's binary, to run beside ours")
+parser.add_argument("--other", metavar="PATH", help="another version of this program, to run beside it")
 flags = parser.parse_args()
 nodes = flags.nodes or LIVE_NODES.get(flags.which, 1000)
 match flags.which:
     case "dry-run":
-        processes.dry_runs(nodes, flags.runs, flags.peer)
+        processes.dry_runs(nodes, flags.runs, flags.peer, flags.other)
+    case "bulk":
+        processes.bulk(nodes, flags.runs, flags.other)
+    case "bulk-live":
+        processes.bulk_live(nodes)
     case "shapes":
         planning.shapes(nodes, flags.runs)
     case "packing":
