@@ -46,6 +46,7 @@ class PodBuilder:
     def __init__(self) -> None:
         self._shared: dict[Any, Any] = {}
         self._labels: dict[bytes, Labels] = {}
+        self._last_labels = _NO_LABELS
         self._shapes: dict[bytes, Shape] = {}
         self._sizes: dict[bytes, Size] = {}
         self._statuses: dict[Hashable, Status] = {}
@@ -57,10 +58,12 @@ class PodBuilder:
     def labels(self, labels: dict[str, str] | None) -> Labels:
         if not labels:
             return _NO_LABELS
-        key = _digest(labels)
-        if key not in self._labels:
-            self._labels[key] = {intern(name): self.share(value) for name, value in labels.items()}
-        return self._labels[key]
+        if labels != self._last_labels:  # replicas are neighbours
+            key = _digest(labels)
+            if key not in self._labels:
+                self._labels[key] = {intern(name): self.share(value) for name, value in labels.items()}
+            self._last_labels = self._labels[key]
+        return self._last_labels
 
     def owners(self, meta: wire.Meta) -> tuple[Owner, ...]:
         listed = meta.owner_references or ()

@@ -267,7 +267,10 @@ class Pod(Struct, gc=False, eq=False):
         return None
 
     def owned_by(self, *kinds: str) -> bool:
-        return any(owner.kind in kinds for owner in self.owners)
+        for owner in self.owners:  # noqa: SIM110 - a generator triples the cost, and this is asked of every pod
+            if owner.kind in kinds:
+                return True
+        return False
 
     def _time(self, index: int) -> float:
         packed = msgpack.decode(self.times)

@@ -18,7 +18,7 @@ class Transaction:
 
 class Journal:
     def __init__(self) -> None:
-        # A function, then its arguments. A closure would take five times the memory, and one trial can span a plan.
+        # A function, then its arguments. A closure takes several times the memory, and one trial can span a plan.
         self._undo: list[tuple[Any, ...]] = []
         self._depth = 0
 
