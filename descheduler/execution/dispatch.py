@@ -26,6 +26,14 @@ _MOST_STEERINGS = 4
 _PAUSE_FOR_EACH_TASK = 5e-5  # seconds after a scan that found none; thousands of waiting tasks would keep a core busy
 _WORTH_REPLANNING = (Code.NO_FIT, Code.NO_BETTER_NODE, Code.WOULD_LOOP, Code.FORECAST, Code.WISHES, Code.BACKOFF)
 _NOT_ITS_TURN = Refusal(Code.DEFERRED, "an earlier replacement is not available yet; the rest waits for the next cycle")
+_DEPARTING = Refusal(Code.DEFERRED, "pods that this cycle evicted from its new node have not gone yet")
+
+
+@dataclass(frozen=True)
+class _Departures:
+    """The account of a node that pods are leaving."""
+
+    node: str
 
 
 @dataclass
@@ -88,7 +96,7 @@ class Dispatcher:
         elif self._may_go(task, verdict, flights, now) and (written_ahead or not _takes_down(verdict)):
             eviction = replace(verdict, wave=task.planned.wave)
             flight = flight_for(eviction, self._view.cluster(), wave_seconds=self._orders.wave_seconds, now=now)
-            return Launch(task, flight, self._accounts([task]))
+            return Launch(task, flight, [*self._accounts([task]), _Departures(eviction.node)])
         return []
 
     def _begin_check(self, flights: Sequence[Flight], now: float) -> list[Command]:
@@ -192,6 +200,9 @@ class Dispatcher:
             verdict = self._recheck(task, flights, tainted - kept, now)
         if isinstance(verdict, Refusal):
             return verdict
+        if verdict.after_departures:
+            task.latest = verdict
+            return _DEPARTING
         # A move never costs more than the plan said. Both of these can pass, as a rollout or a budget's status does.
         if verdict.downtime and not task.planned.downtime:
             why = f", since it cannot surge: {verdict.no_surge}" if verdict.no_surge else ""
@@ -217,6 +228,8 @@ class Dispatcher:
         rest = self._agenda.rest_of_group(task)
         if refusal is CROWDED:
             task.not_before = now + POLL_SECONDS
+        elif refusal is _DEPARTING:
+            self._agenda.postpone(task, refusal, map(_Departures, task.latest.expected), now)
         elif refusal.code in PASSING:
             self._agenda.postpone(task, refusal, self._accounts([task, *rest]), now)
         else:

@@ -64,7 +64,7 @@ def _good_in_either_order(planner: Planner, eviction: Eviction, late: Sequence[F
     with cluster.journal.trial():
         late = [flight for flight in late if _lands_well(planner, flight)]
         after_them = planner.gate.submit(eviction.disruption)
-    if isinstance(after_them, Refusal):
+    if isinstance(after_them, Refusal) or after_them.after_departures:
         return False
     contested = (node for flight in late for node in flight.eviction.expected if node in eviction.expected)
     cluster.evict(eviction.pod)

@@ -65,6 +65,8 @@ class Chooser:
             self._steering_helps[move.step] = steered is not None
         if good_enough:
             return self._eviction(move, landing)
+        if not downtime and (later := self._after_departures(move, forecast, acceptable)):
+            return later
         return self._refusal(move, forecast, acceptable, landing, directable=directable)
 
     def land_anywhere(self, removal: Removal, forecast: Forecast) -> Verdict:
@@ -91,6 +93,16 @@ class Chooser:
         if (forecast.certain & ~avoided).any() and forecast.landing(~avoided, least_chance=_SURE).good:
             return None
         return forecast.best(avoided)
+
+    def _after_departures(self, move: Move, forecast: Forecast, acceptable: Mask) -> Eviction | None:
+        """The scheduler counts a terminating pod, so a node that this cycle relieves wins only once those have gone."""
+        evicted_from = self._scene.ledger.evicted_by_node
+        if move.group or not evicted_from or forecast.samples:
+            return None
+        relieved = acceptable & forecast.certain & self._nodes.named(evicted_from) & ~self._scene.avoided
+        if not relieved.any() or not (landing := forecast.landing_later(relieved)).good:
+            return None
+        return replace(self._eviction(move, landing), after_departures=True)
 
     def _steer(self, move: Move, forecast: Forecast, acceptable: Mask, least: float) -> Eviction | None:
         """Taints the nodes that would win against the acceptable ones, until one of those wins."""

@@ -21,6 +21,7 @@ class Eviction(Struct, frozen=True, gc=False, kw_only=True):
     steer: tuple[str, ...] = ()  # nodes to taint while the replacement is scheduled
     waits: bool = False  # the replacement is expected to stay Pending, or its place was not checked
     needs_own_room: bool = False  # the replacement fits only once the old pod has gone
+    after_departures: bool = False  # it waits until the pods that this cycle evicts from its new node have gone
     helpful: bytes = b""  # one bit for each node: landing there meets the goal
     surge: bool = False  # the pod serves on until its replacement is available
     downtime: bool = False  # its workload has no available pod meanwhile

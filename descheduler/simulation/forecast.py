@@ -57,6 +57,12 @@ class Forecast:
         """The nodes that pass the filters whenever the pod is scheduled."""
         return self.feasible & self._later[1] if self.attempt.cluster.ghosts else self.feasible
 
+    @property
+    def samples(self) -> bool:
+        """The scheduler of a large cluster scores only some of the nodes."""
+        count = len(self.attempt.nodes)
+        return self.attempt.profile.sample_size(count) < count
+
     def rejections(self, among: Mask) -> dict[str, Mask]:
         return filters.rejections(self._checks, among)
 
@@ -74,6 +80,10 @@ class Forecast:
         return Landing(
             True, np.concatenate((now.nodes, later.nodes[extra[later.nodes]])), min(now.chance, later.chance)
         )
+
+    def landing_later(self, acceptable: Mask) -> Landing:
+        """Where it is sure to land once the other terminating pods have gone. It must have room before that."""
+        return self._pick(*self._later, acceptable & self.certain, None, 1.0)
 
     def best(self, among: Mask) -> int:
         """The node of `among` that would score highest if every feasible node were scored; the first of equals.

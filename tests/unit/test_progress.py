@@ -364,3 +364,23 @@ def test_a_drain_whose_destination_fills_up_is_finished_by_a_new_plan():
     rig.before = on_first(commands.LetIn, lambda: rig.after(0.1, fill_up))
     record = rig.run(policy(DIRECT, ConsolidateNodes=CONSOLIDATE))
     assert sorted(rig.evicted) == ["a-0", "b-0"] and list(record.groups.values())[-1] == "Emptied"
+
+
+@pytest.mark.parametrize(
+    ("stop_seconds", "evicted", "stays"), [(5, ["big-0", "web-0"], {}), (60, ["big-0"], {"web-0": "Deferred"})]
+)
+def test_a_move_onto_a_relieved_node_waits_until_the_evicted_pod_has_gone(monkeypatch, stop_seconds, evicted, stays):
+    """While big-0 terminates, the scheduler prefers `far`, which is over its target."""
+    monkeypatch.setattr("tests.unit.rig.STOP_SECONDS", stop_seconds)
+    nodes = [node("hot", 4000), node("near", 4000, taints=["old"]), node("far", 40000), node("small", 1000)]
+    web = deployment("web", ["hot"] * 2, 1500, tolerations=[{"key": "old", "operator": "Exists"}])
+    rig = Rig([*nodes, ballast("far", 20000), *deployment("big", ["near"], 2400), *web])
+    rig.misplace = lambda pod: {"big": "far", "web": "near"}[app_of(pod)]
+    present = []
+    rig.before = lambda command: present.append("big-0" in rig.pods) if isinstance(command, commands.Evict) else None
+    record = rig.run(
+        policy({"pacing": {"waveTimeout": "10s"}}, RemovePodsViolatingNodeTaints={}, LowNodeUtilization=LOW)
+    )
+    assert [(e.pod.name, e.expected) for e in rig.plan.evictions] == [("big-0", ("far",)), ("web-0", ("near",))]
+    assert rig.evicted == evicted and dropped(record) == stays
+    assert not any(present[1:])
