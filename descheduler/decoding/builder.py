@@ -1,7 +1,8 @@
 """Collects decoded objects of every kind into a Snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from operator import attrgetter
 from sys import intern
 
@@ -22,6 +23,7 @@ from descheduler.decoding.workloads import (
     quota_of,
 )
 from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm, tagged
+from descheduler.model.pod import Amounts
 from descheduler.model.selectors import LabelSelector, Requirement, selector_of
 from descheduler.model.snapshot import (
     METRICS_API,
@@ -247,7 +249,7 @@ def node_of(raw: wire.Node) -> Node:
     return Node(
         intern(meta.name),
         {intern(key): intern(value) for key, value in (meta.labels or {}).items()},
-        {intern(name): value for name, value in amounts(status.allocatable or status.capacity).items()},
+        _allocatable(tuple(amounts(status.allocatable or status.capacity).items())),
         tuple(taint for taint in taints if taint not in steering),
         ready=all(c.status == "True" for c in status.conditions or () if c.type == "Ready"),
         cordoned=spec.unschedulable,
@@ -258,6 +260,12 @@ def node_of(raw: wire.Node) -> Node:
         kubelet_version=intern(status.node_info.kubelet_version) if status.node_info else "",
         features=tuple(map(intern, status.declared_features or ())),
     )
+
+
+@lru_cache(256)
+def _allocatable(offered: Amounts) -> Mapping[str, int]:
+    """Nodes of one machine type share it."""
+    return {intern(name): value for name, value in offered}
 
 
 def _claim_of(raw: wire.Claim) -> Claim:

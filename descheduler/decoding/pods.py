@@ -195,6 +195,7 @@ class PodBuilder:
         for weight, term in _weighted(raw):
             selector = _with_keys(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys)
             spaces = tuple(sorted(term.namespaces or (() if term.namespace_selector else [namespace])))
+            selector = selector and self.share_selector(selector)
             made = PodTerm(intern(term.topology_key), selector, spaces, self.selector(term.namespace_selector), weight)
             terms.append(self.share(made))
         return tuple(terms)

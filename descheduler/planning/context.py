@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from sys import intern
 from typing import TypeVar
 
 import numpy as np
@@ -67,6 +68,7 @@ class Context:
         on the live cluster just before the eviction, so it should return no node once the fault is gone.
         """
         onto = onto if onto is None or callable(onto) else (onto,) if isinstance(onto, str) else tuple(onto)
+        reason = intern(str(reason))  # thousands of moves give the same few
         move = Move(step=self._step, pod=pod, reason=reason, rank=rank, onto=onto, check=check, group=self._group)
         return self._gate.submit(move)
 

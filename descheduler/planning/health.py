@@ -91,7 +91,7 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
     return Health(
         replicas=replicas,
         ready=len(active) - len(unready),
-        by_owner=by_owner,
+        by_owner=dict(by_owner),
         rolling=len(wanted.keys() | by_owner.keys()) > 1 or any(c.rolling for c in controllers),
         ordered=any(c.ordered for c in controllers),
         pending=any(not pod.node for pod in unready),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from descheduler.model.duration import parse_duration
 from descheduler.model.pod import DO_NOT_DISRUPT, EVICT, SAFE_TO_EVICT, Pod
@@ -24,7 +25,7 @@ def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
 def holds_on(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
     cluster, pod = scene.cluster, disruption.pod
     for objection in disruption.step.evictor.objections(cluster, pod, scene.now):
-        yield Refusal(Code.PROTECTED, *objection)
+        yield _protected(*objection)
     if pod.annotations and is_under_way(scene, pod):
         yield Refusal(Code.ALREADY_EVICTED, "its migration, or its eviction in the background, is under way")
     elif scene.ledger.touched(pod):
@@ -40,6 +41,12 @@ def holds_on(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
         yield refusal
     if (refusal := _limits(scene, pod)) is not None:
         yield refusal
+
+
+@lru_cache(256)
+def _protected(detail: str, remedy: str) -> Refusal:
+    """One value for all the pods of the DaemonSets."""
+    return Refusal(Code.PROTECTED, detail, remedy)
 
 
 def moment(seconds: float) -> str:

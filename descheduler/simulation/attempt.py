@@ -13,6 +13,7 @@ from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Indexes, Mask, Values
 from descheduler.simulation.profile import SYSTEM_SPREAD, SchedulerProfile
 
+_FEW_SERVICES = 16  # in a namespace: trying each costs less than an index
 _SPREAD_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _PER_POD_LABELS = (
     "statefulset.kubernetes.io/pod-name",
@@ -108,7 +109,7 @@ class Attempt:
 
 def default_spread(cluster: Cluster, pod: Pod, profile: SchedulerProfile) -> tuple[Spread, ...]:
     """What a pod without constraints gets: the profile's, over the pods of its Services and its controller."""
-    selectors = cluster.cached("services", lambda: _services(cluster)).matching(pod.namespace, pod.labels)
+    selectors = _service_selectors(cluster, pod)
     if (owner := pod.owner) and owner.kind in _SPREAD_OWNERS:
         controller = cluster.snapshot.controller_of(pod)
         selectors.append(
@@ -144,9 +145,16 @@ def within(places: Indexes, mask: Mask) -> Indexes:
     return places[mask[places]]
 
 
-def _services(cluster: Cluster) -> SelectorIndex[Selector]:
-    index: SelectorIndex[Selector] = SelectorIndex()
-    for namespace, services in cluster.snapshot.services.items():
+def _service_selectors(cluster: Cluster, pod: Pod) -> list[Selector]:
+    """Of the Services that select the pod."""
+    services = cluster.snapshot.services.get(pod.namespace, [])
+    if len(services) <= _FEW_SERVICES:
+        return [service.selector for service in services if service.selector.matches(pod.labels)]
+
+    def build() -> SelectorIndex[Selector]:
+        index: SelectorIndex[Selector] = SelectorIndex()
         for service in services:
-            index.add(namespace, service.selector, service.selector)
-    return index
+            index.add(pod.namespace, service.selector, service.selector)
+        return index
+
+    return cluster.cached(("services", pod.namespace), build).matching(pod.namespace, pod.labels)

@@ -197,13 +197,14 @@ class Cluster:
                 self.nominated[pod.slot] = pod
 
     def _put(self, pod: Pod, where: int, ghost: int) -> None:
-        before = int(self.where[pod.slot]), int(self.ghost[pod.slot])
-        after = where, ghost
-        self._swap(pod, before, after)
-        self.journal.record(self._swap, pod, after, before)
+        self.journal.record(Cluster._swap, self, pod, self._places_of(pod))
+        self._swap(pod, (where, ghost))
 
-    def _swap(self, pod: Pod, old: tuple[int, int], new: tuple[int, int]) -> None:
-        for sign, (where, ghost) in ((-1, old), (1, new)):
+    def _places_of(self, pod: Pod) -> tuple[int, int]:
+        return int(self.where[pod.slot]), int(self.ghost[pod.slot])
+
+    def _swap(self, pod: Pod, new: tuple[int, int]) -> None:
+        for sign, (where, ghost) in ((-1, self._places_of(pod)), (1, new)):
             if where != self.nowhere:
                 change = sign * self.vector(self._booked.get(pod.slot) or self.holds(pod))
                 self._requested[:, where] += change

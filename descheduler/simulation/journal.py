@@ -18,13 +18,14 @@ class Transaction:
 
 class Journal:
     def __init__(self) -> None:
-        # A function, then its arguments. A closure takes several times the memory, and one trial can span a plan.
-        self._undo: list[tuple[Any, ...]] = []
+        # One trial can span a plan, so a change costs no object of its own: the stack holds its arguments, their
+        # number, and the function that undoes it.
+        self._undo: list[Any] = []
         self._depth = 0
 
     def record(self, undo: Callable[..., object], *arguments: object) -> None:
         if self._depth:
-            self._undo.append((undo, *arguments))
+            self._undo += (*arguments, len(arguments), undo)
 
     def set(self, mapping: MutableMapping[K, V], key: K, value: V) -> None:
         if key in mapping:
@@ -50,7 +51,13 @@ class Journal:
         finally:
             self._depth -= 1
             while not transaction.kept and len(self._undo) > mark:
-                undo, *arguments = self._undo.pop()
-                undo(*arguments)
+                self._undo_last()
             if not self._depth:
                 self._undo.clear()
+
+    def _undo_last(self) -> None:
+        undo, count = self._undo.pop(), self._undo.pop()
+        start = len(self._undo) - count
+        arguments = self._undo[start:]
+        del self._undo[start:]
+        undo(*arguments)

@@ -66,7 +66,7 @@ class NodeTable:
                 self._tainted.setdefault(taint, []).append(position)
         self.selected = lru_cache(_CACHED)(self._selected)
         self.satisfying = lru_cache(_CACHED // 8)(self._satisfying)
-        self.admitting = lru_cache(_CACHED // 2)(self._admitting)
+        self.admitting = lru_cache(_CACHED // 4)(self._admitting)
         self.tolerated = lru_cache(_CACHED)(self._tolerated)
         self.offering = lru_cache(_CACHED)(self._offering)
         self.declaring = lru_cache(_CACHED)(self._declaring)

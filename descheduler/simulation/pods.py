@@ -15,6 +15,7 @@ from descheduler.model.snapshot import Snapshot
 from descheduler.simulation.nodes import Indexes, frozen
 
 _ANY_NAMESPACE = "*"
+_MOST_SELECTIONS_KEPT = 1024
 _FEW = 64  # candidates that are cheaper to test than to narrow with one more index
 
 
@@ -103,6 +104,8 @@ class PodIndex:
             candidates = pods[seen:] if seen else self._candidates(namespace, selector)
             found = np.array(list(_matching(candidates, selector)), np.intp)
             known = frozen(found if known is None else np.concatenate((known, found)))
+            if len(self._members) > _MOST_SELECTIONS_KEPT:
+                self._members.clear()
             self._members[namespace, selector] = (known, len(pods))
         return known
 
@@ -155,7 +158,10 @@ class PodIndex:
     def _file(self, pod: Pod, workload: Workload) -> None:
         shape = pod.shape
         self._workload_by_slot.append(workload)
-        self.workloads.setdefault(workload, []).append(pod)
+        if workload in self.workloads:
+            self.workloads[workload].append(pod)
+        else:
+            self.workloads[workload] = [pod]  # made to size: many workloads have only one
         self._by_namespace.setdefault(pod.namespace, []).append(pod)
         for term in shape.affinity:
             self._hold(term, True, pod)

@@ -149,7 +149,7 @@ def image_locality(attempt: Attempt, among: Indexes) -> Values | None:
     if not cluster.snapshot.images:
         return None
     mounted = attempt.shape.volume_images if cluster.behaviour.scores_image_volumes else ()
-    scores = cluster.cached("image scores", lambda: lru_cache(32)(partial(_image_scores, cluster)))(images, mounted)
+    scores = cluster.cached("image scores", lambda: lru_cache(16)(partial(_image_scores, cluster)))(images, mounted)
     return None if scores is None else scores[among]
 
 

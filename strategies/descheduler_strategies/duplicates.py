@@ -8,6 +8,8 @@ import numpy as np
 from descheduler import Context, Indexes, Mask, NameFilter, NodeRules, Pod, Rank, Strategy
 from descheduler_strategies.reach import nodes_open_to
 
+_FEW_SIBLINGS = 8  # they are sorted into kinds so quickly that keeping the result would only cost memory
+
 
 class _Census(NamedTuple):
     """Where a pod's duplicates run, itself included."""
@@ -72,8 +74,11 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
 
 
 def _census(ctx: Context, pod: Pod) -> _Census:
-    key = (pod.namespace, pod.owner, pod.shape.images, len(ctx.cluster.siblings(pod)))
-    kinds = ctx.cached(key, lambda: _kinds(ctx, pod))
+    siblings = len(ctx.cluster.siblings(pod))
+    if siblings <= _FEW_SIBLINGS:
+        kinds = _kinds(ctx, pod)
+    else:
+        kinds = ctx.cached((pod.namespace, pod.owner, pod.shape.images, siblings), lambda: _kinds(ctx, pod))
     tallies = [np.bincount(ctx.cluster.where[kind.slots], minlength=len(ctx.nodes) + 1)[:-1] for kind in kinds.values()]
     counts, shares = sum(tallies[1:], tallies[0]), {}
     everywhere = int(counts.sum())
