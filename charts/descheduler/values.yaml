@@ -88,7 +88,8 @@ grafanaDashboard:
 resources:
   requests: { cpu: 500m, memory: 256Mi }
   # Auto is 500m, or 1500m with the webhook: under one core, planning would get its answers throttled.
-  limits: { cpu: Auto, memory: 256Mi }
+  # 512Mi is enough for 5,000 nodes; see docs/performance.md.
+  limits: { cpu: Auto, memory: 512Mi }
 ports:
   - { containerPort: 10258, protocol: TCP }
 livenessProbe:
