@@ -8,14 +8,19 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.model.pod import Pod
+from descheduler.model.pod import TEMPLATE_HASH, Pod
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(wire.Controller).decode
 
 
+def is_old_revision(spec: wire.ControllerSpec) -> bool:
+    """Any other controller that is scaled to zero still matters: it could adopt a surging pod, and would delete it."""
+    return spec.replicas == 0 and (spec.selector is None or TEMPLATE_HASH in (spec.selector.match_labels or ()))
+
+
 class OldRevisions:
-    """Holds ReplicaSets that are scaled to zero as packed text, until the pods tell which of them matter."""
+    """Holds them as packed text, until the pods tell which of them matter."""
 
     def __init__(self) -> None:
         self._packed = io.BytesIO()
@@ -24,7 +29,7 @@ class OldRevisions:
 
     def set_aside(self, kind: str, raw: wire.Object) -> bool:
         """False for any other object, which is left as it was."""
-        if not (kind == "ReplicaSet" and isinstance(raw, wire.Controller) and raw.spec.replicas == 0):
+        if not (kind == "ReplicaSet" and isinstance(raw, wire.Controller) and is_old_revision(raw.spec)):
             return False
         meta = raw.metadata
         meta.labels = meta.creation_timestamp = raw.spec.selector = raw.spec.template = None

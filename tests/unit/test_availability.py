@@ -179,6 +179,8 @@ BY_HASH = {"app": "web", HASH: "1"}
         ([*WEB, thing("NetworkPolicy", "deny", spec={"podSelector": {"matchLabels": BY_HASH}})], "default/deny"),
         ([*WEB, changed([budget("web", 1, 1)], "PodDisruptionBudget", selector={"matchLabels": BY_HASH})[0]], "Budget"),
         ([*WEB, thing("ReplicationController", "rc", spec={"selector": {"app": "web"}, "replicas": 1})], "would adopt"),
+        ([*WEB, thing("ReplicationController", "rc", spec={"selector": {"app": "web"}, "replicas": 0})], "would adopt"),
+        ([*WEB, thing("ReplicaSet", "rs", spec={"selector": {"matchLabels": {"app": "web"}}, "replicas": 0})], "adopt"),
         (deployment("web", ["old"], affinity=apart("web", ZONE)), "beside the old pod"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
