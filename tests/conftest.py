@@ -12,6 +12,9 @@ settings.register_profile(
 )
 settings.load_profile("project")
 
+# Tables wrap to COLUMNS, which a shell may export, and which readline sets for pytest's workers.
+os.environ.pop("COLUMNS", None)
+
 
 @pytest.fixture(scope="session")
 def unavailable():
