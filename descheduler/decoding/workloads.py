@@ -71,7 +71,7 @@ def hash_selectors(raw: wire.NetworkPolicy) -> Iterator[NetworkSelector]:
         peers += (*(rule.sources or ()), *(rule.to or ()))
     for peer in peers:
         selector = peer.pod_selector.compiled() if peer.pod_selector else None
-        if selector and any(requirement.key == TEMPLATE_HASH for requirement in selector.requirements):
+        if selector and selector.names(TEMPLATE_HASH):
             anywhere = peer.namespace_selector is not None
             yield NetworkSelector(raw.metadata.namespace or "default", raw.metadata.name, selector, anywhere)
 

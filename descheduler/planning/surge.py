@@ -45,7 +45,7 @@ def _owner_obstacle(cluster: Cluster, pod: Pod) -> str | None:
         return "its Deployment is paused"
     if deployment.rolling or health(cluster, pod).rolling:
         return "its Deployment is in the middle of a rollout"
-    if TEMPLATE_HASH not in pod.labels or not (replica_set.selector and _names_hash(replica_set.selector)):
+    if TEMPLATE_HASH not in pod.labels or not (replica_set.selector and replica_set.selector.names(TEMPLATE_HASH)):
         return f"its ReplicaSet does not select on {TEMPLATE_HASH}"
     return None
 
@@ -82,17 +82,13 @@ def _selector_obstacle(cluster: Cluster, pod: Pod) -> str | None:
     return None
 
 
-def _names_hash(selector: Selector) -> bool:
-    return any(requirement.key == TEMPLATE_HASH for requirement in selector.requirements)
-
-
 def _tells_apart(selector: Selector, labels: Labels, bare: Labels) -> bool:
     return selector.matches(labels) != selector.matches(bare)
 
 
 def _hash_services(cluster: Cluster) -> dict[str, list[tuple[str, Selector]]]:
     return {
-        namespace: [(service.name, service.selector) for service in services if _names_hash(service.selector)]
+        namespace: [(service.name, service.selector) for service in services if service.selector.names(TEMPLATE_HASH)]
         for namespace, services in cluster.snapshot.services.items()
     }
 
@@ -101,6 +97,6 @@ def _adopters(cluster: Cluster) -> SelectorIndex[Controller]:
     index: SelectorIndex[Controller] = SelectorIndex()
     for controller in cluster.snapshot.controllers.values():
         adopts_any_name = controller.kind in ("ReplicaSet", "ReplicationController")
-        if adopts_any_name and controller.selector and not _names_hash(controller.selector):
+        if adopts_any_name and controller.selector and not controller.selector.names(TEMPLATE_HASH):
             index.add(controller.namespace, controller.selector, controller)
     return index
