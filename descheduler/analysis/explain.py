@@ -15,6 +15,7 @@ from descheduler.planning.scene import Scene
 from descheduler.planning.strategy import Strategy
 from descheduler.planning.surge import surge_obstacle
 from descheduler.simulation import filters, scores
+from descheduler.simulation.field import Field
 from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.unknowns import unjudgeable
 
@@ -105,7 +106,7 @@ def _placement(found: Explanation, forecast: Forecast) -> None:
     among = np.flatnonzero(forecast.feasible)
     found.feasible = len(among)
     if len(among):
-        weighted = scores.weighted(attempt, among)
+        weighted = scores.weighted(attempt, Field(nodes, among))
         totals = sum(weighted.values(), np.zeros(len(among)))
         for place in np.argsort(-totals, kind="stable")[:_BEST].tolist():
             by_plugin = {name: int(values[place]) for name, values in weighted.items()}

@@ -52,7 +52,7 @@ class Seating:
             pod, size = pods[column], self._packing.sizes[:, column]
             allowed = self._packing.allowed[self._packing.kinds[column]]
             attempt = Attempt(self._cluster, pod, self._schedulers[pod.shape.scheduler], others=False)
-            checks = list(filters.checks(attempt, BETWEEN_PODS))
+            checks = filters.checks(attempt, BETWEEN_PODS)
             passing = filters.passing(checks, allowed)
             if excuse_affinity and _needs_neighbour(pod) and not passing.any():
                 passing = allowed

@@ -8,7 +8,8 @@ import numpy as np
 from descheduler.model.pod import Demand, Pod, PodTerm, Spread
 from descheduler.model.snapshot import Claim, Snapshot, Volume
 from descheduler.simulation import filters
-from descheduler.simulation.attempt import Attempt, spread_members
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.blueprint import spread_members
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Indexes, Mask, Values
 from descheduler.simulation.profile import Schedulers

@@ -88,5 +88,5 @@ def _lands_well(planner: Planner, flight: Flight) -> bool:
     least = planner.scene.settings.placement.least_chance(downtime=eviction.downtime)
     landing = forecast.landing(wanted, least_chance=least)
     if landing.good:
-        cluster.bind(flight.pod, int(landing.nodes[0]))
+        cluster.bind(flight.pod, int(landing.nodes()[0]))
     return landing.good

@@ -64,8 +64,12 @@ class Selector(Struct, frozen=True, gc=False, cache_hash=True):
     requirements: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Labels) -> bool:
-        for requirement in self.requirements:  # noqa: SIM110 - a generator doubles the cost of this hot loop
-            if not requirement.accepts(labels.get(requirement.key)):
+        for requirement in self.requirements:
+            value = labels.get(requirement.key)
+            # Nearly all are `In`, and a call would double the cost of this hot loop.
+            if not (
+                value in (requirement.values or ()) if requirement.operator == "In" else requirement.accepts(value)
+            ):
                 return False
         return True
 
@@ -91,6 +95,7 @@ class SelectorIndex(Generic[T]):
     def __init__(self) -> None:
         self._buckets: dict[tuple[str, ...], list[tuple[Selector, T]]] = {}
         self._scopes: set[str] = set()
+        self._keys: set[str] = set()
 
     def add(self, scope: str, selector: Selector, item: T) -> None:
         # Filing under the emptiest bucket keeps a label that every selector shares from collecting them all.
@@ -99,6 +104,7 @@ class SelectorIndex(Generic[T]):
         self._scopes.add(scope)
         for key in keys:
             self._buckets.setdefault(key, []).append((selector, item))
+            self._keys.update(key[1:2])
 
     def matching(self, scope: str, labels: Labels) -> list[T]:
         if scope not in self._scopes:
@@ -106,8 +112,9 @@ class SelectorIndex(Generic[T]):
         buckets = self._buckets
         candidates = list(buckets.get((scope,), ()))
         for key, value in labels.items():
-            candidates += buckets.get((scope, key, value), ())
-        return [item for selector, item in candidates if selector.matches(labels)]
+            if key in self._keys:
+                candidates += buckets.get((scope, key, value), ())
+        return [item for selector, item in candidates if selector.matches(labels)] if candidates else []
 
 
 class LabelSelector(Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -17,7 +17,8 @@ from descheduler.planning.plan import Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.wishes import keeping_wishes
 from descheduler.simulation import filters
-from descheduler.simulation.attempt import Attempt, default_spread, spread_members, spread_nodes
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.blueprint import default_spread, spread_members
 from descheduler.simulation.journal import Transaction
 from descheduler.simulation.nodes import Indexes, Mask
 from descheduler.simulation.unknowns import unjudgeable
@@ -51,7 +52,9 @@ class Context:
     def pods_on(self, node: int) -> list[Pod]:
         planned = self._scene.planned
         return [
-            pod for pod in self.cluster.pods_on(node) if not (pod.terminating or pod.released or pod.slot in planned)
+            pod
+            for pod in self.cluster.pods_on(node)
+            if not (pod.terminating or pod.slot in planned or (pod.annotations and pod.released))
         ]
 
     def stranded_pods(self) -> list[Pod]:
@@ -152,8 +155,8 @@ class Context:
 
     def spread_nodes(self, pod: Pod, spread: Spread) -> Mask:
         """The nodes that one of the pod's constraints counts."""
-        keys = [each.key for each in self.spread_of(pod) if each.hard == spread.hard]
-        return spread_nodes(self.cluster, spread, pod.shape.rules, keys)
+        keys = tuple(each.key for each in self.spread_of(pod) if each.hard == spread.hard)
+        return self.nodes.counting(spread, pod.shape.rules, keys)
 
     def evicted_from(self, node: int) -> int:
         """By this strategy, in this cycle."""
@@ -181,6 +184,10 @@ class Context:
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Keeps a value until the nodes change. For what moves do not affect."""
         return self.cluster.cached((self._step, key), build)
+
+    def until_moved(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Keeps a value until any pod changes its place. It serves a run of moves that are refused."""
+        return self.cluster.until_moved((self, key), build)
 
     def once(self, key: str, build: Callable[[], T]) -> T:
         """Keeps a value for the whole cycle, over any new plan. It should hold node names, not indexes."""

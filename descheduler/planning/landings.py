@@ -10,8 +10,9 @@ from descheduler.planning.plan import Eviction, Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
 from descheduler.planning.wishes import keeping_wishes
-from descheduler.simulation.forecast import Forecast, Landing
-from descheduler.simulation.nodes import Mask
+from descheduler.simulation.forecast import Forecast
+from descheduler.simulation.landing import Landing
+from descheduler.simulation.nodes import Mask, some
 
 MOST_EXPECTED = 100  # names kept for one eviction; a large cluster can have thousands of equal nodes
 MOST_STEERED = 250  # new taints for one move; each is two writes to the API server
@@ -87,8 +88,7 @@ class Chooser:
 
     def _avoided_winner(self, forecast: Forecast) -> int | None:
         """A node on which replacements have failed, and which the scheduler may well pick."""
-        avoided = self._scene.avoided & forecast.feasible
-        if not avoided.any():
+        if not (self._scene.ledger.avoided and some(avoided := self._scene.avoided & forecast.feasible)):
             return None
         if (forecast.certain & ~avoided).any() and forecast.landing(~avoided, least_chance=_SURE).good:
             return None
@@ -112,9 +112,9 @@ class Chooser:
             return None
         landing, tainted = forecast.landing(choices, least_chance=least), self._nodes.none
         for _ in range(_STEERING_ROUNDS):
-            if landing.rivals is None or not (landing.rivals & ~tainted).any():
+            if landing.good or not some((rivals := landing.rivals()) & ~tainted):
                 break
-            tainted = tainted | landing.rivals
+            tainted = tainted | rivals
             if np.count_nonzero(tainted & ~self._scene.cluster.steered & ~self._scene.tainted) > MOST_STEERED:
                 return None
             landing = forecast.landing(choices, self._scene.cluster.steered | tainted, least_chance=least)
@@ -129,11 +129,10 @@ class Chooser:
             return self.against_avoided(node)
         if self._options.direct and directable:
             return _AGAINST_WISHES
-        name = self._nodes.names[landing.nodes[0]]
         if landing.chance:
             chance = f"{landing.chance:.0%}"
             detail = f"the scheduler scores a sample of the nodes, and the chance of a helpful one is {chance}"
-        elif name == move.pod.node:
+        elif (name := self._nodes.names[landing.nodes()[0]]) == move.pod.node:
             detail = "the scheduler would put it back"
         else:
             detail = f"the scheduler would put it on {name}, which does not help"
@@ -143,7 +142,7 @@ class Chooser:
         return Refusal(Code.FORECAST, detail, DIRECT if direct_helps else "placement.check: Disabled")
 
     def _eviction(self, disruption: Disruption, landing: Landing) -> Eviction:
-        expected = tuple(map(self._nodes.names.__getitem__, landing.nodes[:MOST_EXPECTED].tolist()))
+        expected = tuple(map(self._nodes.names.__getitem__, landing.nodes(MOST_EXPECTED).tolist()))
         return Eviction(
             disruption=disruption,
             node=disruption.pod.node,

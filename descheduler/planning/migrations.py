@@ -46,7 +46,7 @@ def _send_off(scene: Scene, pod: Pod) -> str:
     forecast = Forecast(attempt_for(scene, pod))
     if not forecast.certain.any():
         return ""
-    node = int(forecast.landing(cluster.nodes.all).nodes[0])
+    node = int(forecast.landing(cluster.nodes.all).nodes()[0])
     cluster.evict(pod)
     cluster.bind(pod, node)
     return cluster.nodes.names[node]

@@ -1,5 +1,6 @@
 """The gate's last and dearest test: where the replacement will go, and whether that is better."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from descheduler.planning.scene import Scene
 from descheduler.simulation import filters, volumes
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.forecast import Forecast
-from descheduler.simulation.nodes import Mask
+from descheduler.simulation.nodes import Mask, some
 from descheduler.simulation.unknowns import unjudgeable
 
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
@@ -39,6 +40,7 @@ class Placer:
         self._scene, self._cluster, self._nodes = scene, scene.cluster, scene.cluster.nodes
         self._options = scene.settings.placement
         self._usable = self._nodes.ready & ~self._nodes.named(scene.cluster.snapshot.doubted_nodes)
+        self._lasting = ~self._nodes.doomed
         self._chooser = Chooser(scene)
 
     def checks(self, disruption: Disruption) -> bool:
@@ -71,11 +73,11 @@ class Placer:
             return _NO_NODE_FIT
         better = self._destinations(move) & self._scene.advocates[move.step].goal(move)
         if move.rank < Rank.HARD:  # to mend a hard rule, even a node that will soon go is better
-            better &= ~self._nodes.doomed
-        if not better.any():
+            better &= self._lasting
+        if not some(better):
             return _NO_BETTER_NODE
-        wanted = better & ~self._scene.avoided
-        if not wanted.any():
+        wanted = better & ~self._scene.avoided if self._scene.ledger.avoided else better
+        if not some(wanted):
             return self._chooser.against_avoided(int(better.argmax()))
         return self._forecast(move, wanted, manner) if checked else self._unchecked(move, wanted)
 
@@ -110,9 +112,15 @@ class Placer:
         pod = disruption.pod
         if (refusal := self._unforeseeable(disruption)) is not None:
             return refusal
+        # The replicas on one node fit the same nodes, and a large workload has several on each.
+        homeless = self._cluster.until_moved(self, dict[Hashable, Refusal])
+        if homeless and (refusal := homeless.get(self._case(disruption, wanted, manner))) is not None:
+            return refusal
         forecast = Forecast(attempt_for(self._scene, pod, surge=manner.surge))
-        if not (forecast.feasible & wanted).any() or not (forecast.certain & wanted).any():
+        if not (some(forecast.feasible & wanted) and some(forecast.certain & wanted)):
             verdict = self._homeless(disruption, wanted, forecast, manner)
+            if isinstance(verdict, Refusal) and forecast.attempt.is_plain:
+                homeless[self._case(disruption, wanted, manner)] = verdict
         elif forecast.needs_own_room and could_preempt(self._scene, pod):
             detail = "its replacement fits only once the old pod has gone, and would preempt others meanwhile"
             verdict = Refusal(Code.WOULD_PREEMPT, detail)
@@ -126,6 +134,12 @@ class Placer:
             return verdict
         return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=_packed(wanted))
 
+    def _case(self, disruption: Disruption, wanted: Mask, manner: Manner) -> Hashable:
+        """All that `_homeless` depends on, for a plain pod and while no pod moves."""
+        cluster, pod = self._cluster, disruption.pod
+        places = pod.node, cluster.where.item(pod.slot), cluster.ghost.item(pod.slot)
+        return cluster.likeness(pod), places, _packed(wanted), manner, disruption.group
+
     def _unforeseeable(self, disruption: Disruption) -> Refusal | None:
         pod = disruption.pod
         if not self._options.allow_unknown and (why := unjudgeable(self._cluster, pod)):
@@ -133,8 +147,9 @@ class Placer:
         if pod.shape.scheduler not in self._scene.schedulers.profiles:
             message = f"the scheduler {pod.shape.scheduler!r} is unknown, so the default one's filters stand in for it"
             self._scene.warnings[f"{message}; describe it with --scheduler-config"] = None
-        if isinstance(disruption, Move) and (claim := volumes.shares_single_node_claim(self._cluster, pod)):
-            return Refusal(Code.NO_FIT, f"it shares the ReadWriteOnce claim {claim} with a pod on its node")
+        shared = pod.claims and isinstance(disruption, Move) and volumes.shares_single_node_claim(self._cluster, pod)
+        if shared:
+            return Refusal(Code.NO_FIT, f"it shares the ReadWriteOnce claim {shared} with a pod on its node")
         return None
 
     def _anywhere(self, removal: Removal, forecast: Forecast) -> Verdict:
@@ -150,7 +165,7 @@ class Placer:
         left = scene.ledger.left.get(self._cluster.workload(move.pod), ())
         if left or scene.ledger.closed:
             wanted = wanted & ~self._nodes.named((*left, *scene.ledger.closed))
-            if not (wanted & fitting).any():
+            if not some(wanted & fitting):
                 return Refusal(Code.WOULD_LOOP, "the better nodes are being cleared, or its workload is leaving them")
         for step, advocate in scene.advocates.items():
             if not advocate.guards:
@@ -162,12 +177,12 @@ class Placer:
                 scene.warnings[f"{step.name}: its check for loops failed and is skipped: {error!r}"] = None
                 advocate.guards = False
                 continue
-            if harmed is not None and not (wanted & fitting).any():
+            if harmed is not None and not some(wanted & fitting):
                 return Refusal(Code.WOULD_LOOP, f"on every better node it would make work for {step.name}")
         return wanted
 
     def _homeless(self, disruption: Disruption, wanted: Mask, forecast: Forecast, manner: Manner) -> Verdict:
-        pod, nowhere = disruption.pod, not forecast.feasible.any()
+        pod, nowhere = disruption.pod, not some(forecast.feasible)
         may_wait = nowhere and self._options.allow_pending and disruption.group is None
         if may_wait and manner.surge:  # no new node helps where only the old pod is in the way
             may_wait = not Forecast(attempt_for(self._scene, pod)).feasible.any()

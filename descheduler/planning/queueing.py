@@ -30,7 +30,7 @@ def book_pending(scene: Scene) -> None:
             continue
         forecast = Forecast(attempt_for(scene, pod))
         if forecast.certain.any():
-            cluster.bind(pod, int(forecast.landing(cluster.nodes.all).nodes[0]))
+            cluster.bind(pod, int(forecast.landing(cluster.nodes.all).nodes()[0]))
         else:
             hopeless.add(kind)
 

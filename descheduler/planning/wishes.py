@@ -4,7 +4,7 @@ import numpy as np
 
 from descheduler.model.pod import Pod, Spread
 from descheduler.planning.scene import Scene
-from descheduler.simulation.attempt import default_spread, spread_members, spread_nodes, within
+from descheduler.simulation.blueprint import default_spread, spread_members
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.nodes import Indexes, Mask, Values
 
@@ -48,12 +48,12 @@ def _pull_of_neighbours(cluster: Cluster, pod: Pod) -> Values | None:
 
 def _keeping_spread(cluster: Cluster, pod: Pod, spread: Spread) -> Mask:
     """A domain will do if the constraint holds there, or if it is no fuller than the one that the pod leaves."""
-    domains, home = cluster.nodes.domains(spread.key), cluster.home(pod)
-    counted = spread_nodes(cluster, spread, pod.shape.rules, [spread.key])
+    domains, home = cluster.nodes.counted(spread, pod.shape.rules, (spread.key,)), cluster.home(pod)
+    counted = domains.present
     if not counted[home]:
         return cluster.nodes.all
     places = _others(cluster, pod, spread_members(cluster, pod.namespace, spread))
-    counts = domains.tally(within(places, counted))[domains.ids]
+    counts = domains.tally(places)[domains.ids]
     within_skew = counts + 1 - counts[counted].min() <= spread.max_skew
     keeping: Mask = counted & (within_skew | (counts <= counts[home]))
     return keeping

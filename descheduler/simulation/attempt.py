@@ -4,24 +4,12 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
-from msgspec.structs import replace
 
-from descheduler.model.node import REGION, ZONE
-from descheduler.model.pod import TEMPLATE_HASH, NodeRules, Pod, PodTerm, Spread
-from descheduler.model.selectors import Selector, SelectorIndex, selector_of
+from descheduler.model.pod import TEMPLATE_HASH, Pod, PodTerm
+from descheduler.simulation.blueprint import Constraint, blueprint_of
 from descheduler.simulation.cluster import Cluster
-from descheduler.simulation.nodes import Indexes, Mask, Values
-from descheduler.simulation.profile import SYSTEM_SPREAD, SchedulerProfile
-
-_FEW_SERVICES = 16  # in a namespace: trying each costs less than an index
-_SPREAD_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
-_PER_POD_LABELS = (
-    "statefulset.kubernetes.io/pod-name",
-    "apps.kubernetes.io/pod-index",
-    "controller-revision-hash",
-    ZONE,  # from 1.35, binding copies these two from the node
-    REGION,
-)
+from descheduler.simulation.nodes import Domains, Indexes, Values
+from descheduler.simulation.profile import SchedulerProfile
 
 
 class Attempt:
@@ -42,39 +30,52 @@ class Attempt:
     ) -> None:
         self.cluster, self.nodes, self.pod, self.profile = cluster, cluster.nodes, pod, profile
         self.own, self.others, self.released = own or released, others, released
-        self.shape = cluster.replacement(pod)
+        self.blueprint = blueprint_of(cluster, pod, profile)
+        self.shape = self.blueprint.shape
+        self.is_plain = self.blueprint.is_plain and not (pod.claims or pod.migrates)
         self.steered = cluster.steered
-        self.terms_about = cluster.index.terms_about(pod)
-        self._spread: tuple[Spread, ...] | None = None
 
     def variant(self, *, own: bool, others: bool) -> "Attempt":
         twin = Attempt.__new__(Attempt)
         twin.__dict__.update(self.__dict__, own=own, others=others)
         return twin
 
+    def freed(self) -> list[int]:
+        """The nodes on which the cluster counts the pod, and this attempt must not."""
+        if self.own:
+            return []
+        cluster, slot = self.cluster, self.pod.slot
+        places = (cluster.where.item(slot), cluster.ghost.item(slot) if self.others else cluster.nowhere)
+        return [node for node in places if node != cluster.nowhere]
+
     def used(self, row: int) -> Values:
         """One resource's requests on each node. Not to be changed in place."""
-        cluster, slot = self.cluster, self.pod.slot
+        cluster = self.cluster
         used: Values = (cluster.held if self.others else cluster.requested)[row]
-        if not self.own:
-            for node in (cluster.where[slot], cluster.ghost[slot] if self.others else cluster.nowhere):
-                if node != cluster.nowhere:
-                    used = used.copy()
-                    used[node] -= cluster.vector(cluster.holds(self.pod))[row]
+        for node in self.freed():
+            used = used.copy()
+            used[node] -= cluster.vector(cluster.holds(self.pod))[row]
         return used
 
-    def staying(self, slots: Indexes) -> Indexes:
-        """The nodes of those pods, leaving out terminating ones as topology spread does."""
-        places: Indexes = self.cluster.where[slots[slots != self.pod.slot]]
-        return places
+    def used_on(self, nodes: Indexes) -> Values:
+        """Every resource's requests, with a column for each of those nodes."""
+        cluster = self.cluster
+        used: Values = (cluster.held if self.others else cluster.requested).take(nodes, axis=1)
+        for node in self.freed():
+            used[:, nodes == node] -= cluster.vector(cluster.holds(self.pod))[:, None]
+        return used
 
-    def counted_by(self, spread: Spread) -> Indexes:
-        """The nodes of the pods that the constraint counts."""
-        places = self.staying(spread_members(self.cluster, self.pod.namespace, spread))
-        selector = spread.selector
-        if self.released and selector and selector.requirements and selector.matches(self._released_labels()):
-            return np.append(places, self.cluster.home(self.pod))
-        return places
+    def tally(self, constraint: Constraint, domains: Domains) -> Indexes:
+        """How many other pods the constraint counts in each domain. Topology spread ignores terminating ones."""
+        cluster, pod, selector = self.cluster, self.pod, constraint.spread.selector
+        counts = cluster.tally(constraint.members, domains.padded, len(domains.values))
+        if selector and selector.requirements:
+            if selector.matches(pod.labels):
+                counts[domains.padded[cluster.where[pod.slot]]] -= 1
+            if self.released and selector.matches(self._released_labels()):
+                counts[domains.padded[cluster.home(pod)]] += 1
+        counts[-1] = 0
+        return counts
 
     def matching(self, *terms: PodTerm) -> Indexes:
         """The nodes of the pods that match every one of the terms."""
@@ -99,62 +100,3 @@ class Attempt:
             for half in halves:
                 half[mine] = cluster.nowhere
         return np.concatenate(halves)
-
-    @property
-    def spread(self) -> tuple[Spread, ...]:
-        if self._spread is None:
-            self._spread = self.shape.spread or default_spread(self.cluster, self.pod, self.profile)
-        return self._spread
-
-
-def default_spread(cluster: Cluster, pod: Pod, profile: SchedulerProfile) -> tuple[Spread, ...]:
-    """What a pod without constraints gets: the profile's, over the pods of its Services and its controller."""
-    selectors = _service_selectors(cluster, pod)
-    if (owner := pod.owner) and owner.kind in _SPREAD_OWNERS:
-        controller = cluster.snapshot.controller_of(pod)
-        selectors.append(
-            (controller and controller.selector)
-            or selector_of({key: value for key, value in pod.labels.items() if key not in _PER_POD_LABELS})
-        )
-    selector = selectors.pop() if selectors else Selector()
-    for other in selectors:
-        selector &= other
-    defaults = SYSTEM_SPREAD if profile.default_spread is None else profile.default_spread
-    return tuple([replace(spread, selector=selector) for spread in defaults]) if selector.requirements else ()
-
-
-def spread_members(cluster: Cluster, namespace: str, spread: Spread) -> Indexes:
-    # Unlike in affinity terms and budgets, an empty selector counts no pod here.
-    selector = spread.selector if spread.selector and spread.selector.requirements else None
-    return cluster.index.selected(namespace, selector)
-
-
-def spread_nodes(cluster: Cluster, spread: Spread, rules: NodeRules, keys: Sequence[str]) -> Mask:
-    """The nodes that a constraint counts: those with all `keys` that its inclusion policies admit."""
-    nodes = cluster.nodes
-    mask = nodes.admitting(rules) if spread.honor_affinity else nodes.all
-    if spread.honor_taints:
-        mask = mask & nodes.tolerated(rules.tolerations)
-    for key in keys:
-        mask = mask & nodes.domains(key).present
-    return mask
-
-
-def within(places: Indexes, mask: Mask) -> Indexes:
-    places = places[places < len(mask)]
-    return places[mask[places]]
-
-
-def _service_selectors(cluster: Cluster, pod: Pod) -> list[Selector]:
-    """Of the Services that select the pod."""
-    services = cluster.snapshot.services.get(pod.namespace, [])
-    if len(services) <= _FEW_SERVICES:
-        return [service.selector for service in services if service.selector.matches(pod.labels)]
-
-    def build() -> SelectorIndex[Selector]:
-        index: SelectorIndex[Selector] = SelectorIndex()
-        for service in services:
-            index.add(pod.namespace, service.selector, service.selector)
-        return index
-
-    return cluster.cached(("services", pod.namespace), build).matching(pod.namespace, pod.labels)

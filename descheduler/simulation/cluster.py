@@ -1,7 +1,9 @@
 """The simulated cluster: where each pod is, and what each node has left."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +21,10 @@ from descheduler.simulation.versions import behaviour_of
 
 T = TypeVar("T")
 CPU, MEMORY, PODS, SCORED_CPU, SCORED_MEMORY = range(5)  # rows of the resource matrices; other resources follow
+STAYING, WITH_TERMINATING = range(2)  # the two matrices of `Cluster.used`
+_CHANGES_KEPT = 256
+_MOST_KEPT_UNTIL_A_MOVE = 128
+_MANY_PODS = 256  # fewer are counted so quickly that keeping the counts would save nothing
 
 
 class Cluster:
@@ -42,10 +48,15 @@ class Cluster:
         allocatable = [[node.allocatable.get(name, 0) for node in self.nodes] for name in names]
         self.allocatable: Values = frozen(np.array(allocatable, float))
         self.vector = lru_cache(4096)(self._vector)
+        self.replacement = lru_cache(64)(self._replacement)  # one move asks for it many times
         self.steered = self.nodes.where(lambda node: node.steered_until is not None)
         self.waiting = {pod.slot: pod for pod in self.pods if not pod.node and pod.active}
         self.nominated = {slot: pod for slot, pod in self.waiting.items() if pod.status.nominated}
         self.observed: dict[Workload, Any] = {}  # what is derived from a workload's pods, until one of them changes
+        self.until_admission: dict[Hashable, Any] = {}  # what is derived from `index`, until a pod joins that
+        self.changes = 0  # grows whenever a pod's place is set
+        self._changed_nodes: deque[int] = deque(maxlen=_CHANGES_KEPT)
+        self._until_moved: dict[Hashable, Any] = {}
         self._booked: dict[int, Demand] = {}
         self._cache: dict[Hashable, Any] = {}
         self._on_node: list[list[Pod]] = [[] for _ in range(self.nowhere + 1)]
@@ -62,14 +73,14 @@ class Cluster:
         kinds: dict[Demand, int] = {}
         kind = np.fromiter((kinds.setdefault(self.holds(pod), len(kinds)) for pod in self.pods), np.intp, count)
         table = np.array([self._vector(demand) for demand in kinds]).reshape(len(kinds), len(names)).T
-        self._requested, self._held = (
-            np.array([np.bincount(at, row[kind], self.nowhere + 1)[:-1] for row in table], float)
-            for at in (self.where, places)
+        self._used = np.array(
+            [[np.bincount(at, row[kind], self.nowhere + 1)[:-1] for row in table] for at in (self.where, places)], float
         )
-        self.requested: Values = frozen(self._requested)  # by the pods that stay
-        self.held: Values = frozen(self._held)  # by those and the terminating ones
-        self.requested_at_start: Values = frozen(self._requested.copy())
-        self.held_at_start: Values = frozen(self._held.copy())
+        self.used: Values = frozen(self._used)
+        self.requested: Values = self.used[STAYING]
+        self.held: Values = self.used[WITH_TERMINATING]
+        self.requested_at_start: Values = frozen(self.requested.copy())
+        self.held_at_start: Values = frozen(self.held.copy())
 
         self.has_devices = bool(snapshot.devices.classes or snapshot.devices.slices)
         if self.has_devices:
@@ -93,6 +104,36 @@ class Cluster:
         found: T = self._cache[key]
         return found
 
+    def until_moved(self, key: Hashable, build: Callable[[], T]) -> T:
+        """For what is derived from where the pods are. It serves a run of refusals, in which nothing changes."""
+        found: T | None = self._until_moved.get(key)
+        if found is None:
+            found = build()
+            if len(self._until_moved) >= _MOST_KEPT_UNTIL_A_MOVE:
+                self._until_moved.clear()
+            self._until_moved[key] = found
+        return found
+
+    def changed_since(self, changes: int) -> set[int] | None:
+        """The nodes that have gained or lost a pod since `changes` had that value; None if that is too long ago."""
+        if self.changes - changes > _CHANGES_KEPT:
+            return None
+        return set(islice(self._changed_nodes, self.changes - changes)) - {self.nowhere}
+
+    def tally(self, slots: Indexes, domain_of: Indexes, size: int) -> Indexes:
+        """How many of those pods stay in each of `size` domains, and last how many in none. The array is the caller's.
+
+        `domain_of` has an entry for each node and one for `nowhere`. Neither array may ever change.
+        """
+        if len(slots) < _MANY_PODS:
+            return np.bincount(domain_of[self.where[slots]], minlength=size + 1)
+
+        def build() -> tuple[Indexes, object]:
+            counts = np.bincount(domain_of.take(self.where.take(slots)), minlength=size + 1)
+            return counts, (slots, domain_of)  # while they live, no other arrays take their ids
+
+        return self.until_moved(("tally", id(slots), id(domain_of)), build)[0].copy()
+
     def pods_on(self, node: int) -> list[Pod]:
         """The pods that the snapshot saw bound there, in any phase, whatever the plan has done with them."""
         return self._on_node[node]
@@ -111,11 +152,16 @@ class Cluster:
     def workload(self, pod: Pod) -> Workload:
         return self.index.workload(pod)
 
+    def likeness(self, pod: Pod) -> Hashable:
+        """Equal for replicas that differ only in name, node and age. It holds until a pod moves or changes."""
+        shared_parts = id(pod.labels), id(pod.annotations), id(pod.owners), id(pod.shape), id(pod.status)
+        return self.index.workload(pod), shared_parts, pod.terminating, pod.claims, pod.device_uses
+
     def siblings(self, pod: Pod) -> list[Pod]:
         """Every pod of its workload, itself included."""
         return self.index.workloads.get(self.workload(pod), [])
 
-    def replacement(self, pod: Pod) -> Shape:
+    def _replacement(self, pod: Pod) -> Shape:
         """The live spec, which admission has completed, corrected by the template that the next pod comes from."""
         controller, shape = self.snapshot.controller_of(pod), pod.shape
         if controller is None or not pod.node:
@@ -161,6 +207,7 @@ class Cluster:
         pod.node, pod.status, pod.terminating = fresh.node, fresh.status, fresh.terminating
         pod.annotations, pod.times = fresh.annotations, fresh.times
         pod.device_uses = fresh.device_uses
+        self.replacement.cache_clear()
         self._settle(pod)
 
     def admit(self, pod: Pod) -> None:
@@ -170,6 +217,7 @@ class Cluster:
             spare = np.full(len(self.where) // 8 + 16, self.nowhere)
             self._set_places(np.concatenate((self.where, spare)), np.concatenate((self.ghost, spare)))
         self.index.add(pod)
+        self.until_admission.clear()
         self.observed.pop(self.workload(pod), None)
         self._on_node[self.home(pod)].append(pod)
         self._settle(pod)
@@ -197,22 +245,27 @@ class Cluster:
                 self.nominated[pod.slot] = pod
 
     def _put(self, pod: Pod, where: int, ghost: int) -> None:
-        self.journal.record(Cluster._swap, self, pod, self._places_of(pod))
-        self._swap(pod, (where, ghost))
+        self.journal.record(Cluster._swap, self, pod, self._where.item(pod.slot), self._ghost.item(pod.slot))
+        self._swap(pod, where, ghost)
 
-    def _places_of(self, pod: Pod) -> tuple[int, int]:
-        return int(self.where[pod.slot]), int(self.ghost[pod.slot])
-
-    def _swap(self, pod: Pod, new: tuple[int, int]) -> None:
-        for sign, (where, ghost) in ((-1, self._places_of(pod)), (1, new)):
-            if where != self.nowhere:
-                change = sign * self.vector(self._booked.get(pod.slot) or self.holds(pod))
-                self._requested[:, where] += change
-                self._held[:, where] += change
-            if ghost != self.nowhere:
-                self._held[:, ghost] += sign * self.vector(self.holds(pod))
-                self.ghosts += sign
-        self._where[pod.slot], self._ghost[pod.slot] = new
+    def _swap(self, pod: Pod, where: int, ghost: int) -> None:
+        was, ghost_was, nowhere = self._where.item(pod.slot), self._ghost.item(pod.slot), self.nowhere
+        self._where[pod.slot], self._ghost[pod.slot] = where, ghost
+        holds = self.holds(pod)
+        staying = self.vector(self._booked.get(pod.slot) or holds)
+        if was != nowhere:
+            self._used[:, :, was] -= staying
+        if where != nowhere:
+            self._used[:, :, where] += staying
+        if ghost_was not in (nowhere, ghost):
+            self._used[WITH_TERMINATING, :, ghost_was] -= self.vector(holds)
+        if ghost not in (nowhere, ghost_was):
+            self._used[WITH_TERMINATING, :, ghost] += self.vector(holds)
+        self.ghosts += (ghost != nowhere) - (ghost_was != nowhere)
+        changed = {was, where, ghost_was, ghost}
+        self._changed_nodes.extendleft(changed)
+        self.changes += len(changed)
+        self._until_moved.clear()
 
     def _vector(self, demand: Demand) -> Values:
         vector = np.zeros(len(self.allocatable))

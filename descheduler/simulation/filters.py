@@ -1,18 +1,20 @@
 """kube-scheduler's filter plugins. Each yields a reason, and the nodes that pass on that count."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from descheduler.model.pod import Pod
 from descheduler.simulation import volumes
-from descheduler.simulation.attempt import Attempt, spread_nodes, within
+from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.catalog import NotSimulated
 from descheduler.simulation.cluster import PODS
-from descheduler.simulation.nodes import Mask
+from descheduler.simulation.nodes import Mask, some
 
 Check = tuple[str, Mask]
 Checks = Iterator[Check]
+Filter = Callable[[Attempt], Iterable[Check]]
 
 
 def node_unschedulable(attempt: Attempt) -> Checks:
@@ -51,7 +53,14 @@ def node_ports(attempt: Attempt) -> Checks:
         yield f"host port {port} taken", taken == 0
 
 
-def node_resources_fit(attempt: Attempt) -> Checks:
+def node_resources_fit(attempt: Attempt) -> Iterable[Check]:
+    if attempt.cluster.has_devices or attempt.freed():
+        return _room(attempt)
+    key = ("room", attempt.shape.demand, attempt.others, attempt.profile.ignored_resources)
+    return attempt.cluster.until_moved(key, lambda: list(_room(attempt)))
+
+
+def _room(attempt: Attempt) -> Checks:
     cluster, ignored = attempt.cluster, attempt.profile.ignored_resources
     yield "too many pods", attempt.used(PODS) < cluster.allocatable[PODS]
     for name, value in attempt.shape.demand.requests:
@@ -77,21 +86,17 @@ def dynamic_resources(attempt: Attempt) -> Checks:
 
 
 def pod_topology_spread(attempt: Attempt) -> Checks:
-    if not (attempt.shape.spread or attempt.profile.default_spread):
-        return
-    cluster, pod = attempt.cluster, attempt.pod
-    hard = [spread for spread in attempt.spread if spread.hard]
-    for spread in hard:
-        domains = attempt.nodes.domains(spread.key)
-        counted = spread_nodes(cluster, spread, attempt.shape.rules, [each.key for each in hard])
-        counts = domains.tally(within(attempt.counted_by(spread), counted))
-        eligible = np.zeros(len(counts), bool)
-        eligible[domains.ids[counted]] = True
-        least = counts[eligible].min() if np.count_nonzero(eligible) >= spread.min_domains else 0
-        itself = spread.selector is not None and spread.selector.matches(pod.labels)
-        passes = counts + itself - least <= spread.max_skew
+    hard = attempt.blueprint.hard_spread
+    for constraint in hard:
+        spread = constraint.spread
+        counted = attempt.nodes.counted(spread, attempt.shape.rules, tuple([each.spread.key for each in hard]))
+        counts = attempt.tally(constraint, counted)
+        eligible = counts[counted.inhabited]
+        least = eligible.item(eligible.argmin()) if len(eligible) >= max(spread.min_domains, 1) else 0
+        itself = spread.selector is not None and spread.selector.matches(attempt.pod.labels)
+        passes = counts <= least + spread.max_skew - itself
         passes[-1] = False
-        yield f"topology spread over {spread.key} not met", passes[domains.ids]
+        yield f"topology spread over {spread.key} not met", passes.take(attempt.nodes.domains(spread.key).ids)
 
 
 def inter_pod_affinity(attempt: Attempt) -> Checks:
@@ -107,13 +112,13 @@ def inter_pod_affinity(attempt: Attempt) -> Checks:
         if not term.weight:
             domains = nodes.domains(term.key)
             yield "pod anti-affinity not met", (domains.tally(attempt.matching(term)) == 0)[domains.ids]
-    for term, attracts, holders in attempt.terms_about:
+    for term, attracts, holders in attempt.blueprint.terms_about:
         if not attracts and not term.weight:
             domains = nodes.domains(term.key)
             yield "another pod's anti-affinity", (domains.tally(attempt.present(holders)) == 0)[domains.ids]
 
 
-FILTERS: dict[str, Callable[[Attempt], Checks]] = {
+FILTERS: dict[str, Filter] = {
     "NodeUnschedulable": node_unschedulable,
     "NodeName": node_name,
     "TaintToleration": taint_toleration,
@@ -136,19 +141,41 @@ SEE_TERMINATING = frozenset(
 IGNORE_PODS = frozenset(FILTERS) - SEE_TERMINATING - {"PodTopologySpread"}
 _SEE_OTHER_NODES = frozenset({"VolumeRestrictions", "PodTopologySpread", "InterPodAffinity"})
 ALL = frozenset(FILTERS)
+_FOR_PLAIN_PODS = frozenset(
+    {
+        "NodeUnschedulable",
+        "TaintToleration",
+        "NodeAffinity",
+        "NodeResourcesFit",
+        "PodTopologySpread",
+        "InterPodAffinity",
+    }
+)
 
 
-def checks(attempt: Attempt, plugins: frozenset[str] = ALL) -> Checks:
-    plugins -= attempt.profile.disabled_filters
-    yield from _run(attempt, plugins)
+def checks(attempt: Attempt, plugins: frozenset[str] = ALL) -> list[Check]:
+    results = _run(attempt, plugins)
     if attempt.cluster.nominated:
-        yield from _reservations(attempt, plugins)
+        results += _reservations(attempt, plugins)
+    return results
 
 
-def _run(attempt: Attempt, plugins: frozenset[str]) -> Checks:
-    for name, plugin in FILTERS.items():
-        if name in plugins:
-            yield from plugin(attempt)
+def departures_only_help(attempt: Attempt) -> bool:
+    """Whether a node that passes beside the terminating pods is sure to pass once they have gone."""
+    return attempt.is_plain and not (attempt.shape.affinity or attempt.cluster.nominated)
+
+
+def _run(attempt: Attempt, plugins: frozenset[str]) -> list[Check]:
+    results: list[Check] = []
+    for plugin in _applying(plugins, attempt.profile.disabled_filters, attempt.is_plain):
+        results += plugin(attempt)
+    return results
+
+
+@lru_cache(256)
+def _applying(plugins: frozenset[str], disabled: frozenset[str], is_plain: bool) -> list[Filter]:
+    wanted = (plugins & _FOR_PLAIN_PODS if is_plain else plugins) - disabled
+    return [plugin for name, plugin in FILTERS.items() if name in wanted]
 
 
 def _reservations(attempt: Attempt, plugins: frozenset[str]) -> Checks:
@@ -164,7 +191,7 @@ def _reservations(attempt: Attempt, plugins: frozenset[str]) -> Checks:
     plugins -= {"DynamicResources"}  # a nomination holds no device
     # Most filters look at one node alone, so one trial serves all nodes. The rest seldom apply.
     far = plugins & _SEE_OTHER_NODES
-    applies = bool(pod.claims) or any(_run(attempt, far))
+    applies = bool(pod.claims) or bool(_run(attempt, far))
     trials = [(list(rivals), plugins - far), *(([node], far) for node in rivals if applies)]
     passes = nodes.all.copy()
     for tried, chosen in trials:
@@ -191,8 +218,8 @@ def rejections(results: Iterable[Check], among: Mask) -> dict[str, Mask]:
     """The nodes that fail, each under the first reason, as the scheduler's own message groups them."""
     grouped: dict[str, Mask] = {}
     for reason, passes in results:
-        if np.count_nonzero(failing := among & ~passes):
-            grouped[reason] = grouped.get(reason, failing) | failing
+        if some(failing := among & ~passes):
+            grouped[reason] = grouped[reason] | failing if reason in grouped else failing
             among = among & passes
     return grouped
 

@@ -1,27 +1,22 @@
 """Where a replacement will land. Filters are proof; scores are a forecast."""
 
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from descheduler.simulation import filters, scores, volumes
 from descheduler.simulation.attempt import Attempt
-from descheduler.simulation.nodes import Indexes, Mask, Values
+from descheduler.simulation.field import Points, Scan
+from descheduler.simulation.fullness import fullness_of
+from descheduler.simulation.landing import Landing
+from descheduler.simulation.nodes import Mask, NodeTable, some
 
-Ranks = NDArray[np.int32]
 LEAST_CHANCE = 0.9  # of an acceptable landing, when the scheduler scores only a sample of the nodes
+_SCANS_KEPT = 16  # each takes about 40 bytes for each node
 _STEADY_FILTERS = filters.ALL - filters.SEE_TERMINATING
-_STEADY_SCORES = scores.ALL - scores.SEE_TERMINATING - {"TaintToleration"}
-_OTHER_SCORES = scores.ALL - _STEADY_SCORES
-
-
-class Landing(NamedTuple):
-    good: bool
-    nodes: Indexes  # the acceptable winners if good, else those that spoil it; best first
-    chance: float
-    rivals: Mask | None = None  # if not good: the unacceptable nodes that can beat an acceptable one
+_STEADY_SCORES = frozenset({"NodeAffinity", "PodTopologySpread", "ImageLocality"})
+_CHANGING_SCORES = frozenset({"TaintToleration", "InterPodAffinity"})  # with steering, and as terminating pods go
 
 
 class Forecast:
@@ -32,30 +27,27 @@ class Forecast:
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        steady = list(filters.checks(attempt, _STEADY_FILTERS))
+        steady = filters.checks(attempt, _STEADY_FILTERS)
         self._steady = filters.passing(steady, attempt.nodes.all)
-        mounts = list(volumes.missing_drivers(attempt))
-        self._startable = filters.passing(mounts, attempt.nodes.all)
-        rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
+        rest = filters.checks(attempt, filters.SEE_TERMINATING)
         self.candidates = filters.passing(rest, self._steady)
-        self.needs_own_room = attempt.own and not attempt.released and not np.count_nonzero(self.candidates)
+        self.needs_own_room = attempt.own and not attempt.released and not some(self.candidates)
         if self.needs_own_room:  # it stays Pending until the old pod has gone
             attempt = attempt.variant(own=False, others=True)
-            rest = list(filters.checks(attempt, filters.SEE_TERMINATING))
+            rest = filters.checks(attempt, filters.SEE_TERMINATING)
             self.candidates = filters.passing(rest, self._steady)
-        self.feasible = self.candidates & self._startable
-        self.attempt, self._checks = attempt, steady + rest + mounts
-        self._scored: dict[bytes, tuple[Indexes, Indexes, Values]] = {}  # by feasible set, which both views often share
-
-    @cached_property
-    def _later(self) -> tuple[Attempt, Mask]:
-        attempt = self.attempt.variant(own=self.attempt.own, others=False)
-        return attempt, self._steady & filters.feasible(attempt, filters.SEE_TERMINATING)
+        self._mounts = [] if attempt.is_plain else list(volumes.missing_drivers(attempt))
+        self.feasible = self._startable(self.candidates)
+        self.attempt, self._checks = attempt, steady + rest + self._mounts
+        self._later_view: tuple[Attempt, Mask] | None = None
+        self._steady_points: dict[Scan, list[Points]] = {}  # both views often share their feasible nodes
 
     @property
     def certain(self) -> Mask:
         """The nodes that pass the filters whenever the pod is scheduled."""
-        return self.feasible & self._later[1] if self.attempt.cluster.ghosts else self.feasible
+        if not self.attempt.cluster.ghosts or filters.departures_only_help(self.attempt):
+            return self.feasible
+        return self.feasible & self._later()[1]
 
     @property
     def samples(self) -> bool:
@@ -68,82 +60,58 @@ class Forecast:
 
     def landing(self, acceptable: Mask, steered: Mask | None = None, *, least_chance: float = LEAST_CHANCE) -> Landing:
         """Needs at least one acceptable node in `certain`."""
-        acceptable = acceptable & self._startable
+        acceptable = self._startable(acceptable)
         now = self._pick(self.attempt, self.candidates, acceptable, steered, least_chance)
         if not now.good or not self.attempt.cluster.ghosts:
             return now
-        later = self._pick(*self._later, acceptable, steered, least_chance)
+        later = self._pick(*self._later(), acceptable, steered, least_chance)
         if not later.good:
             return later
-        extra = self.candidates.copy()
-        extra[now.nodes] = False
-        return Landing(
-            True, np.concatenate((now.nodes, later.nodes[extra[later.nodes]])), min(now.chance, later.chance)
-        )
+        now.add_later(later, self.candidates)
+        return now
 
     def landing_later(self, acceptable: Mask) -> Landing:
         """Where it is sure to land once the other terminating pods have gone. It must have room before that."""
-        return self._pick(*self._later, acceptable & self.certain, None, 1.0)
+        return self._pick(*self._later(), acceptable & self.certain, None, 1.0)
 
     def best(self, among: Mask) -> int:
         """The node of `among` that would score highest if every feasible node were scored; the first of equals.
 
         Needs at least one node of `among` in `feasible`.
         """
-        _, scored, totals = self._totals(self.attempt, self.candidates, None)
-        wanted = (among & self._startable)[scored]
-        scored, totals = scored[wanted], totals[wanted]
+        scan, totals = self._totals(self.attempt, self.candidates, None)
+        wanted = self._startable(among)[scan.indexes]
+        scored, totals = scan.indexes[wanted], totals[wanted]
         return int(scored[totals == totals.max()].min())
 
-    def _totals(self, attempt: Attempt, feasible: Mask, steered: Mask | None) -> tuple[Indexes, Indexes, Values]:
-        """The feasible nodes' positions in the scan order, their indexes, and their scores."""
-        order, key = attempt.nodes.scan_order, feasible.tobytes()
-        attempt.steered = attempt.cluster.steered if steered is None else steered
-        if key not in self._scored:
-            positions = feasible[order].nonzero()[0]
-            among = order[positions]
-            steady = sum(scores.weighted(attempt, among, _STEADY_SCORES).values(), np.zeros(len(among)))
-            self._scored[key] = positions, among, steady
-        positions, among, steady = self._scored[key]
-        return positions, among, sum(scores.weighted(attempt, among, _OTHER_SCORES).values(), steady)
+    def _startable(self, among: Mask) -> Mask:
+        return filters.passing(self._mounts, among) if self._mounts else among
+
+    def _later(self) -> tuple[Attempt, Mask]:
+        if self._later_view is None:
+            attempt = self.attempt.variant(own=self.attempt.own, others=False)
+            self._later_view = attempt, filters.passing(filters.checks(attempt, filters.SEE_TERMINATING), self._steady)
+        return self._later_view
+
+    def _totals(self, attempt: Attempt, feasible: Mask, steered: Mask | None) -> tuple[Scan, Points]:
+        cluster = attempt.cluster
+        scan = cluster.cached("scans", lambda: _scans_of(cluster.nodes))(feasible.tobytes())
+        attempt.steered = cluster.steered if steered is None else steered
+        if scan not in self._steady_points:
+            self._steady_points[scan] = list(scores.weighted(attempt, scan, _STEADY_SCORES).values())
+        totals = fullness_of(attempt).totals(attempt).take(scan.indexes)
+        for points in (*self._steady_points[scan], *scores.weighted(attempt, scan, _CHANGING_SCORES).values()):
+            totals += points
+        return scan, totals
 
     def _pick(
         self, attempt: Attempt, feasible: Mask, acceptable: Mask, steered: Mask | None, least_chance: float
     ) -> Landing:
-        order = attempt.nodes.scan_order
-        positions, among, totals = self._totals(attempt, feasible, steered)
-        # The lowest bit lets an unacceptable node win a tie, since the winner of a tie cannot be foreseen.
-        ranks = totals.astype(np.int32) * 2 + ~acceptable[among]
-        sample = attempt.profile.sample_size(len(order))
-        winners = _window_maxima(ranks, sample) if len(among) > sample else ranks.max(keepdims=True)
-        lost = (winners & 1).astype(bool)
-        if len(winners) == 1 or not np.count_nonzero(lost):
-            chance = float(not lost[0])
-        else:  # a search that starts on an infeasible node runs on to the next feasible one
-            previous = np.concatenate((positions[-1:] - len(order), positions[:-1]))
-            chance = 1 - int((positions - previous)[lost].sum()) / len(order)
-        good = chance > 0 and chance >= least_chance
-        deciding = winners[lost != good]
-        won = np.zeros(winners.max() + 1, bool)
-        won[deciding] = True
-        contenders = (ranks >= deciding.min()).nonzero()[0]
-        chosen = contenders[won[ranks[contenders]]]
-        # Best first, and equals by name. One key sorts many times faster than two.
-        nodes = np.sort(among[chosen] - ranks[chosen].astype(np.intp) * len(order)) % len(order)
-        if good:
-            return Landing(True, nodes, chance)
-        ours = np.where(ranks & 1, 0, ranks)
-        bar = (_window_maxima(ours, sample)[lost] if len(among) > sample else ours.max(keepdims=True)).min()
-        rivals = attempt.nodes.none.copy()
-        rivals[among[ranks > bar]] = True
-        return Landing(False, nodes, chance, rivals & ~acceptable)
+        scan, totals = self._totals(attempt, feasible, steered)
+        unacceptable, sample = ~acceptable.take(scan.indexes), attempt.profile.sample_size(len(feasible))
+        return Landing(scan, totals, unacceptable=unacceptable, sample=sample, least_chance=least_chance)
 
 
-def _window_maxima(values: Ranks, size: int) -> Ranks:
-    """The maximum of each run of `size` values, wrapping round: the scheduler starts where its last search ended."""
-    count, span = len(values), 1
-    values = np.concatenate((values, values[: size - 1]))
-    while span < size:
-        step = min(span, size - span)
-        values, span = np.maximum(values[:-step], values[step:]), span + step
-    return values[:count]
+def _scans_of(nodes: NodeTable) -> Callable[[bytes], Scan]:
+    """From the bytes of a mask of feasible nodes."""
+    return lru_cache(_SCANS_KEPT)(lambda feasible: Scan(nodes, np.frombuffer(feasible, bool)))

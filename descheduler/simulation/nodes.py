@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from descheduler.model.node import CORDON, REGION, ZONE, Node, NodeTerm, PreferredNodeTerm, Taint, Toleration, tolerates
-from descheduler.model.pod import NodeRules
+from descheduler.model.pod import NodeRules, Spread
 from descheduler.model.selectors import Requirement, Selector
 
 if TYPE_CHECKING:
@@ -31,12 +31,24 @@ class Domains(NamedTuple):
     padded: Indexes  # each node's domain, or len(values) without the label; one more entry stands for "nowhere"
     ids: Indexes
     present: Mask
+    inhabited: Indexes  # the domains that have a node
 
     def tally(self, places: Indexes) -> Indexes:
         """How many of `places`, which are node indexes, lie in each domain. The entry after the last is 0."""
         counts = np.bincount(self.padded[places], minlength=len(self.values) + 1)
         counts[-1] = 0
         return counts
+
+
+def _domains(values: dict[str, int], padded: Indexes) -> Domains:
+    ids = frozen(padded)[:-1]
+    inhabited = np.bincount(ids, minlength=len(values) + 1)[:-1].nonzero()[0]
+    return Domains(values, frozen(padded), ids, present=frozen(ids < len(values)), inhabited=frozen(inhabited))
+
+
+def some(mask: Mask) -> bool:
+    """`mask.any()`, in a fifth of the time. Each move asks it a dozen times."""
+    return len(mask) > 0 and mask.item(mask.argmax()) is True
 
 
 def frozen(array: Array) -> Array:
@@ -64,6 +76,8 @@ class NodeTable:
         for position, node in enumerate(self._nodes):
             for taint in node.taints:
                 self._tainted.setdefault(taint, []).append(position)
+        self._counted = lru_cache(_CACHED // 16)(self._count)
+        self.schedulable = lru_cache(_CACHED)(self._schedulable)
         self.selected = lru_cache(_CACHED)(self._selected)
         self.satisfying = lru_cache(_CACHED // 8)(self._satisfying)
         self.admitting = lru_cache(_CACHED // 4)(self._admitting)
@@ -97,16 +111,26 @@ class NodeTable:
         if key not in self._domains:
             labels = [node.labels.get(key) for node in self._nodes]
             values = {value: i for i, value in enumerate(dict.fromkeys(v for v in labels if v is not None))}
-            padded = frozen(np.array([len(values) if v is None else values[v] for v in (*labels, None)], np.intp))
-            self._domains[key] = Domains(values, padded, padded[:-1], frozen(padded[:-1] < len(values)))
+            padded = np.array([len(values) if v is None else values[v] for v in (*labels, None)], np.intp)
+            self._domains[key] = _domains(values, padded)
         return self._domains[key]
+
+    @cached_property
+    def apart(self) -> Domains:
+        """Each node as a domain of its own."""
+        return _domains(self.index, np.arange(len(self) + 1))
+
+    def counted(self, spread: Spread, rules: NodeRules, keys: tuple[str, ...]) -> Domains:
+        """The constraint's domains, over the nodes that it counts."""
+        return self._counted(spread.key, rules, keys, spread.honor_affinity, spread.honor_taints)
+
+    def counting(self, spread: Spread, rules: NodeRules, keys: tuple[str, ...]) -> Mask:
+        """The nodes that the constraint counts: those with all `keys` that its inclusion policies admit."""
+        return self._included(rules, keys, spread.honor_affinity, spread.honor_taints)
 
     def open_to(self, rules: NodeRules) -> Mask:
         """Nodes whose labels, hard taints and cordon all let such a pod in."""
         return self.admitting(rules) & self.tolerated(rules.tolerations) & self.schedulable(rules.tolerations)
-
-    def schedulable(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        return self.all if tolerates(tolerations, CORDON) else self._uncordoned
 
     def tainted(self, test: Callable[[Taint], bool]) -> Indexes:
         """How many taints of each node pass the test."""
@@ -120,6 +144,21 @@ class NodeTable:
         for position in sorted(range(len(self)), key=lambda position: self[position].created):
             zones.setdefault((self[position].place(REGION), self[position].place(ZONE)), []).append(position)
         return frozen(np.array([i for turn in zip_longest(*zones.values()) for i in turn if i is not None], np.intp))
+
+    def _included(self, rules: NodeRules, keys: tuple[str, ...], by_affinity: bool, by_taints: bool) -> Mask:
+        mask = self.admitting(rules) if by_affinity else self.all
+        if by_taints:
+            mask = mask & self.tolerated(rules.tolerations)
+        for key in keys:
+            mask = mask & self.domains(key).present
+        return mask
+
+    def _count(self, key: str, rules: NodeRules, keys: tuple[str, ...], by_affinity: bool, by_taints: bool) -> Domains:
+        whole, mask = self.domains(key), self._included(rules, keys, by_affinity, by_taints)
+        return _domains(whole.values, np.where(np.append(mask, False), whole.padded, len(whole.values)))
+
+    def _schedulable(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        return self.all if tolerates(tolerations, CORDON) else self._uncordoned
 
     def _meeting(self, requirement: Requirement) -> Mask:
         domains = self.domains(requirement.key)

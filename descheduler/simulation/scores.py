@@ -1,7 +1,4 @@
-"""kube-scheduler's score plugins.
-
-Each takes the indexes of the feasible nodes and gives them 0 to 100, or None when all would score alike.
-"""
+"""kube-scheduler's score plugins. Each gives the nodes of a field 0 to 100, or None when all would score alike."""
 
 import math
 from collections.abc import Callable
@@ -10,120 +7,88 @@ from functools import lru_cache, partial
 import numpy as np
 
 from descheduler.model.node import HOSTNAME, STEERING, tagged, tolerates
-from descheduler.simulation.attempt import Attempt, spread_nodes, within
-from descheduler.simulation.cluster import SCORED_CPU, SCORED_MEMORY, Cluster
-from descheduler.simulation.nodes import Indexes, Values
+from descheduler.simulation.attempt import Attempt
+from descheduler.simulation.blueprint import Constraint
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.field import Field, Points
+from descheduler.simulation.fullness import BALANCE, FIT, fullness_of
+from descheduler.simulation.nodes import Indexes, Values, some
 
 _MIB = 2**20
 _SMALL_IMAGE, _LARGE_IMAGE = 23 * _MIB, 1000 * _MIB
-_SCORED_ROWS = {"cpu": SCORED_CPU, "memory": SCORED_MEMORY}
 
 
-def taint_toleration(attempt: Attempt, among: Indexes) -> Values | None:
+def taint_toleration(attempt: Attempt, field: Field) -> Points | None:
     tolerations = attempt.shape.rules.tolerations
     counts = attempt.nodes.soft_taints(tolerations)
-    if np.count_nonzero(attempt.steered) and not tolerates(tolerations, STEERING):
+    if some(attempt.steered) and not tolerates(tolerations, STEERING):
         counts = attempt.steered + (0 if counts is None else counts)
-    scaled = None if counts is None else _scaled(counts[among])
+    scaled = None if counts is None else _scaled(counts.take(field.indexes))
     return None if scaled is None else 100 - scaled
 
 
-def node_affinity(attempt: Attempt, among: Indexes) -> Values | None:
+def node_affinity(attempt: Attempt, field: Field) -> Points | None:
     added = attempt.profile.added
     terms = attempt.shape.rules.preferred + (added.preferred if added else ())
-    return _scaled(attempt.nodes.preference(terms)[among]) if terms else None
+    return _scaled(attempt.nodes.preference(terms).take(field.indexes)) if terms else None
 
 
-def node_resources_fit(attempt: Attempt, among: Indexes) -> Values | None:
-    cluster, profile, demand = attempt.cluster, attempt.profile, attempt.shape.demand
-    total: Values | None = None
-    weights: Values | float = 0.0
-    for name, weight in profile.resources:
-        row = _SCORED_ROWS.get(name)
-        asked = demand.of(name) if row is None else demand.scored_incoming[row - SCORED_CPU]
-        row = _counted_row(cluster, name, asked) if row is None else row
-        if row is None:
-            continue
-        room, offered = _room(cluster, row)
-        score = np.minimum(attempt.used(row) + asked, room)  # worked in place from here on: this is the hottest loop
-        if profile.scoring == "LeastAllocated":
-            np.subtract(room, score, out=score)
-        score *= 100
-        score /= room
-        np.floor(score, out=score)
-        if profile.scoring == "RequestedToCapacityRatio":
-            score = _ratio_table(profile.ratio_shape)[score.astype(np.intp)]
-            offered = np.where(score > 0, offered, 0.0)
-        score *= weight * offered
-        total, weights = score if total is None else total + score, weights + weight * offered
-    if total is None:
-        return None
-    total /= np.maximum(weights, 1)
-    mean = total[among]
-    result: Values = np.floor(mean + 0.5 if profile.scoring == "RequestedToCapacityRatio" else mean)
-    return result
+def node_resources_fit(attempt: Attempt, field: Field) -> Points | None:
+    score = fullness_of(attempt).fit(attempt.used_on(field.indexes), field.indexes)
+    return None if score is None else score.astype(np.int32)
 
 
-def balanced_allocation(attempt: Attempt, among: Indexes) -> Values | None:
-    cluster, demand = attempt.cluster, attempt.shape.demand
-    asked = [(_counted_row(cluster, name, demand.of(name)), demand.of(name)) for name in attempt.profile.balanced]
-    rows = [(row, value, *_room(cluster, row)) for row, value in asked if row is not None]
-    no_requests = not any(value for _, value in asked)
-    if len(rows) < 2 or (no_requests and cluster.behaviour.skips_balance_without_requests):
-        return None
-    offered = [offers for _, _, _, offers in rows]
-    after = _balance([(attempt.used(row) + value) / room for row, value, room, _ in rows], offered)[among]
-    if not cluster.behaviour.scores_change_in_balance:
-        return after
-    before = _balance([attempt.used(row) / room for row, _, room, _ in rows], offered)[among]
-    return 50 + np.floor((50 + after - before) / 2)
+def balanced_allocation(attempt: Attempt, field: Field) -> Points | None:
+    score = fullness_of(attempt).balance(attempt.used_on(field.indexes), field.indexes)
+    return None if score is None else score.astype(np.int32)
 
 
-def _balance(shares: list[Values], offers: list[Values | float]) -> Values:
-    """100 on a node whose resources are all equally full, less their standard deviation in percent."""
-    shares = [np.minimum(share, 1) for share in shares]
-    if len(shares) == 2:
-        deviation = np.abs(shares[0] - shares[1]) * (offers[0] * offers[1] / 2)
-    else:
-        offered = np.array([np.broadcast_to(each, len(shares[0])) for each in offers])
-        count = np.maximum(offered.sum(0), 1)
-        deviation = np.sqrt((offered * (shares - (offered * shares).sum(0) / count) ** 2).sum(0) / count)
-    result: Values = np.floor((1 - deviation) * 100)
-    return result
-
-
-def pod_topology_spread(attempt: Attempt, among: Indexes) -> Values | None:
-    soft = [spread for spread in attempt.spread if not spread.hard]
+def pod_topology_spread(attempt: Attempt, field: Field) -> Points | None:
+    soft = attempt.blueprint.soft_spread
     if not soft:
         return None
-    cluster, nodes = attempt.cluster, attempt.nodes
     # Under the system defaults a node without a key merely skips that constraint; otherwise it scores 0.
-    keys = [each.key for each in soft] if attempt.shape.spread or attempt.profile.default_spread is not None else []
-    keyed = np.logical_and.reduce([nodes.domains(key).present[among] for key in keys]) if keys else slice(None)
-    scored = among[keyed]
-    if not len(scored):
+    needs_keys = bool(attempt.shape.spread) or attempt.profile.default_spread is not None
+    keys = tuple([each.spread.key for each in soft]) if needs_keys else ()
+    if (part := field.labelled(keys)) is None:
+        return _spread_points(attempt, field, keys)
+    labelled, within_field = part
+    if not labelled.size:
         return None
-    raw = np.zeros(len(scored))
-    for spread in soft:
-        domains = nodes.domains(spread.key)
-        places = attempt.counted_by(spread)
-        if spread.key == HOSTNAME:
-            counts = np.bincount(places, minlength=len(nodes) + 1)[scored]
-            raw += (counts * math.log(len(scored) + 2) + (spread.max_skew - 1)) * domains.present[scored]
-        else:
-            ids = domains.ids[scored]
-            counts = domains.tally(within(places, spread_nodes(cluster, spread, attempt.shape.rules, keys)))
-            by_domain = counts * math.log(np.count_nonzero(np.bincount(ids)) + 2) + (spread.max_skew - 1)
-            by_domain[-1] = 0
-            raw += by_domain[ids]
-    raw = np.floor(raw + 0.5)
-    most, result = raw.max(), np.zeros(len(among))
-    result[keyed] = np.floor(100 * (most + raw.min() - raw) / most) if most else 100
-    return result
+    points = np.zeros(field.size, np.int32)
+    points[within_field] = _spread_points(attempt, labelled, keys)
+    return points
 
 
-def inter_pod_affinity(attempt: Attempt, among: Indexes) -> Values | None:
-    profile, shape = attempt.profile, attempt.shape
+def _spread_points(attempt: Attempt, field: Field, keys: tuple[str, ...]) -> Points:
+    first, *others = attempt.blueprint.soft_spread
+    crowding = _crowding(attempt, first, field, keys)
+    for constraint in others:
+        crowding += _crowding(attempt, constraint, field, keys)
+    crowding += 0.5
+    raw = crowding.astype(np.int32)
+    least, most = raw.item(raw.argmin()), raw.item(raw.argmax())
+    return (most + least - raw) * 100 // most if most else np.full(field.size, 100, np.int32)
+
+
+def _crowding(attempt: Attempt, constraint: Constraint, field: Field, keys: tuple[str, ...]) -> Values:
+    spread, nodes = constraint.spread, attempt.nodes
+    layout = field.layout(spread.key)
+    if spread.key == HOSTNAME:
+        domains, ids, domain_count = nodes.apart, field.indexes, field.size
+    else:
+        domains, ids, domain_count = nodes.counted(spread, attempt.shape.rules, keys), layout.ids, layout.domain_count
+    by_domain = attempt.tally(constraint, domains).astype(float)
+    by_domain *= math.log(domain_count + 2)
+    by_domain += spread.max_skew - 1.0
+    crowding: Values = by_domain.take(ids)
+    return crowding if layout.present is None else crowding * layout.present
+
+
+def inter_pod_affinity(attempt: Attempt, field: Field) -> Points | None:
+    profile, shape, terms_about = attempt.profile, attempt.shape, attempt.blueprint.terms_about
+    if not (shape.affinity or shape.anti_affinity or terms_about):
+        return None
     pulls = [
         (term.key, sign * term.weight, attempt.matching(term))
         for sign, terms in ((1, shape.affinity), (-1, shape.anti_affinity))
@@ -131,89 +96,70 @@ def inter_pod_affinity(attempt: Attempt, among: Indexes) -> Values | None:
         if term.weight
     ]
     if pulls or not profile.ignore_others_preferences:
-        for term, attracts, holders in attempt.terms_about:
+        for term, attracts, holders in terms_about:
             if weight := (term.weight or profile.hard_affinity_weight) if attracts else -term.weight:
                 pulls.append((term.key, weight, attempt.present(holders)))
-    if not pulls:
-        return None
-    raw = np.zeros(len(among))
+    by_domain: dict[str, Values] = {}
     for key, weight, places in pulls:
         domains = attempt.nodes.domains(key)
-        raw += weight * domains.tally(places)[domains.ids[among]]
-    raw -= raw.min()
-    return np.floor(100 * (raw / raw.max())) if raw.any() else None
+        if key not in by_domain:
+            by_domain[key] = np.zeros(len(domains.values) + 1)
+        np.add.at(by_domain[key], domains.padded[places], float(weight))
+        by_domain[key][-1] = 0
+    if not by_domain:
+        return None
+    first, *others = (pull.take(field.layout(key).ids) for key, pull in by_domain.items())
+    raw = sum(others, first)
+    raw -= raw.item(raw.argmin())
+    most = raw.item(raw.argmax())
+    return (100.0 * (raw / most)).astype(np.int32) if most else None
 
 
-def image_locality(attempt: Attempt, among: Indexes) -> Values | None:
+def image_locality(attempt: Attempt, field: Field) -> Points | None:
     cluster, images = attempt.cluster, attempt.shape.init_images + attempt.shape.images
     if not cluster.snapshot.images:
         return None
     mounted = attempt.shape.volume_images if cluster.behaviour.scores_image_volumes else ()
+    if sum(weight for weight, _ in _held_images(cluster, images + mounted)) <= _SMALL_IMAGE:
+        return None  # as for most images of a large cluster
     scores = cluster.cached("image scores", lambda: lru_cache(16)(partial(_image_scores, cluster)))(images, mounted)
-    return None if scores is None else scores[among]
+    return scores.take(field.indexes)
 
 
-SCORES: dict[str, Callable[[Attempt, Indexes], Values | None]] = {
+SCORES: dict[str, Callable[[Attempt, Field], Points | None]] = {
     "TaintToleration": taint_toleration,
     "NodeAffinity": node_affinity,
-    "NodeResourcesFit": node_resources_fit,
-    "NodeResourcesBalancedAllocation": balanced_allocation,
+    FIT: node_resources_fit,
+    BALANCE: balanced_allocation,
     "PodTopologySpread": pod_topology_spread,
     "InterPodAffinity": inter_pod_affinity,
     "ImageLocality": image_locality,
 }
 ALL = frozenset(SCORES)
-SEE_TERMINATING = frozenset({"NodeResourcesFit", "NodeResourcesBalancedAllocation", "InterPodAffinity"})
 
 
-def weighted(attempt: Attempt, among: Indexes, plugins: frozenset[str] = ALL) -> dict[str, Values]:
+def weighted(attempt: Attempt, field: Field, plugins: frozenset[str] = ALL) -> dict[str, Points]:
     results = {}
     for name, weight in attempt.profile.weights.items():
-        if name in plugins and (scores := SCORES[name](attempt, among)) is not None:
-            results[name] = scores if weight == 1 else scores * weight
+        if name in plugins and (points := SCORES[name](attempt, field)) is not None:
+            results[name] = points if weight == 1 else points * weight
     return results
 
 
-def _scaled(raw: Values | Indexes) -> Values | None:
+def _scaled(raw: Values | Indexes) -> Points | None:
     most = raw.max()
-    return np.floor(100 * raw / most) if most else None
+    return np.floor(100 * raw / most).astype(np.int32) if most else None
 
 
-def _counted_row(cluster: Cluster, name: str, asked: int) -> int | None:
-    """An extended resource is scored only for a pod that asks for it."""
-    return (
-        cluster.rows.get(name) if name != "pods" and (asked or name in ("cpu", "memory", "ephemeral-storage")) else None
-    )
+def _held_images(cluster: Cluster, images: tuple[str, ...]) -> list[tuple[int, list[str]]]:
+    """For each that some node holds: its size times the share of nodes that do, and those nodes."""
+    held = filter(None, map(cluster.snapshot.images.get, map(tagged, images)))
+    return [(int(size * (len(holders) / cluster.nowhere)), holders) for size, holders in held]
 
 
-def _room(cluster: Cluster, row: int) -> tuple[Values, Values | float]:
-    """Allocatable, made safe to divide by, and 1 where the node offers the resource at all."""
-
-    def build() -> tuple[Values, Values | float]:
-        offered = cluster.allocatable[row] > 0
-        return np.maximum(cluster.allocatable[row], 1), 1.0 if offered.all() else offered.astype(float)
-
-    return cluster.cached(("room", row), build)
-
-
-@lru_cache(16)
-def _ratio_table(shape: tuple[tuple[int, int], ...]) -> Values:
-    def score(percent: int) -> int:
-        for (left, low), (right, high) in zip(shape[:1] + shape, shape, strict=False):
-            if percent <= right:
-                return low + int((high - low) * (percent - left) / (right - left)) if right > left else high
-        return shape[-1][1]
-
-    return np.array([score(percent) for percent in range(101)], float)
-
-
-def _image_scores(cluster: Cluster, images: tuple[str, ...], mounted: tuple[str, ...]) -> Values | None:
-    held = filter(None, map(cluster.snapshot.images.get, map(tagged, images + mounted)))
-    weights = [(int(size * (len(holders) / len(cluster.nodes))), holders) for size, holders in held]
-    if sum(weight for weight, _ in weights) <= _SMALL_IMAGE:  # as for most images of a large cluster
-        return None
+def _image_scores(cluster: Cluster, images: tuple[str, ...], mounted: tuple[str, ...]) -> Points:
     total = np.zeros(len(cluster.nodes))
-    for weight, holders in weights:
+    for weight, holders in _held_images(cluster, images + mounted):
         total[cluster.nodes.named(holders)] += weight
     most = _LARGE_IMAGE * max(len(images + mounted if cluster.behaviour.caps_image_volumes_alike else images), 1)
-    return np.floor(100 * (np.clip(total, _SMALL_IMAGE, most) - _SMALL_IMAGE) / (most - _SMALL_IMAGE))
+    return (100 * (np.clip(total, _SMALL_IMAGE, most) - _SMALL_IMAGE) / (most - _SMALL_IMAGE)).astype(np.int32)

@@ -20,6 +20,8 @@ def unknown(snapshot: Snapshot, pod: Pod) -> str | None:
     """Why the pod's volumes leave its placement open, if they do."""
     if pod.shape.inline_disks:
         return "it mounts a disk without a claim, whose zone is not known"
+    if not (pod.claims or pod.shape.ephemeral_volumes):
+        return None
     if pod.claims and "PersistentVolumeClaim" not in snapshot.kinds:
         return "its PersistentVolumeClaims could not be read"
     if any(claim and claim.bound and claim.volume not in snapshot.storage.volumes for claim in _claims(snapshot, pod)):

@@ -9,7 +9,7 @@ class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_on
     include_preferred: bool = False
 
     def plan(self, ctx: Context) -> None:
-        pods = [pod for pod in ctx.pods() if pod.shape.anti_affinity and pod.active and self.covers(pod)]
+        pods = [pod for pod in ctx.pods() if pod.shape.anti_affinity and self._concerns(pod)]
         pods.sort(key=ctx.order)
         for pod in pods:
             if term := self._broken_term(ctx, pod):
@@ -27,6 +27,10 @@ class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_on
         friction = self._friction(ctx, pod)
         worse: Mask = friction > friction[ctx.cluster.home(pod)]
         return worse
+
+    def _concerns(self, pod: Pod) -> bool:
+        has_terms = self.include_preferred or any(not term.weight for term in pod.shape.anti_affinity)
+        return has_terms and pod.active and self.covers(pod)
 
     def _rivals(self, ctx: Context, pod: Pod, key: str, slots: Indexes) -> Indexes:
         """For each node, how many of those pods share its domain. Terminating ones are as good as gone."""

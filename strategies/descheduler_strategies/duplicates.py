@@ -35,15 +35,14 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
 
     def plan(self, ctx: Context) -> None:
         for siblings in list(ctx.cluster.index.workloads.values()):
-            bound = [pod for pod in siblings if pod.node and pod.active]
-            if len({pod.node for pod in bound}) < len(bound):
-                self._thin_out(ctx, bound)
+            if len({pod.node for pod in siblings}) < len(siblings):
+                self._thin_out(ctx, [pod for pod in siblings if pod.node and pod.active])
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         if rank > Rank.SOFT or not self._covers(pod):
             return None
         counts, _, least_share = _census(ctx, pod)
-        worse: Mask = counts >= max(least_share, counts[ctx.cluster.home(pod)])
+        worse: Mask = counts >= max(least_share, counts.item(ctx.cluster.home(pod)))
         return worse
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
@@ -76,44 +75,58 @@ class RemoveDuplicates(Strategy, frozen=True, kw_only=True):
 def _census(ctx: Context, pod: Pod) -> _Census:
     siblings = len(ctx.cluster.siblings(pod))
     if siblings <= _FEW_SIBLINGS:
-        kinds = _kinds(ctx, pod)
-    else:
-        kinds = ctx.cached((pod.namespace, pod.owner, pod.shape.images, siblings), lambda: _kinds(ctx, pod))
-    tallies = [np.bincount(ctx.cluster.where[kind.slots], minlength=len(ctx.nodes) + 1)[:-1] for kind in kinds.values()]
+        return _count(ctx, _kinds(ctx, pod), pod.shape.rules)
+    key, rules = (pod.namespace, pod.owner, pod.shape.images, siblings), pod.shape.rules
+    return ctx.until_moved((key, rules), lambda: _count(ctx, ctx.cached(key, lambda: _kinds(ctx, pod)), rules))
+
+
+def _count(ctx: Context, kinds: dict[NodeRules, _Kind], rules: NodeRules) -> _Census:
+    cluster = ctx.cluster
+    if len(kinds) == 1:
+        slots, _, home_count = kinds[rules]
+        counts = np.bincount(cluster.where[slots], minlength=cluster.nowhere + 1)
+        share = _share(len(slots) - counts.item(cluster.nowhere), home_count)
+        return _Census(counts[:-1], share=share, least_share=share)
+    tallies = [np.bincount(cluster.where[kind.slots], minlength=cluster.nowhere + 1)[:-1] for kind in kinds.values()]
     counts, shares = sum(tallies[1:], tallies[0]), {}
-    everywhere = int(counts.sum())
-    for (rules, kind), own in zip(kinds.items(), tallies, strict=True):
-        total = everywhere
-        if kind.home_count and own is not counts:  # a sibling that is pinned elsewhere takes none of these nodes' room
-            total -= int((counts - own)[~kind.homes].sum())
-        shares[rules] = max(math.ceil(total / max(kind.home_count, 1)), 1)
-    return _Census(counts, share=shares[pod.shape.rules], least_share=min(shares.values()))
+    for (its_rules, kind), own in zip(kinds.items(), tallies, strict=True):
+        # A sibling that is pinned elsewhere takes none of these nodes' room.
+        elsewhere = int((counts - own)[~kind.homes].sum()) if kind.home_count else 0
+        shares[its_rules] = _share(int(counts.sum()) - elsewhere, kind.home_count)
+    return _Census(counts, share=shares[rules], least_share=min(shares.values()))
+
+
+def _share(pods: int, homes: int) -> int:
+    return max(math.ceil(pods / max(homes, 1)), 1)
 
 
 def _kinds(ctx: Context, pod: Pod) -> dict[NodeRules, _Kind]:
     """Replicas can differ: one may be pinned, or come from an older template."""
-    images, alike = sorted(pod.shape.images), dict[NodeRules, list[Pod]]()
+    owner, images, alike = pod.owner, sorted(pod.shape.images), dict[NodeRules, list[Pod]]()
     for other in ctx.cluster.siblings(pod):
-        if other.owner == pod.owner and (other.shape is pod.shape or sorted(other.shape.images) == images):
+        same_owner = other.owners is pod.owners or other.owner == owner
+        if same_owner and (other.shape is pod.shape or sorted(other.shape.images) == images):
             alike.setdefault(other.shape.rules, []).append(other)
-    kinds = {}
-    for rules, pods in alike.items():
-        homes = _homes(ctx, pods[0])
-        slots = np.array([each.slot for each in pods], np.intp)
-        kinds[rules] = _Kind(slots, homes=homes, home_count=int(np.count_nonzero(homes)))
-    return kinds
+    return {
+        rules: _Kind(np.array([each.slot for each in pods], np.intp), *_homes(ctx, pods[0]))
+        for rules, pods in alike.items()
+    }
 
 
-def _homes(ctx: Context, pod: Pod) -> Mask:
+def _homes(ctx: Context, pod: Pod) -> tuple[Mask, int]:
     """Workloads with the same rules share one mask; one for each would grow with workloads times nodes."""
-    rules = (pod.shape.rules, ctx.cluster.replacement(pod).rules)
-    return ctx.cached(rules, lambda: ctx.scope & nodes_open_to(ctx, pod))
+
+    def build() -> tuple[Mask, int]:
+        homes = ctx.scope & nodes_open_to(ctx, pod)
+        return homes, int(np.count_nonzero(homes))
+
+    return ctx.cached((pod.shape.rules, ctx.cluster.replacement(pod).rules), build)
 
 
 def _sparser_nodes(ctx: Context, pod: Pod) -> Mask:
     counts, share, _ = _census(ctx, pod)
-    here = counts[ctx.cluster.home(pod)]
+    here = counts.item(ctx.cluster.home(pod))
     if here <= share:
         return ctx.nodes.none
-    sparser: Mask = counts + 1 < here if ctx.checked else counts < share
+    sparser: Mask = counts < (here - 1 if ctx.checked else share)
     return sparser

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values
+from descheduler_strategies.ceilings import Ceilings
 from descheduler_strategies.reach import nodes_open_to, reach_of
 from descheduler_strategies.utilization import (
     MEASURABLE,
@@ -111,17 +112,13 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
             ctx.note(why)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
-        source = self.usage_source()
-        if rank > Rank.UTILIZATION or (source and source not in ctx.cluster.snapshot.usage):
+        if rank > Rank.UTILIZATION:
             return None
-        load = self._load(ctx)
-        if (adds := load.arriving(ctx, pod)) is None:
+        if self.metrics_utilization and self.usage_source() not in (None, *ctx.cluster.snapshot.usage):
             return None
-        above = ctx.nodes.none
-        for used, more, ceiling in zip(load.used(ctx), adds, self._ceilings(ctx), strict=True):
-            if more > 0:
-                above = above | (used + more > ceiling)
-        return above & ctx.scope
+        ceilings = self._ceilings(ctx)
+        adds = ceilings.load.arriving(ctx, pod)
+        return None if adds is None else ceilings.arrival(ctx, adds).overloaded
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
         load, classes = self._load(ctx), self._classes(ctx)
@@ -184,30 +181,33 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
 
     def _invited(self, ctx: Context, pod: Pod) -> bool:
         """An idle node starts balancing only for the pods that it could take."""
-        under = ctx.cached("under", lambda: ctx.nodes.named(self._classes(ctx).under))
-        return int(np.count_nonzero(under & nodes_open_to(ctx, pod))) > max(self.number_of_nodes, 0)
+
+        def build() -> bool:
+            under = ctx.cached("under", lambda: ctx.nodes.named(self._classes(ctx).under))
+            return int(np.count_nonzero(under & nodes_open_to(ctx, pod))) > max(self.number_of_nodes, 0)
+
+        return ctx.cached(("invited", pod.shape.rules, ctx.cluster.replacement(pod).rules), build)
 
     def _triggered(self, ctx: Context) -> bool:
         return len(self._classes(ctx).under) > max(self.number_of_nodes, 0)
 
-    def _ceilings(self, ctx: Context) -> Values:
-        return ctx.cached("ceilings", lambda: self._load(ctx).ceilings(self._classes(ctx).targets))
+    def _ceilings(self, ctx: Context) -> Ceilings:
+        return ctx.cached("ceilings", lambda: Ceilings(self._load(ctx), self._classes(ctx).targets))
 
     def _relieve(self, ctx: Context, node: int) -> None:
-        load, limit = self._load(ctx), self.eviction_limits.node
+        ceilings, targets, limit = self._ceilings(ctx), self._classes(ctx).targets, self.eviction_limits.node
+        load, goal = ceilings.load, self._roomy_nodes
         if limit is None and self.usage_source() not in (None, METRICS_API):
             limit = 1  # Prometheus cannot say how much one eviction helps
         sizes = {pod: load.of(ctx, pod) for pod in ctx.pods_on(node) if pod.active and self.evictable(pod)}
         untried = {pod: size for pod, size in sizes.items() if size is not None}
         importance = {pod: ctx.order(pod)[:-2] for pod in untried}  # without namespace and name
-        capacity, ceilings, goal = load.capacity[:, node], self._ceilings(ctx)[:, node], self._roomy_nodes
-        while untried:
-            used = load.used_on(ctx, node)
-            if not (excess := np.maximum(used - ceilings, 0)).any():
-                return
-            worst = int(np.argmax(excess / np.maximum(capacity, 1)))
-            name, percent = load.resources[worst], 100 * used[worst] / capacity[worst]
-            reason = f"node at {percent:.0f}% {name} by {load.basis}, target {self._classes(ctx).targets[name]:.0f}%"
+        capacity = load.capacity[:, node]
+        while untried and any(above := ceilings.excess(ctx, node)):
+            excess = np.array(above)
+            worst = (excess / np.maximum(capacity, 1.0)).argmax()
+            name, percent = load.resources[worst], 100 * load.used_on(ctx, node)[worst] / capacity.item(worst)
+            reason = f"node at {percent:.0f}% {name} by {load.basis}, target {targets[name]:.0f}%"
             for pod in self._best_first(untried, importance, excess=excess, capacity=capacity):
                 if limit is not None and ctx.evicted_from(node) >= limit:
                     ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
@@ -224,24 +224,25 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         self, sizes: dict[Pod, Values], importance: Mapping[Pod, tuple[int, ...]], *, excess: Values, capacity: Values
     ) -> list[Pod]:
         """Least important and cheapest first. Among equals, the one that mends most, then the smallest that does."""
-        matrix, scale = np.array(list(sizes.values())), 1 / np.maximum(capacity, 1)
+        matrix, scale = np.array(list(sizes.values())), 1.0 / np.maximum(capacity, 1.0)
         reliefs, bulks = (np.minimum(matrix, excess) @ scale).tolist(), (matrix @ scale).tolist()
-        idle = _IDLE * float(excess @ scale) if self.usage_source() else 0
+        idle = _IDLE * float(excess @ scale) if self.metrics_utilization and self.usage_source() else 0
         keyed = [
-            ((relief < idle, importance[pod], -relief, bool(pod.claims), bulk, pod.slot), pod)
+            (relief < idle, importance[pod], -relief, bool(pod.claims), bulk, pod.slot, pod)
             for pod, relief, bulk in zip(sizes, reliefs, bulks, strict=True)
             if relief
         ]
-        return [pod for _, pod in sorted(keyed)]
+        return [key[-1] for key in sorted(keyed)]
 
     def _roomy_nodes(self, ctx: Context, pod: Pod) -> Mask:
-        load, ceilings, home = self._load(ctx), self._ceilings(ctx), ctx.cluster.home(pod)
-        used, takes, adds = load.used(ctx), load.of(ctx, pod), load.arriving(ctx, pod)
-        if takes is None or adds is None or not takes[used[:, home] > ceilings[:, home]].any():
+        ceilings = self._ceilings(ctx)
+        takes, adds = ceilings.load.of(ctx, pod), ceilings.load.arriving(ctx, pod)
+        if takes is None or adds is None:
             return ctx.nodes.none
-        if not self._invited(ctx, pod):
+        relieves = any(map(min, takes.tolist(), ceilings.excess(ctx, ctx.cluster.home(pod))))
+        if not (relieves and self._invited(ctx, pod)):
             return ctx.nodes.none
-        roomy: Mask = (used + adds[:, None] <= ceilings).all(0) & load.known
+        roomy = ceilings.arrival(ctx, adds).roomy
         return roomy if ctx.checked else roomy & ctx.scope & ctx.nodes.open_to(pod.shape.rules)
 
 

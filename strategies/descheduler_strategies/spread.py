@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from descheduler import Context, Indexes, Mask, Pod, Rank, ScopedStrategy, SelectorIndex, Spread
+from descheduler import Context, Indexes, Mask, Pod, Rank, ScopedStrategy, SelectorIndex, Spread, Values
 
 
 class _Constraint(NamedTuple):
@@ -19,15 +19,19 @@ class _Constraint(NamedTuple):
     def places(self, ctx: Context) -> Indexes:
         return ctx.cluster.where[ctx.spread_members(self.namespace, self.spread)]
 
-    def counts(self, places: Indexes) -> Indexes:
-        return np.bincount(self.domain[places], minlength=self.size + 1)[:-1]
+    def counts(self, ctx: Context) -> Indexes:
+        """Not to be changed in place."""
+        return ctx.until_moved(
+            ("counts", id(self)), lambda: np.bincount(self.domain.take(self.places(ctx)), minlength=self.size + 1)[:-1]
+        )
 
     @property
     def from_zero(self) -> bool:
         return self.size < self.spread.min_domains
 
-    def skews(self, counts: Indexes) -> Indexes:
-        skews: Indexes = counts if self.from_zero else counts - counts.min()
+    def skews(self, ctx: Context) -> Indexes:
+        counts = self.counts(ctx)
+        skews: Indexes = counts if self.from_zero else counts - counts[counts.argmin()]
         return skews
 
 
@@ -43,18 +47,16 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
             self._even_out(ctx, constraint)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
-        worse = None
+        worse, counting = None, self._counting(ctx, pod)
         for hard in (True, False) if rank <= Rank.SOFT else (True,):
-            if constraints := self._counting(ctx, pod, hard=hard):
-                here = sum(_change(ctx, pod, constraint) for constraint in constraints) > np.zeros(len(ctx.nodes))
+            if changes := [_change(ctx, pod, each) for each in counting if each.spread.hard == hard]:
+                here = sum(changes[1:], changes[0]) > 0
                 worse = here if worse is None else worse | here
         return worse
 
     def opinion(self, ctx: Context, pod: Pod) -> str:
-        found = self._counting(ctx, pod, hard=True) + self._counting(ctx, pod, hard=False)
-        skews = [
-            f"{c.spread.key} has skew {c.skews(c.counts(c.places(ctx))).max()} of {c.spread.max_skew}" for c in found
-        ]
+        found = sorted(self._counting(ctx, pod), key=lambda constraint: not constraint.spread.hard)
+        skews = [f"{c.spread.key} has skew {c.skews(ctx).max()} of {c.spread.max_skew}" for c in found]
         return ", ".join(skews) or "no constraint of the enabled kinds counts it"
 
     def _known(self, ctx: Context) -> tuple[list[_Constraint], SelectorIndex[_Constraint]]:
@@ -67,7 +69,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         index: SelectorIndex[_Constraint] = SelectorIndex()
         last = None
         for pod in ctx.cluster.pods:
-            if not pod.active or (last and _alike(pod, last)):
+            if (last and _alike(pod, last)) or not pod.active:
                 continue
             last = pod
             for spread in ctx.spread_of(pod):
@@ -87,13 +89,13 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
                     index.add(pod.namespace, spread.selector, constraint)
         return list(found.values()), index
 
-    def _counting(self, ctx: Context, pod: Pod, *, hard: bool) -> list[_Constraint]:
+    def _counting(self, ctx: Context, pod: Pod) -> list[_Constraint]:
         matching = self._known(ctx)[1].matching(pod.namespace, pod.labels)
-        return [c for c in matching if c.spread.hard == hard and c.spread.selector and c.spread.selector.requirements]
+        return [c for c in matching if c.spread.selector and c.spread.selector.requirements]
 
     def _even_out(self, ctx: Context, constraint: _Constraint) -> None:
         spread, cluster = constraint.spread, ctx.cluster
-        if constraint.skews(constraint.counts(constraint.places(ctx))).max() <= spread.max_skew:
+        if constraint.skews(ctx).max() <= spread.max_skew:
             return
         queues: dict[int, list[Pod]] = {}
         members = [cluster.pods[slot] for slot in ctx.spread_members(constraint.namespace, spread).tolist()]
@@ -112,34 +114,40 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         nodes = np.array(sorted(queues), np.intp)
         importance = np.array([next_grade(queues[node]) for node in nodes.tolist()], float)
         goal = partial(self._better_nodes, spread.hard)
-        while True:
-            places = constraint.places(ctx)
-            skews = constraint.skews(constraint.counts(places))[constraint.domain[nodes]]
-            open_ = np.flatnonzero((skews > spread.max_skew) & np.isfinite(importance))
-            if not len(open_):
-                return
+        rank = Rank.HARD if spread.hard else Rank.SOFT
+        skews, crowds = _pressure(ctx, constraint, nodes)
+        while len(open_ := ((skews > spread.max_skew) & (importance < np.inf)).nonzero()[0]):
             # The fullest domain gives up its least important pod, from its most crowded node.
-            crowd = np.bincount(places, minlength=len(ctx.nodes))[nodes[open_]]
-            pick = open_[np.lexsort((-crowd, importance[open_], -skews[open_]))[0]]
-            queue = queues[int(nodes[pick])]
-            pod = queue.pop()
-            importance[pick] = next_grade(queue)
+            pick = open_[_first_least(-skews[open_], importance[open_], -crowds[open_])]
+            queue, grade = queues[nodes.item(pick)], importance.item(pick)
             reason = f"skew {skews[pick]} over {spread.key}, where {spread.max_skew} is allowed"
-            rank = Rank.HARD if spread.hard else Rank.SOFT
-            ctx.move(pod, reason, onto=goal, rank=rank, check=self.topology_balance_node_fit)
+            while next_grade(queue) == grade:  # a refusal changes nothing, so the same node would be picked again
+                if ctx.move(queue.pop(), reason, onto=goal, rank=rank, check=self.topology_balance_node_fit):
+                    skews, crowds = _pressure(ctx, constraint, nodes)
+                    break
+            importance[pick] = next_grade(queue)
 
     def _better_nodes(self, hard: bool, ctx: Context, pod: Pod) -> Mask:
+        if not (ctx.checked and self.topology_balance_node_fit):
+            return self._likely_nodes(hard, ctx, pod)
+        key = ("better", hard, pod.namespace, tuple(pod.labels.items()), pod.node)
+        return ctx.until_moved(key, lambda: self._total_change(hard, ctx, pod) < 0)
+
+    def _total_change(self, hard: bool, ctx: Context, pod: Pod) -> Indexes:
         """All constraints of one kind that count the pod are judged together."""
-        total = np.zeros(len(ctx.nodes), np.intp)
-        for constraint in self._counting(ctx, pod, hard=hard):
-            change = _change(ctx, pod, constraint)
-            # Leaving a count mends nothing. It is no obstacle either: a pinned sibling's count may span one zone.
-            total += np.where(constraint.domain[:-1] < constraint.size, change, np.maximum(change, 0))
+        # Leaving a count mends nothing. It is no obstacle either: a pinned sibling's count may span one zone.
+        counting = [constraint for constraint in self._counting(ctx, pod) if constraint.spread.hard == hard]
+        changes = [_change(ctx, pod, constraint, leaving_mends=False) for constraint in counting]
+        return sum(changes[1:], changes[0]) if changes else np.zeros(len(ctx.nodes), np.intp)
+
+    def _likely_nodes(self, hard: bool, ctx: Context, pod: Pod) -> Mask:
+        """With no forecast, assume that the scheduler does its best."""
+        total = self._total_change(hard, ctx, pod)
         better: Mask = total < 0
         if not ctx.checked and self.topology_balance_node_fit:
             better &= ctx.fits_plainly(pod)
-        if better.any() and not (ctx.checked and self.topology_balance_node_fit):
-            better &= total == total[better].min()  # with no forecast, assume that the scheduler does its best
+        if better.any():
+            better &= total == total[better].min()
         return better
 
 
@@ -147,14 +155,36 @@ def _alike(pod: Pod, other: Pod) -> bool:
     return pod.shape is other.shape and pod.labels is other.labels and pod.namespace == other.namespace
 
 
-def _change(ctx: Context, pod: Pod, constraint: _Constraint) -> Indexes:
+def _pressure(ctx: Context, constraint: _Constraint, nodes: Indexes) -> tuple[Indexes, Indexes]:
+    """For each of those nodes: the skew of its domain, and how many of the constraint's pods it holds."""
+    crowds = np.bincount(constraint.places(ctx), minlength=len(ctx.nodes))
+    return constraint.skews(ctx)[constraint.domain[nodes]], crowds[nodes]
+
+
+def _first_least(*keys: Indexes | Values) -> int:
+    """The position that would sort first by those keys, the weightiest first."""
+    tied = np.arange(len(keys[0]))
+    for key in keys:
+        values = key[tied]
+        tied = tied[values == values[values.argmin()]]
+    return int(tied[0])
+
+
+def _change(ctx: Context, pod: Pod, constraint: _Constraint, *, leaving_mends: bool = True) -> Indexes:
     """For each node, how landing the pod there changes the constraint's misfit."""
-    counts, home = constraint.counts(constraint.places(ctx)), constraint.domain[ctx.cluster.home(pod)]
-    leaves = int(counts[home]) if home < constraint.size else None
+    home = constraint.domain.item(ctx.cluster.home(pod))
+    return ctx.until_moved(
+        ("change", id(constraint), home, leaving_mends),
+        lambda: _change_from(constraint, constraint.counts(ctx).copy(), home, leaving_mends=leaving_mends),
+    )
+
+
+def _change_from(constraint: _Constraint, counts: Indexes, home: int, *, leaving_mends: bool) -> Indexes:
+    leaves = counts.item(home) if home < constraint.size else None
     if leaves is not None:
         counts[home] -= 1
     histogram = np.bincount(counts)
-    sizes = np.flatnonzero(histogram)
+    sizes = histogram.nonzero()[0]
     changes, outside = _changes(
         tuple(sizes.tolist()),
         tuple(histogram[sizes].tolist()),
@@ -163,7 +193,8 @@ def _change(ctx: Context, pod: Pod, constraint: _Constraint) -> Indexes:
         constraint.from_zero,
     )
     histogram[sizes] = changes
-    return np.append(histogram[counts], outside)[constraint.domain[:-1]]
+    by_domain = np.concatenate((histogram.take(counts), [outside if leaving_mends else max(outside, 0)]))
+    return by_domain.take(constraint.domain[:-1])
 
 
 @lru_cache(4096)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
@@ -12,6 +13,7 @@ from descheduler import Context, DeschedulerError, Mask, NameFilter, Percent, Po
 METRICS_API = "KubernetesMetrics"
 MEASURABLE = ("cpu", "memory")  # what the metrics API reports
 Thresholds = Annotated[dict[str, Percent], Meta(min_length=1)]
+_SIZES_KEPT = 1024
 _RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|MetricResource|hugepages-.+|.+/.+")
 
 
@@ -48,22 +50,25 @@ class Load:
         self.resources = resources
         self.capacity: Values = np.array([ctx.cluster.allocatable_of(name) for name in resources])
         self.known = ctx.nodes.all
+        self._size = lru_cache(_SIZES_KEPT)(self._size_of)
 
     def used(self, ctx: Context, at_start: bool = False) -> Values:
         return np.array([ctx.cluster.requested_of(name, at_start) for name in self.resources])
 
-    def used_on(self, ctx: Context, node: int) -> Values:
-        """One column of `used`, without the cost of the others."""
-        return np.array([ctx.cluster.requested_of(name)[node] for name in self.resources])
+    def rows(self, ctx: Context) -> list[Values]:
+        """Those of `used`, without the cost of a copy."""
+        return [ctx.cluster.requested_of(name) for name in self.resources]
+
+    def used_on(self, ctx: Context, node: int) -> list[float]:
+        return [row.item(node) for row in self.rows(ctx)]
 
     def of(self, ctx: Context, pod: Pod) -> Values | None:
         """What the pod takes away from its node."""
-        return np.array([pod.demand.of(name) for name in self.resources], float)
+        return self._size(pod.demand.requests)
 
     def arriving(self, ctx: Context, pod: Pod) -> Values | None:
         """What its replacement adds to another."""
-        demand = ctx.cluster.replacement(pod).demand
-        return np.array([demand.of(name) for name in self.resources], float)
+        return self._size(ctx.cluster.replacement(pod).demand.requests)
 
     def percent(self, ctx: Context, at_start: bool = False) -> Values:
         return np.divide(
@@ -85,6 +90,12 @@ class Load:
             f"{name} {row[node]:.0f}%"
             for name, row in zip(self.resources, self.percent(ctx, at_start=True), strict=True)
         )
+
+    def _size_of(self, requests: tuple[tuple[str, int], ...]) -> Values:
+        amounts = {"pods": 1, **dict(requests)}
+        size = np.array([amounts.get(name, 0) for name in self.resources], float)
+        size.flags.writeable = False
+        return size
 
 
 class MeasuredLoad(Load):
@@ -119,8 +130,8 @@ class MeasuredLoad(Load):
             self._shifted[self.resources.index(name)] = ctx.cluster.requested_of(name, at_start)
         return self._shifted.copy()
 
-    def used_on(self, ctx: Context, node: int) -> Values:
-        return self.used(ctx)[:, node]
+    def rows(self, ctx: Context) -> list[Values]:
+        return list(self.used(ctx))
 
     def of(self, ctx: Context, pod: Pod) -> Values | None:
         if self._by_pod:

@@ -15,6 +15,7 @@ from descheduler.policy.scheduler import read_schedulers
 from descheduler.simulation import filters, scores
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.field import Field
 from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.unknowns import unjudgeable
 from tests.cluster.plane import version_of, wait_for
@@ -89,11 +90,11 @@ def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
                     (tmp_path / "cluster.json").rename(tmp_path / f"{pod.name}.json")
                 elif len(real) > 1:
                     exercised.update(["scored"])
-                    weighted = scores.weighted(attempt, np.flatnonzero(feasible))
+                    weighted = scores.weighted(attempt, Field(cluster.nodes, np.flatnonzero(feasible)))
                     exercised.update(f"score {name}" for name, values in weighted.items() if np.ptp(values))
                     cluster.ghosts = 0  # here the terminating pods never go, so only the view with them applies
                     snapshot.storage.installed.clear()  # the scheduler does not ask whether a volume can be mounted
-                    ours = {cluster.nodes.names[node] for node in Forecast(attempt).landing(cluster.nodes.all).nodes}
+                    ours = {cluster.nodes.names[node] for node in Forecast(attempt).landing(cluster.nodes.all).nodes()}
                     if ours != {node for node, score in real.items() if score == max(real.values())}:
                         wrong_score.append(pod.name)
                         print(pod.name, real, weighted)

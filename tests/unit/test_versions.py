@@ -6,6 +6,7 @@ import pytest
 from descheduler.simulation import scores
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.field import Field
 from descheduler.simulation.profile import SchedulerProfile
 from descheduler.simulation.versions import version_of
 from descheduler.testing import node, plan, pod, replicas
@@ -25,7 +26,9 @@ def asking(name="main", **requests):
 
 def score(plugin, version, *objects):
     cluster = Cluster(snapshot_of(*under(version, *objects)))
-    values = plugin(Attempt(cluster, cluster.pods[-1], SchedulerProfile()), np.arange(len(cluster.nodes)))
+    values = plugin(
+        Attempt(cluster, cluster.pods[-1], SchedulerProfile()), Field(cluster.nodes, np.arange(len(cluster.nodes)))
+    )
     return None if values is None else values.tolist()
 
 

@@ -1,0 +1,101 @@
+"""What filters and scores need to know of a replacement that no move changes. Replicas share it."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from descheduler.model.node import REGION, ZONE
+from descheduler.model.pod import Pod, Spread
+from descheduler.model.selectors import Selector, SelectorIndex, selector_of
+from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.nodes import Indexes
+from descheduler.simulation.profile import SYSTEM_SPREAD, SchedulerProfile
+
+_MOST_KEPT = 4096  # about a kilobyte each
+_FEW_SERVICES = 16  # in a namespace: trying each costs less than an index
+_SPREAD_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+_PER_POD_LABELS = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "controller-revision-hash",
+    ZONE,  # from 1.35, binding copies these two from the node
+    REGION,
+)
+
+
+class Constraint(NamedTuple):
+    spread: Spread
+    members: Indexes  # slots of the pods that it counts
+
+
+class Blueprint:
+    __slots__ = ("_made_from", "hard_spread", "is_plain", "shape", "soft_spread", "terms_about")
+
+    def __init__(self, cluster: Cluster, pod: Pod, profile: SchedulerProfile) -> None:
+        self._made_from = pod, profile  # while they live, no other objects take the ids that this is filed under
+        self.shape = shape = cluster.replacement(pod)
+        self.terms_about = tuple(cluster.index.terms_about(pod))
+        constraints = [
+            Constraint(spread, spread_members(cluster, pod.namespace, spread))
+            for spread in shape.spread or default_spread(cluster, pod, profile)
+        ]
+        self.hard_spread = tuple([each for each in constraints if each.spread.hard])
+        self.soft_spread = tuple([each for each in constraints if not each.spread.hard])
+        controller = cluster.snapshot.controller_of(pod)
+        # Most pods need nothing of a node but room, labels and the right neighbours.
+        self.is_plain = not (
+            shape.host_ports
+            or shape.ephemeral_volumes
+            or shape.inline_drivers
+            or shape.node_features
+            or cluster.has_devices
+            or (controller and controller.node_name)
+        )
+
+
+def blueprint_of(cluster: Cluster, pod: Pod, profile: SchedulerProfile) -> Blueprint:
+    key = (pod.namespace, id(pod.labels), id(pod.shape), id(pod.owners), not pod.node, id(profile))
+    known = cluster.until_admission
+    found: Blueprint | None = known.get(key)
+    if found is None:
+        if len(known) >= _MOST_KEPT:
+            known.clear()
+        found = known[key] = Blueprint(cluster, pod, profile)
+    return found
+
+
+def default_spread(cluster: Cluster, pod: Pod, profile: SchedulerProfile) -> tuple[Spread, ...]:
+    """What a pod without constraints gets: the profile's, over the pods of its Services and its controller."""
+    selectors = _service_selectors(cluster, pod)
+    if (owner := pod.owner) and owner.kind in _SPREAD_OWNERS:
+        controller = cluster.snapshot.controller_of(pod)
+        selectors.append(
+            (controller and controller.selector)
+            or selector_of({key: value for key, value in pod.labels.items() if key not in _PER_POD_LABELS})
+        )
+    selector = selectors.pop() if selectors else Selector()
+    for other in selectors:
+        selector &= other
+    defaults = SYSTEM_SPREAD if profile.default_spread is None else profile.default_spread
+    return tuple([replace(spread, selector=selector) for spread in defaults]) if selector.requirements else ()
+
+
+def spread_members(cluster: Cluster, namespace: str, spread: Spread) -> Indexes:
+    # Unlike in affinity terms and budgets, an empty selector counts no pod here.
+    selector = spread.selector if spread.selector and spread.selector.requirements else None
+    return cluster.index.selected(namespace, selector)
+
+
+def _service_selectors(cluster: Cluster, pod: Pod) -> list[Selector]:
+    """Of the Services that select the pod."""
+    services = cluster.snapshot.services.get(pod.namespace, [])
+    if len(services) <= _FEW_SERVICES:
+        return [service.selector for service in services if service.selector.matches(pod.labels)]
+
+    def build() -> SelectorIndex[Selector]:
+        index: SelectorIndex[Selector] = SelectorIndex()
+        for service in services:
+            index.add(pod.namespace, service.selector, service.selector)
+        return index
+
+    return cluster.cached(("services", pod.namespace), build).matching(pod.namespace, pod.labels)

@@ -1,0 +1,63 @@
+"""The nodes that have passed the filters, and that the scores compare."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from descheduler.simulation.nodes import Indexes, Mask, NodeTable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Points = NDArray[np.int32]
+else:
+    Points = Any
+
+
+class Layout(NamedTuple):
+    """How a field lies over the values of one label."""
+
+    ids: Indexes  # each node's domain
+    domain_count: int  # the nodes without the label make one more
+    present: Mask | None  # None if every node has the label
+
+
+class Field:
+    """A score has one entry for each of `indexes`. Most moves meet one of a few fields, so each keeps its layouts."""
+
+    def __init__(self, nodes: NodeTable, indexes: Indexes) -> None:
+        self.nodes, self.indexes, self.size = nodes, indexes, len(indexes)
+        self._layouts: dict[str, Layout] = {}
+        self._parts: dict[tuple[str, ...], tuple[Field, Mask] | None] = {}
+
+    def layout(self, key: str) -> Layout:
+        if key not in self._layouts:
+            domains = self.nodes.domains(key)
+            ids, met = domains.ids.take(self.indexes), np.zeros(len(domains.values) + 1, bool)
+            met[ids] = True
+            present = ids < len(domains.values) if met[-1] else None
+            self._layouts[key] = Layout(ids, domain_count=int(np.count_nonzero(met)), present=present)
+        return self._layouts[key]
+
+    def labelled(self, keys: tuple[str, ...]) -> "tuple[Field, Mask] | None":
+        """The part that has all those labels, and where it lies in the whole. None if that is all of it."""
+        if keys not in self._parts:
+            masks = [present for key in keys if (present := self.layout(key).present) is not None]
+            keyed = np.logical_and.reduce(masks)
+            self._parts[keys] = (Field(self.nodes, self.indexes[keyed]), keyed) if masks else None
+        return self._parts[keys]
+
+
+class Scan(Field):
+    """The feasible nodes in the order in which the scheduler meets them."""
+
+    def __init__(self, nodes: NodeTable, feasible: Mask) -> None:
+        self._positions = feasible.take(nodes.scan_order).nonzero()[0]
+        super().__init__(nodes, nodes.scan_order.take(self._positions))
+
+    @cached_property
+    def starts(self) -> Points:
+        """For each, how many searches meet it first: one that starts on an infeasible node runs on to the next."""
+        previous = np.concatenate((self._positions[-1:] - len(self.nodes), self._positions[:-1]))
+        return (self._positions - previous).astype(np.int32)
