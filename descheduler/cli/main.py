@@ -1,5 +1,7 @@
 """The entry point. Each command imports what it needs, so that the quick ones stay quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -15,6 +17,7 @@ from descheduler.version import VERSION
 
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # a thread for each of the node's cores would only cost memory
+    atexit.register(gc.freeze)  # the kernel frees a large cluster at once, where Python would go object by object
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     flags = None

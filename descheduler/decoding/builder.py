@@ -90,7 +90,7 @@ class SnapshotBuilder:
 
     def add_listed(self, kind: str, raw: wire.Object) -> None:
         """Like `add`, for a whole cluster: `finish` leaves out the old ReplicaSets that no pod needs."""
-        if self.keeps_objects or not self._old_revisions.set_aside(kind, raw):
+        if self.keeps_objects or kind != "ReplicaSet" or not self._old_revisions.set_aside(raw):
             self.add(kind, raw)
 
     def finish(self) -> Snapshot:
@@ -112,11 +112,15 @@ class SnapshotBuilder:
 
     def add(self, kind: str, raw: wire.Object) -> None:
         """Raises one of MALFORMED, having added nothing."""
+        if isinstance(raw, wire.Pod):
+            self.snapshot.pods.append(self.pods.pod(raw))
+        else:
+            self._add_other(kind, raw)
+
+    def _add_other(self, kind: str, raw: wire.Object) -> None:
         snapshot, storage, meta = self.snapshot, self.snapshot.storage, raw.metadata
         namespace, share = intern(meta.namespace or "default"), self.pods.share
         match raw:
-            case wire.Pod():
-                snapshot.pods.append(self.pods.pod(raw))
             case wire.Node():
                 node = snapshot.nodes[intern(meta.name)] = node_of(raw)
                 self._add_images(node.name, raw)
@@ -205,14 +209,14 @@ class SnapshotBuilder:
                 size, holders = images.get(name) or (0, [])
                 holders.append(node)
                 if image.size_bytes > size:
-                    images[self.pods.share(name)] = (image.size_bytes, holders)
+                    images[name] = (image.size_bytes, holders)
 
     def _drop_unused_images(self) -> None:
         """A node lists each image by tag and by digest, and keeps those of pods that are long gone."""
         shapes = {id(pod.shape): pod.shape for pod in self.snapshot.pods}.values()
         used = {image for shape in shapes for image in shape.images + shape.init_images + shape.volume_images}
-        names = set(map(tagged, used))
-        self.snapshot.images = {name: held for name, held in self.snapshot.images.items() if name in names}
+        held = self.snapshot.images
+        self.snapshot.images = {name: held[name] for name in sorted(map(tagged, used)) if name in held}
 
     def _add_controller(
         self, kind: str, meta: wire.Meta, spec: wire.ControllerSpec, status: wire.ControllerStatus

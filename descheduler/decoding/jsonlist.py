@@ -17,11 +17,6 @@ class Envelope(bytes):
     """A whole document, with its `items` emptied. It follows its items."""
 
 
-def _bits(flags: NDArray[np.bool_]) -> NDArray[np.uint64]:
-    packed = np.packbits(flags, bitorder="little")
-    return np.concatenate((packed, np.zeros(-len(packed) % 8, np.uint8))).view("<u8")
-
-
 def _shifted(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Each bit, moved on to the next byte's place."""
     moved = bits << np.uint64(1)
@@ -36,39 +31,58 @@ class _Scanner:
         self.depth = 0
         self.in_string = False
         self.escaped = False
+        # Used again for each chunk: fresh memory of that size comes from the kernel, page by page.
+        self._data, self._flags = np.empty(0, np.uint8), np.empty(0, bool)
 
     def brackets(self, chunk: bytes) -> list[tuple[int, int]]:
         """Position and level: 1 for a document's own, 2 for `items`, 3 for an item's; negative when closing."""
         if self.escaped:
             chunk = b"_" + chunk[1:]
-        data = np.frombuffer(chunk, np.uint8)
-        escapes = _bits(data == _BACKSLASH)
-        if (escapes & _shifted(escapes)).any():  # rare: an escaped backslash escapes nothing
-            data = np.frombuffer(chunk.replace(b"\\\\", b"__"), np.uint8)
-            escapes = _bits(data == _BACKSLASH)
-        self.escaped = bool(data[-1] == _BACKSLASH)
+        data, quoted = self._quotes(chunk)
         # A running XOR of the quotes marks what lies inside strings: first within each word, then across them.
-        quoted = _bits(data == _QUOTE) & ~_shifted(escapes)
         for step in (1, 2, 4, 8, 16, 32):
             quoted ^= quoted << step
         ends = quoted >> 63
         quoted ^= -(np.bitwise_xor.accumulate(ends) ^ ends ^ self.in_string)
         self.in_string = bool(quoted[-1] >> 63)
-        folded = data | 0x20  # maps [ and ] onto { and }
-        outside = (_bits(folded == _OPEN) | _bits(folded == _CLOSE)) & ~quoted
-        marks = np.flatnonzero(np.unpackbits(outside.view(np.uint8), bitorder="little").view(bool))
+        data |= 0x20  # maps [ and ] onto { and }
+        outside = (self._places_of(_OPEN, data) | self._places_of(_CLOSE, data)) & ~quoted
+        marks = np.unpackbits(outside.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
         if not len(marks):
             return []
-        opens = folded[marks] == _OPEN
-        depths = np.cumsum(np.where(opens, 1, -1)) + self.depth
+        steps = (_OPEN + _CLOSE) // 2 - data.take(marks).astype(np.intp)  # 1 where one opens, -1 where one closes
+        depths = steps.cumsum() + self.depth
         if depths.max() > MAX_DEPTH:
             raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
         if depths.min() < 0:
             raise ValueError("a closing bracket has no opening one")
         self.depth = int(depths[-1])
-        levels = np.where(opens, depths, -depths - 1)
-        outer = np.abs(levels) <= 3
-        return list(zip(marks[outer].tolist(), levels[outer].tolist(), strict=True))
+        levels = np.maximum(depths, depths - steps)
+        outer = (levels <= 3).nonzero()[0]
+        return list(zip(marks[outer].tolist(), (levels[outer] * steps[outer]).tolist(), strict=True))
+
+    def _quotes(self, chunk: bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint64]]:
+        """The chunk in whole words, and its quotes that are not escaped."""
+        data = self._padded(chunk)
+        if _BACKSLASH not in chunk:
+            self.escaped = False
+            return data, self._places_of(_QUOTE, data)
+        escapes = self._places_of(_BACKSLASH, data)
+        if (escapes & _shifted(escapes)).any():  # rare: an escaped backslash escapes nothing
+            data = self._padded(chunk.replace(b"\\\\", b"__"))
+            escapes = self._places_of(_BACKSLASH, data)
+        self.escaped = bool(data[len(chunk) - 1] == _BACKSLASH)
+        return data, self._places_of(_QUOTE, data) & ~_shifted(escapes)
+
+    def _padded(self, chunk: bytes) -> NDArray[np.uint8]:
+        size = len(chunk) + -len(chunk) % 64
+        if size > len(self._data):
+            self._data, self._flags = np.empty(size, np.uint8), np.empty(size, bool)
+        self._data[: len(chunk)], self._data[len(chunk) : size] = np.frombuffer(chunk, np.uint8), 0
+        return self._data[:size]
+
+    def _places_of(self, byte: int, data: NDArray[np.uint8]) -> NDArray[np.uint64]:
+        return np.packbits(np.equal(data, byte, out=self._flags[: len(data)]), bitorder="little").view("<u8")
 
 
 def split(chunks: Iterable[bytes]) -> Iterator[bytes]:

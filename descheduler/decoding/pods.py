@@ -1,11 +1,14 @@
 """Builds slim pods. Equal parts are built once and shared, which is where the speed and the memory come from."""
 
 from collections.abc import Hashable, Iterator
+from datetime import datetime
 from hashlib import blake2b
+from operator import attrgetter
 from sys import intern
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from descheduler.decoding import wire
 from descheduler.decoding.demand import demand_of, granted, limits_of, qos_of
@@ -30,6 +33,9 @@ _encode = msgspec.msgpack.Encoder().encode
 _NO_LABELS: Labels = {}
 _NO_STATUS = wire.PodStatus()
 _PLAIN_VOLUME = wire.PodVolume()
+_ANY_NODE = Selector()
+_condition = attrgetter("type", "status", "reason")
+_changed_at = attrgetter("last_transition_time")
 
 
 class Size(NamedTuple):
@@ -48,6 +54,10 @@ class PodBuilder:
         self._labels: dict[bytes, Labels] = {}
         self._last_labels = _NO_LABELS
         self._shapes: dict[bytes, Shape] = {}
+        self._last_source: tuple[object, ...] = ()
+        self._last_shape = Shape()
+        self._last_moments: list[datetime | None] = []
+        self._last_times = b""
         self._sizes: dict[bytes, Size] = {}
         self._statuses: dict[Hashable, Status] = {}
 
@@ -83,35 +93,29 @@ class PodBuilder:
         meta, spec, status = raw.metadata, raw.spec, raw.status or _NO_STATUS
         namespace, node, labels = intern(meta.namespace or "default"), intern(spec.node_name), self.labels(meta.labels)
         spec.node_name = ""
-        claims = tuple(map(self.share, _take_claims(spec))) if spec.volumes else ()
+        claims = self._take_claims(spec) if spec.volumes else ()
         has_devices = bool(spec.resource_claims or status.extended_resource_claim_status)
-        key = _digest((spec, namespace, _keyed_labels(spec, labels), has_devices))
-        shape = self._shapes.get(key)
-        if shape is None:
-            shape = self._shapes[key] = self._shape(spec, namespace, labels, has_devices=has_devices)
-        moments = [meta.creation_timestamp, status.start_time]
-        moments += [condition.last_transition_time for condition in status.conditions or ()]
         return Pod(
             namespace,
             meta.name,
             meta.uid,
             node,
             labels,
-            self.labels(msgspec.to_builtins(meta.annotations)),
+            self.labels(msgspec.to_builtins(meta.annotations)) if meta.annotations else _NO_LABELS,
             self.owners(meta),
-            shape,
+            self._shared_shape(spec, namespace, labels, has_devices=has_devices),
             self._status(spec, status),
             claims,
             meta.deletion_timestamp is not None,
-            pack_times([int(moment.timestamp()) if moment else 0 for moment in moments]),
+            self._times(meta, status),
             device_uses=claim_uses(spec, status) if has_devices else (),
         )
 
     def rules(self, spec: wire.PodSpec) -> NodeRules:
-        affinity = (spec.affinity and spec.affinity.node_affinity) or wire.NodeAffinity()
-        required = (affinity.required.node_selector_terms or ()) if affinity.required else None
-        selector = self.share(selector_of(spec.node_selector or {}))
-        return self.share(NodeRules(selector, required, affinity.preferred or (), self.share(spec.tolerations or ())))
+        selector = self.share(selector_of(spec.node_selector)) if spec.node_selector else _ANY_NODE
+        plain = NodeRules(selector, tolerations=self.share(spec.tolerations or ()))
+        affinity = spec.affinity and spec.affinity.node_affinity
+        return self.share(_with_affinity(plain, affinity) if affinity else plain)
 
     def selector(self, raw: LabelSelector | None) -> Selector | None:
         return self.share_selector(raw.compiled()) if raw else None
@@ -129,9 +133,48 @@ class PodBuilder:
             api_version=intern(raw.api_version),
         )
 
+    def _take_claims(self, spec: wire.PodSpec) -> tuple[str, ...]:
+        """Claim names and generated volume names differ between replicas, so they stay out of the shape."""
+        claims, kept = [], []
+        for volume in spec.volumes or ():
+            if volume.persistent_volume_claim:
+                claims.append(self.share(volume.persistent_volume_claim.claim_name))
+                continue
+            if not volume.ephemeral:
+                volume.name = ""
+            if volume != _PLAIN_VOLUME:
+                kept.append(volume)
+        spec.volumes = kept
+        return tuple(claims)
+
+    def _times(self, meta: wire.Meta, status: wire.PodStatus) -> bytes:
+        moments = [meta.creation_timestamp, status.start_time, *map(_changed_at, status.conditions or ())]
+        if moments != self._last_moments:
+            self._last_times = pack_times([int(moment.timestamp()) if moment else 0 for moment in moments])
+            self._last_moments = moments
+        return self._last_times
+
+    def _shared_shape(self, spec: wire.PodSpec, namespace: str, labels: Labels, *, has_devices: bool) -> Shape:
+        """Each pod of a DaemonSet has a node affinity of its own, so that is added to a shape made without it."""
+        node_affinity = None
+        if spec.affinity:
+            node_affinity, spec.affinity.node_affinity = spec.affinity.node_affinity, None
+        source = (spec, namespace, labels, has_devices)
+        if source != self._last_source:  # replicas are neighbours
+            key = _digest((spec, namespace, _keyed_labels(spec, labels), has_devices))
+            if key not in self._shapes:
+                self._shapes[key] = self._shape(spec, namespace, labels, has_devices=has_devices)
+            self._last_source, self._last_shape = source, self._shapes[key]
+        shape = self._last_shape
+        if node_affinity is None:
+            return shape
+        return self.share(replace(shape, rules=self.share(_with_affinity(shape.rules, node_affinity))))
+
     def _status(self, spec: wire.PodSpec, raw: wire.PodStatus) -> Status:
-        conditions = tuple([(c.type, c.status, c.reason or "") for c in raw.conditions or ()])
-        containers, held = tuple(_container_states(raw)), granted(spec, raw)
+        conditions = tuple(map(_condition, raw.conditions or ()))
+        has_states = raw.container_statuses or raw.init_container_statuses or raw.ephemeral_container_statuses
+        containers = tuple(_container_states(raw)) if has_states else ()
+        held = granted(spec, raw) if has_states or spec.resources else None
         key = (raw.phase, raw.reason, conditions, containers, raw.nominated_node_name, held)
         status = self._statuses.get(key)
         if status is None:
@@ -139,7 +182,7 @@ class PodBuilder:
                 phase=raw.phase,
                 reason=raw.reason,
                 ready=any(kind == "Ready" and state == "True" for kind, state, _ in conditions),
-                conditions=self.share(conditions),
+                conditions=self.share(tuple((kind, state, reason or "") for kind, state, reason in conditions)),
                 containers=containers,
                 nominated=raw.nominated_node_name,
                 held=held.by_container if held else None,
@@ -223,19 +266,9 @@ def _digest(value: object) -> bytes:
     return blake2b(_encode(value), digest_size=16).digest()
 
 
-def _take_claims(spec: wire.PodSpec) -> tuple[str, ...]:
-    """Claim names and generated volume names differ between replicas, so they stay out of the shape."""
-    claims, kept = [], []
-    for volume in spec.volumes or ():
-        if volume.persistent_volume_claim:
-            claims.append(volume.persistent_volume_claim.claim_name)
-            continue
-        if not volume.ephemeral:
-            volume.name = ""
-        if volume != _PLAIN_VOLUME:
-            kept.append(volume)
-    spec.volumes = kept
-    return tuple(claims)
+def _with_affinity(rules: NodeRules, affinity: wire.NodeAffinity) -> NodeRules:
+    required = (affinity.required.node_selector_terms or ()) if affinity.required else None
+    return NodeRules(rules.selector, required, affinity.preferred or (), rules.tolerations)
 
 
 def _weighted(raw: wire.PodAffinity | None) -> list[tuple[int, wire.PodTerm]]:

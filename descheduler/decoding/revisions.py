@@ -24,12 +24,12 @@ class OldRevisions:
 
     def __init__(self) -> None:
         self._packed = io.BytesIO()
-        self._lines = gzip.GzipFile(fileobj=self._packed, mode="wb", compresslevel=1)
+        self._lines = io.BufferedWriter(gzip.GzipFile(fileobj=self._packed, mode="wb", compresslevel=1), 1 << 16)
         self._names = array("q")  # hashes: a collision only keeps one ReplicaSet too many
 
-    def set_aside(self, kind: str, raw: wire.Object) -> bool:
-        """False for any other object, which is left as it was."""
-        if not (kind == "ReplicaSet" and isinstance(raw, wire.Controller) and is_old_revision(raw.spec)):
+    def set_aside(self, raw: wire.Object) -> bool:
+        """False for any other ReplicaSet, which is left as it was."""
+        if not (isinstance(raw, wire.Controller) and is_old_revision(raw.spec)):
             return False
         meta = raw.metadata
         meta.labels = meta.creation_timestamp = raw.spec.selector = raw.spec.template = None

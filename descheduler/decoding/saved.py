@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import IO, Any
 
 import msgspec
@@ -36,8 +37,7 @@ class _Kind(wire.Wire):
     @property
     def is_custom(self) -> bool:
         """Custom resources borrow names: Longhorn has a Node, Knative a Service, and Volcano a Job."""
-        group = (self.api_version or "").rpartition("/")[0]
-        return "." in group and not group.endswith(".k8s.io")
+        return _is_custom(self.api_version or "")
 
 
 class _Header(_Kind):
@@ -56,6 +56,12 @@ class _Page(wire.Wire):
 
 class _Paged(wire.Wire):
     metadata: _Page | None = None
+
+
+@lru_cache(64)
+def _is_custom(api_version: str) -> bool:
+    group = api_version.rpartition("/")[0]
+    return "." in group and not group.endswith(".k8s.io")
 
 
 def _letters(kind: str) -> str:
@@ -250,9 +256,9 @@ class _Loader:
 
     def _add(self, kind: str, raw: bytes) -> None:
         self._items += 1
-        if kind.endswith("List") and kind.removesuffix("List") in ("", *wire.KINDS):
-            self._read(split([raw]))
         if kind not in wire.KINDS:
+            if kind.endswith("List") and kind.removesuffix("List") in ("", *wire.KINDS):
+                self._read(split([raw]))
             if meant := _KINDS_BY_LETTERS.get(_letters(kind)):  # passing over it could drop a budget in silence
                 raise ValueError(f"item {self._items}: unknown kind {kind[:40]!r}; did you mean {meant}?")
             return

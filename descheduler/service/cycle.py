@@ -1,6 +1,5 @@
 """One cycle: read the cluster, plan, and unless it is a dry run, act."""
 
-import gc
 import sys
 import time
 from collections import Counter
@@ -30,6 +29,7 @@ from descheduler.report.reporter import Reporter
 from descheduler.report.rows import Report
 from descheduler.report.terminal import Progress, Terminal, plain
 from descheduler.report.text import write_plan
+from descheduler.service.collector import collector_paused
 from descheduler.service.lifecycle import Lifecycle
 from descheduler.service.source import Source, time_of
 from descheduler.simulation.cluster import Cluster
@@ -76,6 +76,7 @@ class Cycles:
         finally:
             self._progress()
 
+    @collector_paused()
     def _rehearse(self, policy: Policy) -> Outcome:
         with self._timed("read"):
             snapshot = self.source.read(policy)
@@ -190,14 +191,9 @@ class Cycles:
 
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
-        # Both phases make many objects and few cycles, so the collector would only slow them.
         began = time.monotonic()
-        gc.disable()
-        try:
-            with self.span(phase):
-                yield
-        finally:
-            gc.enable()
+        with collector_paused(), self.span(phase):
+            yield
         log.info("Phase finished", phase=phase, seconds=round(time.monotonic() - began, 3))
 
     def _stopping(self) -> str:
