@@ -90,7 +90,7 @@ class SnapshotBuilder:
 
     def add_listed(self, kind: str, raw: wire.Object) -> None:
         """Like `add`, for a whole cluster: `finish` leaves out the old ReplicaSets that no pod needs."""
-        if self.keeps_objects or kind != "ReplicaSet" or not self._old_revisions.set_aside(raw):
+        if kind != "ReplicaSet" or self.keeps_objects or not self._old_revisions.set_aside(raw):
             self.add(kind, raw)
 
     def finish(self) -> Snapshot:

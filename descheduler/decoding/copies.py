@@ -22,10 +22,13 @@ class NoCopies:
 
     def __init__(self) -> None:
         self._names = array("q")
+        self._next_check = 2
 
     def takes(self, kind: str, found: wire.Object) -> bool:
-        self._names.append(hash((kind, found.metadata.namespace or "default", found.metadata.name)))
-        if len(self._names).bit_count() == 1:  # at each doubling, so that copies cannot pile up
+        meta = found.metadata
+        self._names.append(hash((kind, meta.namespace or "default", meta.name)))
+        if len(self._names) == self._next_check:  # at each doubling, so that copies cannot pile up
+            self._next_check *= 2
             self.check()
         return True
 

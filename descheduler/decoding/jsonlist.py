@@ -46,17 +46,25 @@ class _Scanner:
         quoted ^= -(np.bitwise_xor.accumulate(ends) ^ ends ^ self.in_string)
         self.in_string = bool(quoted[-1] >> 63)
         data |= 0x20  # maps [ and ] onto { and }
-        outside = (self._places_of(_OPEN, data) | self._places_of(_CLOSE, data)) & ~quoted
-        marks = np.unpackbits(outside.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
-        if not len(marks):
+        opening, closing = (self._places_of(byte, data) & ~quoted for byte in (_OPEN, _CLOSE))
+        opened, closed = np.bitwise_count(opening).astype(np.intp), np.bitwise_count(closing).astype(np.intp)
+        after = (opened - closed).cumsum() + self.depth
+        self.depth = int(after[-1])
+        # Most words lie deep inside an item, and their counts are all that matters.
+        words = ((after - opened < 3) | (after + closed > MAX_DEPTH)).nonzero()[0]
+        bits = np.unpackbits((opening | closing).take(words).view(np.uint8), bitorder="little")
+        found = bits.view(bool).nonzero()[0]
+        if not len(found):
             return []
+        word_of = found >> 6
+        marks = words.take(word_of) * 64 + (found & 63)
         steps = (_OPEN + _CLOSE) // 2 - data.take(marks).astype(np.intp)  # 1 where one opens, -1 where one closes
-        depths = steps.cumsum() + self.depth
+        passed_over = after.take(words) - (opened - closed).take(words).cumsum()
+        depths = steps.cumsum() + passed_over.take(word_of)
         if depths.max() > MAX_DEPTH:
             raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
         if depths.min() < 0:
             raise ValueError("a closing bracket has no opening one")
-        self.depth = int(depths[-1])
         levels = np.maximum(depths, depths - steps)
         outer = (levels <= 3).nonzero()[0]
         return list(zip(marks[outer].tolist(), (levels[outer] * steps[outer]).tolist(), strict=True))

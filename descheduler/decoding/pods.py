@@ -1,7 +1,6 @@
 """Builds slim pods. Equal parts are built once and shared, which is where the speed and the memory come from."""
 
 from collections.abc import Hashable, Iterator
-from datetime import datetime
 from hashlib import blake2b
 from operator import attrgetter
 from sys import intern
@@ -53,11 +52,12 @@ class PodBuilder:
         self._shared: dict[Any, Any] = {}
         self._labels: dict[bytes, Labels] = {}
         self._last_labels = _NO_LABELS
+        self._last_owners: tuple[Owner, ...] = ()
         self._shapes: dict[bytes, Shape] = {}
         self._last_source: tuple[object, ...] = ()
         self._last_shape = Shape()
-        self._last_moments: list[datetime | None] = []
-        self._last_times = b""
+        self._state_source: tuple[object, ...] = ()
+        self._state = Status(), b""
         self._sizes: dict[bytes, Size] = {}
         self._statuses: dict[Hashable, Status] = {}
 
@@ -77,8 +77,9 @@ class PodBuilder:
 
     def owners(self, meta: wire.Meta) -> tuple[Owner, ...]:
         listed = meta.owner_references or ()
-        known: tuple[Owner, ...] | None = self._shared.get(listed)
-        return self.share(tuple(map(self._owner, listed))) if known is None else known
+        if listed != self._last_owners:
+            self._last_owners = self._shared.get(listed) or self.share(tuple(map(self._owner, listed)))
+        return self._last_owners
 
     def size(self, spec: wire.PodSpec) -> Size:
         containers = [container.resources for container in spec.containers or ()]
@@ -95,6 +96,11 @@ class PodBuilder:
         spec.node_name = ""
         claims = self._take_claims(spec) if spec.volumes else ()
         has_devices = bool(spec.resource_claims or status.extended_resource_claim_status)
+        shape = self._shared_shape(spec, namespace, labels, has_devices=has_devices)
+        source = (meta.creation_timestamp, status, spec.containers, spec.init_containers, spec.resources)
+        if source != self._state_source:  # replicas that start together have the same
+            self._state_source, self._state = source, (self._status(spec, status), _times(meta, status))
+        known_status, times = self._state
         return Pod(
             namespace,
             meta.name,
@@ -103,11 +109,11 @@ class PodBuilder:
             labels,
             self.labels(msgspec.to_builtins(meta.annotations)) if meta.annotations else _NO_LABELS,
             self.owners(meta),
-            self._shared_shape(spec, namespace, labels, has_devices=has_devices),
-            self._status(spec, status),
+            shape,
+            known_status,
             claims,
             meta.deletion_timestamp is not None,
-            self._times(meta, status),
+            times,
             device_uses=claim_uses(spec, status) if has_devices else (),
         )
 
@@ -147,13 +153,6 @@ class PodBuilder:
         spec.volumes = kept
         return tuple(claims)
 
-    def _times(self, meta: wire.Meta, status: wire.PodStatus) -> bytes:
-        moments = [meta.creation_timestamp, status.start_time, *map(_changed_at, status.conditions or ())]
-        if moments != self._last_moments:
-            self._last_times = pack_times([int(moment.timestamp()) if moment else 0 for moment in moments])
-            self._last_moments = moments
-        return self._last_times
-
     def _shared_shape(self, spec: wire.PodSpec, namespace: str, labels: Labels, *, has_devices: bool) -> Shape:
         """Each pod of a DaemonSet has a node affinity of its own, so that is added to a shape made without it."""
         node_affinity = None
@@ -191,12 +190,12 @@ class PodBuilder:
         return status
 
     def _shape(self, spec: wire.PodSpec, namespace: str, labels: Labels, *, has_devices: bool) -> Shape:
-        affinity, volumes = spec.affinity or wire.Affinity(), spec.volumes or ()
+        affinity = spec.affinity or wire.Affinity()
         sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
         app_ports = tuple(_host_ports(spec, spec.containers or []))
         sidecar_ports = tuple(port for port in _host_ports(spec, sidecars) if port not in app_ports)
         size = self.size(spec)
-        return Shape(
+        shape = Shape(
             demand=size.demand,
             rules=self.rules(spec),
             affinity=self._terms(affinity.pod_affinity, namespace, labels),
@@ -210,28 +209,18 @@ class PodBuilder:
             qos=size.qos,
             scheduler=intern(spec.scheduler_name or "default-scheduler"),
             gated=bool(spec.scheduling_gates),
-            local_storage=any(v.empty_dir or v.host_path for v in volumes),
             device_claims=has_devices,
-            inline_disks=any(
-                v.gce_persistent_disk or v.aws_elastic_block_store or v.azure_disk or v.iscsi or v.rbd for v in volumes
-            ),
-            ephemeral_volumes=tuple(
-                (v.name, v.ephemeral.volume_claim_template.spec.storage_class_name) for v in volumes if v.ephemeral
-            ),
             limits=size.limits,
             priority_class=intern(spec.priority_class_name),
             has_deadline=spec.active_deadline_seconds is not None,
             restart_policy=intern(spec.restart_policy or "Always"),
             gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
-            empty_dirs=any(volume.empty_dir for volume in volumes),
-            host_paths=any(volume.host_path for volume in volumes),
             group_field=_group_field(spec),
             eviction_responders=bool(spec.eviction_responders),
-            volume_images=tuple(volume.image.reference for volume in volumes if volume.image),
-            inline_drivers=tuple(intern(volume.csi.driver) for volume in volumes if volume.csi),
             node_features=tuple(_node_features(spec)),
             sidecar_ports=sidecar_ports,
         )
+        return _with_volumes(shape, spec.volumes) if spec.volumes else shape
 
     def _terms(self, raw: wire.PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
         terms = []
@@ -266,9 +255,31 @@ def _digest(value: object) -> bytes:
     return blake2b(_encode(value), digest_size=16).digest()
 
 
+def _times(meta: wire.Meta, status: wire.PodStatus) -> bytes:
+    moments = [meta.creation_timestamp, status.start_time, *map(_changed_at, status.conditions or ())]
+    return pack_times([int(moment.timestamp()) if moment else 0 for moment in moments])
+
+
 def _with_affinity(rules: NodeRules, affinity: wire.NodeAffinity) -> NodeRules:
     required = (affinity.required.node_selector_terms or ()) if affinity.required else None
     return NodeRules(rules.selector, required, affinity.preferred or (), rules.tolerations)
+
+
+def _with_volumes(shape: Shape, volumes: list[wire.PodVolume]) -> Shape:
+    return replace(
+        shape,
+        local_storage=any(v.empty_dir or v.host_path for v in volumes),
+        inline_disks=any(
+            v.gce_persistent_disk or v.aws_elastic_block_store or v.azure_disk or v.iscsi or v.rbd for v in volumes
+        ),
+        ephemeral_volumes=tuple(
+            (v.name, v.ephemeral.volume_claim_template.spec.storage_class_name) for v in volumes if v.ephemeral
+        ),
+        empty_dirs=any(volume.empty_dir for volume in volumes),
+        host_paths=any(volume.host_path for volume in volumes),
+        volume_images=tuple(volume.image.reference for volume in volumes if volume.image),
+        inline_drivers=tuple(intern(volume.csi.driver) for volume in volumes if volume.csi),
+    )
 
 
 def _weighted(raw: wire.PodAffinity | None) -> list[tuple[int, wire.PodTerm]]:

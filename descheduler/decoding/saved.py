@@ -13,12 +13,14 @@ from typing import IO, Any
 import msgspec
 
 from descheduler.decoding import wire
+from descheduler.decoding.annotations import pod_struct
 from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, outline
 from descheduler.decoding.copies import Copies, NoCopies, Repeated, describe
 from descheduler.decoding.documents import STANDARD_INPUT, open_input
 from descheduler.decoding.jsonlist import Envelope, split
 from descheduler.decoding.partial import why_partial
 from descheduler.decoding.streams import objects_in
+from descheduler.decoding.tagged import tagged_decoder
 from descheduler.errors import InputError
 from descheduler.model.snapshot import Snapshot
 
@@ -37,7 +39,7 @@ class _Kind(wire.Wire):
     @property
     def is_custom(self) -> bool:
         """Custom resources borrow names: Longhorn has a Node, Knative a Service, and Volcano a Job."""
-        return _is_custom(self.api_version or "")
+        return _is_custom(self.api_version)
 
 
 class _Header(_Kind):
@@ -59,8 +61,8 @@ class _Paged(wire.Wire):
 
 
 @lru_cache(64)
-def _is_custom(api_version: str) -> bool:
-    group = api_version.rpartition("/")[0]
+def _is_custom(api_version: str | None) -> bool:
+    group = (api_version or "").rpartition("/")[0]
     return "." in group and not group.endswith(".k8s.io")
 
 
@@ -146,6 +148,7 @@ class _Loader:
 
     def __init__(self, copies: Copies | NoCopies, annotations: Collection[str]) -> None:
         self._builder, self._copies = SnapshotBuilder(annotations), copies
+        self._decode_tagged = tagged_decoder(pod_struct(self._builder.annotations)).decode
         self._items = self._documents = 0  # of the file that is being read
         self._pod_lists: list[int] = []
         self._has_header = False
@@ -199,11 +202,15 @@ class _Loader:
 
     def _read(self, objects: Iterable[bytes]) -> None:
         kindless, items_before = _Kindless(), self._items
+        is_usual = False  # an object mostly resembles the one before it, and a try that fails costs a pass
         for raw in objects:
+            if is_usual and self._add_usual(raw):
+                continue
             try:
                 named = _kind_of(raw)
             except MALFORMED as error:
                 raise ValueError(f"after item {self._items}: {error}") from None
+            is_usual = named.kind in wire.KINDS and not named.is_custom and isinstance(self._copies, NoCopies)
             if isinstance(raw, Envelope):
                 self._end_document(named, raw, kindless)
                 if named.kind == "PodList":
@@ -217,6 +224,19 @@ class _Loader:
                 kindless.add(raw)
         if kindless.count:
             raise ValueError(f"after item {self._items}: {_NO_KIND}")
+
+    def _add_usual(self, raw: bytes) -> bool:
+        """False, with nothing added, for all but a sound item that names a kind which planning reads."""
+        try:
+            decoded = self._decode_tagged(raw)
+        except MALFORMED:
+            return False
+        if isinstance(raw, Envelope) or _is_custom(decoded.api_version):
+            return False
+        self._items += 1
+        decoded.api_version = None
+        self._take(type(decoded).__name__, decoded, raw)
+        return True
 
     def _end_document(self, named: _Kind, raw: bytes, kindless: _Kindless) -> None:
         self._documents += 1
@@ -264,14 +284,23 @@ class _Loader:
             return
         try:
             decoded = self._builder.decode(kind, raw)
+        except MALFORMED as error:
+            raise self._located(error, kind, raw) from None
+        self._take(kind, decoded, raw)
+
+    def _take(self, kind: str, decoded: wire.Object, raw: bytes) -> None:
+        try:
             if not decoded.metadata.name:
                 raise ValueError("it has no metadata.name")
             if self._copies.takes(kind, decoded):
                 self._builder.add_listed(kind, decoded)
         except MALFORMED as error:
-            namespace, name, _ = outline(raw)
-            raise ValueError(f"item {self._items}, {describe(kind, namespace, name)}: {error}") from None
+            raise self._located(error, kind, raw) from None
         self._builder.snapshot.kinds.add(kind)
+
+    def _located(self, error: Exception, kind: str, raw: bytes) -> ValueError:
+        namespace, name, _ = outline(raw)
+        return ValueError(f"item {self._items}, {describe(kind, namespace, name)}: {error}")
 
 
 class SnapshotWriter(SnapshotBuilder):
