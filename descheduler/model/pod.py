@@ -206,7 +206,8 @@ class Pod(Struct, gc=False, eq=False):
 
     @property
     def ready(self) -> bool:
-        return self.status.ready and self.active
+        status = self.status
+        return status.ready and not self.terminating and status.phase not in ("Succeeded", "Failed")
 
     @property
     def priority(self) -> int:
@@ -223,7 +224,7 @@ class Pod(Struct, gc=False, eq=False):
     @property
     def fixed(self) -> bool:
         """It belongs to its node, and goes when that does."""
-        return self.owned_by("DaemonSet") or self.static
+        return self.owned_by("DaemonSet") or (bool(self.annotations) and self.static)
 
     @property
     def released(self) -> bool:
@@ -243,7 +244,7 @@ class Pod(Struct, gc=False, eq=False):
         for key in _GANG_LABELS:
             if self.labels.get(key):
                 return f"label {key}"
-        for key in _GANG_ANNOTATIONS:
+        for key in _GANG_ANNOTATIONS if self.annotations else ():
             if self.annotations.get(key):
                 return f"annotation {key}"
         return ""

@@ -86,7 +86,7 @@ class Selector(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 def selector_of(labels: Labels, operator: str = "In") -> Selector:
-    return Selector(tuple(Requirement(key, operator, (labels[key],)) for key in sorted(labels)))
+    return Selector(tuple([Requirement(key, operator, (labels[key],)) for key in sorted(labels)]))
 
 
 class SelectorIndex(Generic[T]):
@@ -124,7 +124,9 @@ class LabelSelector(Struct, frozen=True, rename="camel", omit_defaults=True):
     match_expressions: tuple[Requirement, ...] | None = None
 
     def compiled(self) -> Selector:
-        expressions = (Requirement(r.key, r.operator, r.values or ()) for r in self.match_expressions or ())
+        if not self.match_expressions:
+            return selector_of(self.match_labels or {})
+        expressions = (Requirement(r.key, r.operator, r.values or ()) for r in self.match_expressions)
         return selector_of(self.match_labels or {}) & Selector(tuple(expressions))
 
     def problems(self) -> Iterator[tuple[str, str]]:

@@ -12,16 +12,16 @@ def budgets_for(cluster: Cluster, pod: Pod) -> list[Budget]:
 
 def budgets_selecting(cluster: Cluster, namespace: str, labels: Labels) -> list[Budget]:
     budgets = cluster.snapshot.budgets
+    names = cluster.cached("budgets", lambda: _index(cluster)).matching(namespace, labels)
+    return [budgets[namespace, name] for name in sorted(names) if (namespace, name) in budgets] if names else []
 
-    def build() -> SelectorIndex[str]:
-        index: SelectorIndex[str] = SelectorIndex()
-        for budget in budgets.values():
-            if budget.selector is not None:
-                index.add(budget.namespace, budget.selector, budget.name)
-        return index
 
-    names = cluster.cached("budgets", build).matching(namespace, labels)
-    return [budgets[namespace, name] for name in sorted(names) if (namespace, name) in budgets]
+def _index(cluster: Cluster) -> SelectorIndex[str]:
+    index: SelectorIndex[str] = SelectorIndex()
+    for budget in cluster.snapshot.budgets.values():
+        if budget.selector is not None:
+            index.add(budget.namespace, budget.selector, budget.name)
+    return index
 
 
 def consults_budgets(pod: Pod) -> bool:

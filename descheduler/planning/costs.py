@@ -23,18 +23,18 @@ def runs_to_completion(pod: Pod) -> bool:
 
 def means_downtime(cluster: Cluster, pod: Pod, now: float) -> bool:
     """Whether evicting the pod, without a surge, leaves its workload with no available pod."""
-    if pod.migrates or runs_to_completion(pod):
+    if not pod.ready or (pod.annotations and pod.migrates) or runs_to_completion(pod):
         return False
-    return pod.ready and health(cluster, pod).available(now) <= 1
+    return health(cluster, pod).available(now) <= 1
 
 
 def cost_of(pod: Pod, *, downtime: bool) -> Cost:
     if downtime:
         return Cost.DOWNTIME
-    if pod.active and pod.owned_by("Job"):
+    if pod.owned_by("Job") and pod.active:
         return Cost.PROGRESS
     if not pod.ready:
         return Cost.NOTHING
-    if runs_to_completion(pod) and not pod.migrates:
+    if pod.shape.restart_policy != "Always" and not pod.migrates:
         return Cost.PROGRESS
     return Cost.LOCAL_DATA if pod.shape.local_storage else Cost.SPARE

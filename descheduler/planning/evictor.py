@@ -173,16 +173,17 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
         threshold = self.priority_threshold.resolve(snapshot) if self.priority_threshold else None
         if threshold is not None and pod.shape.priority is not None and pod.priority >= threshold:
             yield f"its priority {pod.priority} is not below priorityThreshold", "DefaultEvictor priorityThreshold"
-        if not pod_selector.matches(pod.labels):
+        if pod_selector.requirements and not pod_selector.matches(pod.labels):
             yield "it does not match the DefaultEvictor's labelSelector", "DefaultEvictor labelSelector"
         if self.min_replicas > 1 and len(pod.owners) == 1:
             active = health(cluster, pod).by_owner.get(pod.owners[0].name, 0)
             replicas = active if pod.active else active + 1
             if replicas < self.min_replicas:
                 yield f"its owner has fewer than minReplicas ({self.min_replicas}) pods", "DefaultEvictor minReplicas"
-        since = pod.started if pod.node else pod.created
-        if self.min_pod_age and (since is None or now - since < self.min_pod_age.seconds):
-            yield f"it is younger than minPodAge ({self.min_pod_age})", "DefaultEvictor minPodAge"
+        if self.min_pod_age:
+            since = pod.started if pod.node else pod.created
+            if since is None or now - since < self.min_pod_age.seconds:
+                yield f"it is younger than minPodAge ({self.min_pod_age})", "DefaultEvictor minPodAge"
 
     def _protects(self, name: str, cluster: Cluster, pod: Pod) -> bool:
         match name:
@@ -196,6 +197,8 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
                 return pod.priority >= SYSTEM_CRITICAL
             case "FailedBarePods":
                 return not pod.owners and pod.status.phase == "Failed"
+            case "PodsWithPVC" if not pod.claims:
+                return False
             case "PodsWithPVC":
                 classes = {named.name for named in self.pod_protections.config.claims.protected_storage_classes}
                 claims = [cluster.snapshot.storage.claims.get((pod.namespace, claim)) for claim in pod.claims]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from descheduler.model.pod import EVICT, Pod
@@ -11,7 +11,7 @@ from descheduler.model.snapshot import Budget
 from descheduler.planning import budgets
 from descheduler.planning.costs import Cost, cost_of, means_downtime
 from descheduler.planning.disruptions import Disruption, Move, Rank
-from descheduler.planning.health import health, is_starting, spare
+from descheduler.planning.health import Health, health, health_of, is_starting, spare
 from descheduler.planning.holds import hold_on, holds_on, moment
 from descheduler.planning.ledger import Passage
 from descheduler.planning.placement import Manner, Placer
@@ -21,9 +21,19 @@ from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
 from descheduler.planning.surge import surge_obstacle
 from descheduler.planning.waves import Accounts, Waves
+from descheduler.simulation.pods import Workload
 
 
-class _Terms(NamedTuple):
+class _Standing(Struct, frozen=True, gc=False):
+    """Who depends on a pod."""
+
+    workload: Workload
+    health: Health
+    budgets: list[Budget]
+    is_last: bool  # without it, its workload has no available pod
+
+
+class _Terms(Struct, frozen=True, gc=False):
     """On what terms a pod may go, placement aside."""
 
     manner: Manner
@@ -48,7 +58,8 @@ class Gate:
         if isinstance(verdict, Refusal) and terms.manner.surge and _old_pod_may_be_in_the_way(disruption, verdict):
             plainly = self.placer.place(disruption, self._without_surge(disruption.pod))
             if isinstance(plainly, Eviction):
-                terms = self._plain_terms(disruption, no_surge=f"beside the old pod, {verdict.detail}")
+                why = f"beside the old pod, {verdict.detail}"
+                terms = self._plain_terms(disruption, self._standing(disruption.pod), no_surge=why)
                 verdict = plainly
         if isinstance(terms, Refusal):
             return self._refuse(disruption, terms)
@@ -88,34 +99,41 @@ class Gate:
         return self._terms(disruption) if hold is None else hold
 
     def _terms(self, disruption: Disruption) -> _Terms | Refusal:
-        if not self._wants_surge(disruption.pod):
-            return self._plain_terms(disruption)
+        standing = self._standing(disruption.pod)
+        if not self._wants_surge(disruption.pod, standing):
+            return self._plain_terms(disruption, standing)
         if why := surge_obstacle(self.scene, disruption.pod):
-            return self._plain_terms(disruption, no_surge=why)
-        accounts = self._accounts(disruption, surge=True)
+            return self._plain_terms(disruption, standing, no_surge=why)
+        accounts = self._accounts(disruption, standing, surge=True)
         return accounts if isinstance(accounts, Refusal) else _Terms(Manner(surge=True), accounts)
 
-    def _wants_surge(self, pod: Pod) -> bool:
+    def _standing(self, pod: Pod) -> _Standing:
+        cluster = self._cluster
+        workload, is_last = cluster.workload(pod), means_downtime(cluster, pod, self.scene.now)
+        return _Standing(workload, health_of(cluster, workload), budgets.budgets_for(cluster, pod), is_last=is_last)
+
+    def _wants_surge(self, pod: Pod, standing: _Standing) -> bool:
         if self._pacing.surge == "Never" or not pod.ready:
             return False
-        if self._pacing.surge == "Always" or means_downtime(self._cluster, pod, self.scene.now):
+        if self._pacing.surge == "Always" or standing.is_last:
             return True
+        if not standing.budgets:
+            return False
         # A budget that is spent on a pod which is away only asks us to wait.
-        state = health(self._cluster, pod)
-        whole = state.available(self.scene.now) >= state.replicas
-        return whole and any(b.floor and not b.allowed for b in budgets.budgets_for(self._cluster, pod))
+        whole = standing.health.available(self.scene.now) >= standing.health.replicas
+        return whole and any(budget.floor and not budget.allowed for budget in standing.budgets)
 
     def _without_surge(self, pod: Pod) -> Manner:
         return Manner(downtime=means_downtime(self._cluster, pod, self.scene.now))
 
-    def _plain_terms(self, disruption: Disruption, *, no_surge: str = "") -> _Terms | Refusal:
-        manner, accounts = self._without_surge(disruption.pod), self._accounts(disruption, surge=False)
+    def _plain_terms(self, disruption: Disruption, standing: _Standing, *, no_surge: str = "") -> _Terms | Refusal:
+        accounts = self._accounts(disruption, standing, surge=False)
         if isinstance(accounts, Refusal):
             refusal = accounts
-        elif manner.downtime and (objection := self._against_downtime(disruption)) is not None:
+        elif standing.is_last and (objection := self._against_downtime(disruption)) is not None:
             refusal = objection
         else:
-            return _Terms(manner, accounts, no_surge)
+            return _Terms(Manner(downtime=standing.is_last), accounts, no_surge)
         return replace(refusal, detail=f"{refusal.detail}; it cannot surge: {no_surge}") if no_surge else refusal
 
     def _against_downtime(self, disruption: Disruption) -> Refusal | None:
@@ -164,20 +182,19 @@ class Gate:
         journal.set(scene.planned, pod.slot, eviction)
         return eviction
 
-    def _accounts(self, disruption: Disruption, *, surge: bool) -> Accounts | Refusal:
-        budget = self._budget_account(disruption.pod, surge=surge)
+    def _accounts(self, disruption: Disruption, standing: _Standing, *, surge: bool) -> Accounts | Refusal:
+        budget = self._budget_account(disruption.pod, standing.budgets, surge=surge)
         if isinstance(budget, Refusal):
             return budget
-        workload = self._workload_account(disruption, surge=surge)
+        workload = self._workload_account(disruption, standing, surge=surge)
         return workload if isinstance(workload, Refusal) else budget | workload
 
-    def _budget_account(self, pod: Pod, *, surge: bool) -> Accounts | Refusal:
+    def _budget_account(self, pod: Pod, found: list[Budget], *, surge: bool) -> Accounts | Refusal:
         if not budgets.consults_budgets(pod):
             return {}
         if not self._cluster.snapshot.doubted_namespaces.isdisjoint((pod.namespace, "")):
             return Refusal(Code.STALE_BUDGET, "a PodDisruptionBudget that may select it could not be read")
-        found = budgets.budgets_for(self._cluster, pod)
-        if pod.migrates:
+        if found and pod.migrates:
             found = [budget for budget in found if not budgets.guards_one_machine(budget)]
         if len(found) > 1:
             detail = f"the API server evicts no pod that several budgets select: {', '.join(b.name for b in found)}"
@@ -191,11 +208,11 @@ class Gate:
         account = (budget.namespace, budget.name)
         return _spent(budget) if self._waves.exhausted(account, budget.allowed) else {account: budget.allowed}
 
-    def _workload_account(self, disruption: Disruption, *, surge: bool) -> Accounts | Refusal:
+    def _workload_account(self, disruption: Disruption, standing: _Standing, *, surge: bool) -> Accounts | Refusal:
         pod, now = disruption.pod, self.scene.now
         if not pod.ready:
             return {}
-        state, workload = health(self._cluster, pod), self._cluster.workload(pod)
+        state, workload = standing.health, standing.workload
         spare_with = partial(
             spare,
             state,

@@ -1,8 +1,8 @@
 """How a workload is doing, and how many pods it can spare at once."""
 
-from collections import Counter
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Controller
@@ -14,7 +14,7 @@ _REPLACE_AT_ONCE = ("ReplicaSet", "ReplicationController")
 _STARTING_UP = ("", "ContainerCreating", "PodInitializing")  # any other reason for a container to wait is a fault
 
 
-class Health(NamedTuple):
+class Health(Struct, frozen=True, gc=False):
     """A workload as observed. A pod that a surge has released is no longer one of its pods."""
 
     replicas: int
@@ -37,12 +37,13 @@ class Health(NamedTuple):
 
 def replaced_at_once(pod: Pod) -> bool:
     """Whether the replacement is scheduled while the old pod still terminates."""
-    return pod.owner is not None and pod.owner.kind in _REPLACE_AT_ONCE
+    return (owner := pod.owner) is not None and owner.kind in _REPLACE_AT_ONCE
 
 
 def health(cluster: Cluster, pod: Pod) -> Health:
     """Of the pod's workload, as observed: planned evictions do not change it."""
-    return health_of(cluster, cluster.workload(pod))
+    workload = cluster.workload(pod)
+    return cluster.observed.get(workload) or health_of(cluster, workload)
 
 
 def health_of(cluster: Cluster, workload: Workload) -> Health:
@@ -75,30 +76,41 @@ def is_starting(cluster: Cluster, pod: Pod, now: float) -> bool:
 
 
 def _health(cluster: Cluster, workload: Workload) -> Health:
-    everyone = cluster.index.workloads.get(workload, [])
-    pods = [pod for pod in everyone if not pod.released]
-    active = [pod for pod in pods if pod.active]
-    by_owner = Counter(pod.owner.name for pod in active if pod.owner)
-    controllers = cluster.cached("controllers", partial(_controllers, cluster)).get(workload, [])
+    active: list[Pod] = []
+    leaving: list[Pod] = []
+    by_owner: dict[str, int] = {}
+    surging = False
+    for pod in cluster.index.workloads.get(workload, ()):
+        if pod.annotations and pod.released:
+            surging = surging or pod.active
+        elif pod.active:
+            active.append(pod)
+            if owner := pod.owner:
+                by_owner[owner.name] = by_owner.get(owner.name, 0) + 1
+        elif pod.node and not pod.finished:
+            leaving.append(pod)
+    controllers = cluster.cached("controllers", partial(_controllers, cluster)).get(workload, ())
     wanted = {c.name: c.replicas for c in controllers if c.replicas}
-    leaving = [pod for pod in pods if pod.terminating and not pod.finished and pod.node]
     unreplaced = [pod for pod in leaving if not replaced_at_once(pod) and workload.kind != "Job"]
     unready = [pod for pod in active if not pod.status.ready]
     replicas = sum(wanted.values()) or len(active) + len(unreplaced)
-    min_ready = max((c.min_ready_seconds for c in controllers), default=0)
+    min_ready, rolling, ordered = 0, len(wanted.keys() | by_owner.keys()) > 1, False
+    for controller in controllers:
+        min_ready = max(min_ready, controller.min_ready_seconds)
+        rolling, ordered = rolling or controller.rolling, ordered or controller.ordered
     warming = [pod for pod in active if pod.status.ready] if min_ready else []
     incomplete = bool(leaving) or len(active) < replicas
     return Health(
         replicas=replicas,
         ready=len(active) - len(unready),
-        by_owner=dict(by_owner),
-        rolling=len(wanted.keys() | by_owner.keys()) > 1 or any(c.rolling for c in controllers),
-        ordered=any(c.ordered for c in controllers),
+        by_owner=by_owner,
+        rolling=rolling,
+        ordered=ordered,
         pending=any(not pod.node for pod in unready),
-        last_upset=float("inf") if incomplete else max((pod.created for pod in unready), default=0),
-        surging=len(pods) < len(everyone) and any(pod.released and pod.active for pod in everyone),
+        last_upset=float("inf") if incomplete else max([pod.created for pod in unready], default=0),
+        surging=surging,
         min_ready_seconds=min_ready,
-        available_from=tuple((pod.changed_at("Ready") or 0) + min_ready for pod in warming),
+        available_from=tuple([(pod.changed_at("Ready") or 0) + min_ready for pod in warming]),
     )
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from descheduler.model.duration import parse_duration
 from descheduler.model.pod import DO_NOT_DISRUPT, EVICT, SAFE_TO_EVICT, Pod
 from descheduler.planning.disruptions import Disruption, Move, Rank
-from descheduler.planning.health import health, is_starting
+from descheduler.planning.health import Health, health, health_of, is_starting
 from descheduler.planning.migrations import is_under_way
 from descheduler.planning.owners import OVERRIDE, against_moving, is_built_in
 from descheduler.planning.quotas import quota_obstacle
@@ -32,12 +32,13 @@ def holds_on(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
         yield Refusal(Code.ALREADY_EVICTED, "it was evicted, or replaces a pod that was, in this cycle")
     yield from _out_of_reach(scene, disruption)
     workload, is_move = cluster.workload(pod), isinstance(disruption, Move)
-    if (refusal := _history(scene, disruption, workload)) is not None:
+    state = health_of(cluster, workload)
+    if (refusal := _history(scene, disruption, workload, state)) is not None:
         yield refusal
     # A removal is what the operator asked for by name.
     if isinstance(disruption, Move):
-        yield from _immovable(scene, disruption, workload)
-    if pod.active and (pod.ready or is_move) and (refusal := _irreplaceable(scene, pod)) is not None:
+        yield from _immovable(scene, disruption, workload, state)
+    if (is_move or pod.ready) and pod.active and (refusal := _irreplaceable(scene, pod)) is not None:
         yield refusal
     if (refusal := _limits(scene, pod)) is not None:
         yield refusal
@@ -64,21 +65,23 @@ def _out_of_reach(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
         yield Refusal(Code.OPTED_OUT, "it names evictionResponders, and the Eviction API would pass them by", OVERRIDE)
 
 
-def _history(scene: Scene, disruption: Disruption, workload: Workload) -> Refusal | None:
+def _history(scene: Scene, disruption: Disruption, workload: Workload, state: Health) -> Refusal | None:
     ledger, pod = scene.ledger, disruption.pod
     if workload in ledger.halted:
         return Refusal(Code.BACKOFF, ledger.halted[workload])
-    if pod.released or (pod.active and health(scene.cluster, pod).surging):
+    if (pod.annotations and pod.released) or (state.surging and pod.active):
         return Refusal(Code.PACING, f"a surge of {workload} is under way")
+    if not ledger.backoff:
+        return None
     # A pod that is broken where it landed may still go for a reason that the policy names, such as its restarts.
     backs_off = pod.ready or (pod.active and isinstance(disruption, Move))
-    if ledger.backoff and backs_off and (until := ledger.backoff.get(str(workload), 0)) > scene.now:
+    if backs_off and (until := ledger.backoff.get(str(workload), 0)) > scene.now:
         detail = f"an earlier move failed or did not help, so {workload} is left alone until {moment(until)}"
         return Refusal(Code.BACKOFF, detail)
     return None
 
 
-def _immovable(scene: Scene, move: Move, workload: Workload) -> Iterator[Refusal]:
+def _immovable(scene: Scene, move: Move, workload: Workload, state: Health) -> Iterator[Refusal]:
     pod, ledger = move.pod, scene.ledger
     if scene.incident:
         yield Refusal(Code.INCIDENT, scene.incident, "pacing.maxNotReadyNodes")
@@ -91,7 +94,7 @@ def _immovable(scene: Scene, move: Move, workload: Workload) -> Iterator[Refusal
     of_a_job = workload.kind == "Job" and pod.owner is not None and is_built_in(pod.owner)
     if of_a_job and (refusal := _job_at_risk(scene, pod, workload)) is not None:
         yield refusal
-    if move.rank < Rank.HARD and health(scene.cluster, pod).rolling:
+    if move.rank < Rank.HARD and state.rolling:
         yield Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")
     if pod.node in ledger.landed.get(workload, ()):
         yield Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
@@ -101,7 +104,11 @@ def _immovable(scene: Scene, move: Move, workload: Workload) -> Iterator[Refusal
 
 def _irreplaceable(scene: Scene, pod: Pod) -> Refusal | None:
     """Whether the API server would refuse to create the replacement."""
-    if pod.owners and (why := quota_obstacle(scene, pod, beside=False)):
+    if (
+        pod.owners
+        and pod.namespace in scene.cluster.snapshot.quotas
+        and (why := quota_obstacle(scene, pod, beside=False))
+    ):
         return Refusal(Code.NOT_CREATABLE, f"its replacement would be refused: {why}", "raise the ResourceQuota")
     controller = scene.cluster.snapshot.controller_of(pod)
     if controller and controller.create_failure:

@@ -43,6 +43,7 @@ class Chooser:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._nodes, self._options = scene, scene.cluster.nodes, scene.settings.placement
+        self._names = np.array(self._nodes.names, object)
         self._steering_helps: dict[Origin, bool] = {}
 
     def land(self, move: Move, forecast: Forecast, acceptable: Mask, *, downtime: bool) -> Verdict:
@@ -142,7 +143,7 @@ class Chooser:
         return Refusal(Code.FORECAST, detail, DIRECT if direct_helps else "placement.check: Disabled")
 
     def _eviction(self, disruption: Disruption, landing: Landing) -> Eviction:
-        expected = tuple(map(self._nodes.names.__getitem__, landing.nodes(MOST_EXPECTED).tolist()))
+        expected = tuple(self._names.take(landing.nodes(MOST_EXPECTED)).tolist())
         return Eviction(
             disruption=disruption,
             node=disruption.pod.node,

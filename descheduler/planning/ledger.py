@@ -68,7 +68,8 @@ class Ledger:
         return twin
 
     def touched(self, pod: Pod) -> bool:
-        return pod.key in self.evicted or pod.key in self.replacements
+        key = pod.key
+        return key in self.evicted or key in self.replacements
 
     @property
     def emptying(self) -> list[str]:

@@ -1,9 +1,9 @@
 """The gate's last and dearest test: where the replacement will go, and whether that is better."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from descheduler.model.pod import Pod
@@ -26,7 +26,7 @@ _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
 _NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
 
 
-class Manner(NamedTuple):
+class Manner(Struct, frozen=True, gc=False):
     """How a pod goes. With neither, other replicas serve meanwhile."""
 
     surge: bool = False

@@ -65,15 +65,24 @@ class Attempt:
             used[:, nodes == node] -= cluster.vector(cluster.holds(self.pod))[:, None]
         return used
 
+    def counted_by(self, constraint: Constraint) -> Indexes:
+        """The nodes of the other pods that the constraint counts. Topology spread ignores terminating ones."""
+        members = constraint.members
+        places: Indexes = self.cluster.where.take(members[members != self.pod.slot])
+        return np.append(places, self.cluster.home(self.pod)) if self._counts_released(constraint) else places
+
+    def _counts_released(self, constraint: Constraint) -> bool:
+        selector = constraint.spread.selector
+        return self.released and bool(selector and selector.requirements and selector.matches(self._released_labels()))
+
     def tally(self, constraint: Constraint, domains: Domains) -> Indexes:
-        """How many other pods the constraint counts in each domain. Topology spread ignores terminating ones."""
-        cluster, pod, selector = self.cluster, self.pod, constraint.spread.selector
+        """How many of `counted_by` lie in each domain. The replicas of a large workload share the counting."""
+        cluster, pod = self.cluster, self.pod
         counts = cluster.tally(constraint.members, domains.padded, len(domains.values))
-        if selector and selector.requirements:
-            if selector.matches(pod.labels):
-                counts[domains.padded[cluster.where[pod.slot]]] -= 1
-            if self.released and selector.matches(self._released_labels()):
-                counts[domains.padded[cluster.home(pod)]] += 1
+        if constraint.counts_itself:
+            counts[domains.padded.item(cluster.where.item(pod.slot))] -= 1
+        if self._counts_released(constraint):
+            counts[domains.padded[cluster.home(pod)]] += 1
         counts[-1] = 0
         return counts
 

@@ -1,13 +1,13 @@
 """What filters and scores need to know of a replacement that no move changes. Replicas share it."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from descheduler.model.node import REGION, ZONE
 from descheduler.model.pod import Pod, Spread
 from descheduler.model.selectors import Selector, SelectorIndex, selector_of
 from descheduler.simulation.cluster import Cluster
+from descheduler.simulation.images import can_score
 from descheduler.simulation.nodes import Indexes
 from descheduler.simulation.profile import SYSTEM_SPREAD, SchedulerProfile
 
@@ -23,24 +23,25 @@ _PER_POD_LABELS = (
 )
 
 
-class Constraint(NamedTuple):
+class Constraint(Struct, frozen=True, gc=False):
     spread: Spread
     members: Indexes  # slots of the pods that it counts
+    counts_itself: bool
 
 
 class Blueprint:
-    __slots__ = ("_made_from", "hard_spread", "is_plain", "shape", "soft_spread", "terms_about")
-
     def __init__(self, cluster: Cluster, pod: Pod, profile: SchedulerProfile) -> None:
         self._made_from = pod, profile  # while they live, no other objects take the ids that this is filed under
         self.shape = shape = cluster.replacement(pod)
         self.terms_about = tuple(cluster.index.terms_about(pod))
         constraints = [
-            Constraint(spread, spread_members(cluster, pod.namespace, spread))
-            for spread in shape.spread or default_spread(cluster, pod, profile)
+            _constraint(cluster, pod, spread) for spread in shape.spread or default_spread(cluster, pod, profile)
         ]
         self.hard_spread = tuple([each for each in constraints if each.spread.hard])
         self.soft_spread = tuple([each for each in constraints if not each.spread.hard])
+        terms = (*shape.affinity, *shape.anti_affinity, *[held.term for held in self.terms_about])
+        self.has_required_terms = any(not term.weight for term in terms)
+        self.has_scored_image = bool(cluster.snapshot.images) and can_score(cluster, shape)
         controller = cluster.snapshot.controller_of(pod)
         # Most pods need nothing of a node but room, labels and the right neighbours.
         self.is_plain = not (
@@ -84,6 +85,12 @@ def spread_members(cluster: Cluster, namespace: str, spread: Spread) -> Indexes:
     # Unlike in affinity terms and budgets, an empty selector counts no pod here.
     selector = spread.selector if spread.selector and spread.selector.requirements else None
     return cluster.index.selected(namespace, selector)
+
+
+def _constraint(cluster: Cluster, pod: Pod, spread: Spread) -> Constraint:
+    members = spread_members(cluster, pod.namespace, spread)
+    counts_itself = len(members) > 0 and spread.selector is not None and spread.selector.matches(pod.labels)
+    return Constraint(spread, members, counts_itself=counts_itself)
 
 
 def _service_selectors(cluster: Cluster, pod: Pod) -> list[Selector]:

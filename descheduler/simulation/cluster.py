@@ -22,6 +22,7 @@ from descheduler.simulation.versions import behaviour_of
 T = TypeVar("T")
 CPU, MEMORY, PODS, SCORED_CPU, SCORED_MEMORY = range(5)  # rows of the resource matrices; other resources follow
 STAYING, WITH_TERMINATING = range(2)  # the two matrices of `Cluster.used`
+_ABSENT: Any = object()
 _CHANGES_KEPT = 256
 _MOST_KEPT_UNTIL_A_MOVE = 128
 _MANY_PODS = 256  # fewer are counted so quickly that keeping the counts would save nothing
@@ -40,6 +41,7 @@ class Cluster:
         self.nodes = NodeTable(snapshot.nodes)
         self.behaviour = behaviour_of(snapshot)
         self.index = PodIndex(snapshot, counts_sidecar_ports=self.behaviour.counts_sidecar_ports)
+        self.workload = self.index.workload
         self.journal = Journal()
         self.nowhere = len(self.nodes)
         extended = sorted({name for node in self.nodes for name in node.allocatable} - {"cpu", "memory", "pods"})
@@ -61,17 +63,21 @@ class Cluster:
         self._cache: dict[Hashable, Any] = {}
         self._on_node: list[list[Pod]] = [[] for _ in range(self.nowhere + 1)]
 
-        count, position = len(self.pods), self.nodes.index.get
-        places = np.fromiter((position(pod.node, self.nowhere) for pod in self.pods), np.intp, count)
-        for pod in self.pods:
-            self._on_node[position(pod.node, self.nowhere)].append(pod)
-        places[np.fromiter((pod.finished for pod in self.pods), bool, count)] = self.nowhere
-        leaving = np.fromiter(map(_is_leaving, self.pods), bool, count)
-        self._set_places(np.where(leaving, self.nowhere, places), np.where(leaving, places, self.nowhere))
+        position, kinds = self.nodes.index.get, dict[Demand, int]()
+        homes, kind_by_slot, leaving = [], [], []
+        for slot, pod in enumerate(self.pods):
+            node = position(pod.node, self.nowhere)
+            self._on_node[node].append(pod)
+            homes.append(self.nowhere if pod.finished else node)
+            kind_by_slot.append(kinds.setdefault(self.holds(pod), len(kinds)))
+            if (pod.terminating or pod.annotations) and _is_leaving(pod):
+                leaving.append(slot)
+        places, kind = np.array(homes, np.intp), np.array(kind_by_slot, np.intp)
+        where, ghost = places.copy(), np.full_like(places, self.nowhere)
+        where[leaving], ghost[leaving] = self.nowhere, places[leaving]
+        self._set_places(where, ghost)
         self.ghosts = int((self.ghost != self.nowhere).sum())
 
-        kinds: dict[Demand, int] = {}
-        kind = np.fromiter((kinds.setdefault(self.holds(pod), len(kinds)) for pod in self.pods), np.intp, count)
         table = np.array([self._vector(demand) for demand in kinds]).reshape(len(kinds), len(names)).T
         self._used = np.array(
             [[np.bincount(at, row[kind], self.nowhere + 1)[:-1] for row in table] for at in (self.where, places)], float
@@ -93,15 +99,16 @@ class Cluster:
 
     def holds(self, pod: Pod) -> Demand:
         """What the pod takes up on its node."""
-        if self.behaviour.resizes_in_total and pod.status.held_in_total:
-            return pod.status.held_in_total
-        return pod.demand
+        status = pod.status
+        if status.held_in_total and self.behaviour.resizes_in_total:
+            return status.held_in_total
+        return status.held or pod.shape.demand
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """For what is derived from nodes and specs, and so outlives any move."""
-        if key not in self._cache:
-            self._cache[key] = build()
-        found: T = self._cache[key]
+        found: T = self._cache.get(key, _ABSENT)
+        if found is _ABSENT:
+            found = self._cache[key] = build()
         return found
 
     def until_moved(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -149,13 +156,10 @@ class Cluster:
     def allocatable_of(self, resource: str) -> Values:
         return self.allocatable[self.rows[resource]] if resource in self.rows else np.zeros(self.nowhere)
 
-    def workload(self, pod: Pod) -> Workload:
-        return self.index.workload(pod)
-
     def likeness(self, pod: Pod) -> Hashable:
         """Equal for replicas that differ only in name, node and age. It holds until a pod moves or changes."""
         shared_parts = id(pod.labels), id(pod.annotations), id(pod.owners), id(pod.shape), id(pod.status)
-        return self.index.workload(pod), shared_parts, pod.terminating, pod.claims, pod.device_uses
+        return self.workload(pod), shared_parts, pod.terminating, pod.claims, pod.device_uses
 
     def siblings(self, pod: Pod) -> list[Pod]:
         """Every pod of its workload, itself included."""

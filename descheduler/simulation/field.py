@@ -10,7 +10,7 @@ from descheduler.simulation.nodes import Indexes, Mask, NodeTable
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Points = NDArray[np.int32]
+    Points = NDArray[np.signedinteger[Any]]  # 16 bits, or 32 where the weights need them
 else:
     Points = Any
 
@@ -30,6 +30,13 @@ class Field:
         self.nodes, self.indexes, self.size = nodes, indexes, len(indexes)
         self._layouts: dict[str, Layout] = {}
         self._parts: dict[tuple[str, ...], tuple[Field, Mask] | None] = {}
+
+    @cached_property
+    def positions(self) -> Indexes:
+        """Of each node in the field. For any other, and for nowhere, it is `size`."""
+        positions = np.full(len(self.nodes) + 1, self.size)
+        positions[self.indexes] = np.arange(self.size)
+        return positions
 
     def layout(self, key: str) -> Layout:
         if key not in self._layouts:
@@ -53,11 +60,11 @@ class Scan(Field):
     """The feasible nodes in the order in which the scheduler meets them."""
 
     def __init__(self, nodes: NodeTable, feasible: Mask) -> None:
-        self._positions = feasible.take(nodes.scan_order).nonzero()[0]
-        super().__init__(nodes, nodes.scan_order.take(self._positions))
+        self._turns = feasible.take(nodes.scan_order).nonzero()[0]
+        super().__init__(nodes, nodes.scan_order.take(self._turns))
 
     @cached_property
-    def starts(self) -> Points:
+    def starts(self) -> "NDArray[np.float32]":
         """For each, how many searches meet it first: one that starts on an infeasible node runs on to the next."""
-        previous = np.concatenate((self._positions[-1:] - len(self.nodes), self._positions[:-1]))
-        return (self._positions - previous).astype(np.int32)
+        previous = np.concatenate((self._turns[-1:] - len(self.nodes), self._turns[:-1]))
+        return (self._turns - previous).astype(np.float32)

@@ -100,6 +100,8 @@ def pod_topology_spread(attempt: Attempt) -> Checks:
 
 
 def inter_pod_affinity(attempt: Attempt) -> Checks:
+    if not attempt.blueprint.has_required_terms:
+        return
     index, nodes = attempt.cluster.index, attempt.nodes
     if wanted := [term for term in attempt.shape.affinity if not term.weight]:
         # Only a pod that matches every term counts.

@@ -44,6 +44,7 @@ class Fullness:
         if len(scored) < 2 or (no_requests and cluster.behaviour.skips_balance_without_requests):
             self._balanced = []
         self._totals: Points | None = None  # a row for each matrix of `Cluster.used`
+        self._type = np.int16 if profile.most_points < 2**14 else np.int32  # a Landing needs one more bit
         self._changes = 0
 
     def totals(self, attempt: Attempt) -> Points:
@@ -65,7 +66,8 @@ class Fullness:
             if scoring == "RequestedToCapacityRatio":
                 score = _ratio_table(self._profile.ratio_shape)[score.astype(np.intp)]
                 counts = np.where(score > 0, counts, 0.0)
-            score *= counts
+            if isinstance(counts, np.ndarray) or counts != 1:
+                score *= counts
             total, weights = score if total is None else total + score, weights + counts
         if total is None:
             return None
@@ -90,7 +92,7 @@ class Fullness:
             return self._totals
         changed = cluster.changed_since(self._changes)
         if self._totals is None or changed is None:
-            self._totals = np.empty((len(cluster.used), len(cluster.nodes)), np.int32)
+            self._totals = np.empty((len(cluster.used), len(cluster.nodes)), self._type)
             self._totals[:] = self._weighted(cluster.used, slice(None))
         else:
             nodes = np.fromiter(changed, np.intp, len(changed))

@@ -28,10 +28,8 @@ class Journal:
             self._undo += (*arguments, len(arguments), undo)
 
     def set(self, mapping: MutableMapping[K, V], key: K, value: V) -> None:
-        if key in mapping:
-            self.record(setitem, mapping, key, mapping[key])
-        else:
-            self.record(delitem, mapping, key)
+        if self._depth:  # as `record` would, without the call: each move comes here a dozen times
+            self._undo += (mapping, key, mapping[key], 3, setitem) if key in mapping else (mapping, key, 2, delitem)
         mapping[key] = value
 
     def add(self, counts: MutableMapping[K, int], key: K) -> None:

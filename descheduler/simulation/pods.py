@@ -4,7 +4,7 @@ A replacement has its predecessor's labels and spec, so it takes over its slot: 
 the slot's node in the Cluster.
 """
 
-from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -72,24 +72,20 @@ class PodIndex:
         self.claim_users: dict[tuple[str, str], list[int]] = {}
         self.port_users: dict[tuple[str, int], dict[str, list[int]]] = {}
         self._workload_by_slot: list[Workload] = []
-        previous = None
-        for pod in self._pods:
-            if previous and pod.owners and pod.owners is previous.owners and pod.namespace == previous.namespace:
-                self._file(pod, self._workload_by_slot[-1])
-            else:
-                self._file(pod, workload_of(snapshot, pod))
-            previous = pod
+        for _, run in groupby(self._pods, _lineage):  # replicas are neighbours
+            self._file(list(run))
 
     def workload(self, pod: Pod) -> Workload:
         """A pod from an earlier view of the cluster has a slot that is no longer its own."""
-        if 0 <= pod.slot < len(self._workload_by_slot) and self._pods[pod.slot] is pod:
-            return self._workload_by_slot[pod.slot]
+        slot = pod.slot
+        if 0 <= slot < len(self._workload_by_slot) and self._pods[slot] is pod:
+            return self._workload_by_slot[slot]
         return workload_of(self._snapshot, pod)
 
     def add(self, pod: Pod) -> None:
         if pod.namespace not in self._by_namespace:
             self._namespaces.clear()
-        self._file(pod, workload_of(self._snapshot, pod))
+        self._file([pod])
         for key, values in self._by_label.get(pod.namespace, {}).items():
             if key in pod.labels:
                 values.setdefault(pod.labels[key], []).append(pod)
@@ -102,7 +98,7 @@ class PodIndex:
         known, seen = self._members.get((namespace, selector), (None, 0))
         if known is None or seen < len(pods):
             candidates = pods[seen:] if seen else self._candidates(namespace, selector)
-            found = np.array(list(_matching(candidates, selector)), np.intp)
+            found = np.array(_matching(candidates, selector), np.intp)
             known = frozen(found if known is None else np.concatenate((known, found)))
             if len(self._members) > _MOST_SELECTIONS_KEPT:
                 self._members.clear()
@@ -110,6 +106,8 @@ class PodIndex:
         return known
 
     def matched_by(self, term: PodTerm) -> Indexes:
+        if term.namespace_selector is None and len(term.namespaces) == 1:
+            return self.selected(term.namespaces[0], term.selector)
         spaces = [self.selected(namespace, term.selector) for namespace in self._reach(term)]
         return spaces[0] if len(spaces) == 1 else np.concatenate([np.empty(0, np.intp), *spaces])
 
@@ -155,14 +153,22 @@ class PodIndex:
             best = min(best, groups[0] if len(groups) == 1 else [pod for group in groups for pod in group], key=len)
         return best
 
-    def _file(self, pod: Pod, workload: Workload) -> None:
-        shape = pod.shape
-        self._workload_by_slot.append(workload)
+    def _file(self, pods: list[Pod]) -> None:
+        """They must be of one lineage."""
+        first = pods[0]
+        workload = workload_of(self._snapshot, first)
+        self._workload_by_slot += [workload] * len(pods)
         if workload in self.workloads:
-            self.workloads[workload].append(pod)
+            self.workloads[workload] += pods
         else:
-            self.workloads[workload] = [pod]  # made to size: many workloads have only one
-        self._by_namespace.setdefault(pod.namespace, []).append(pod)
+            self.workloads[workload] = pods[:]  # made to size: many workloads have only one
+        self._by_namespace.setdefault(first.namespace, []).extend(pods)
+        for pod in pods:
+            if pod.claims or pod.shape.affinity or pod.shape.anti_affinity or pod.shape.host_ports:
+                self._file_needs(pod)
+
+    def _file_needs(self, pod: Pod) -> None:
+        shape = pod.shape
         for term in shape.affinity:
             self._hold(term, True, pod)
         for term in shape.anti_affinity:
@@ -183,10 +189,16 @@ class PodIndex:
         held.holders.append(pod.slot)
 
 
-def _matching(pods: list[Pod], selector: Selector) -> Iterator[int]:
-    labels, matched = None, False
+def _lineage(pod: Pod) -> tuple[str, object]:
+    """Pods of one lineage belong to one workload."""
+    return pod.namespace, pod.owners or pod
+
+
+def _matching(pods: list[Pod], selector: Selector) -> list[int]:
+    slots, labels, matched = [], None, False
     for pod in pods:
         if pod.labels is not labels:  # replicas are neighbours, and share their labels
             labels, matched = pod.labels, selector.matches(pod.labels)
         if matched:
-            yield pod.slot
+            slots.append(pod.slot)
+    return slots

@@ -37,6 +37,10 @@ class SchedulerProfile(Struct, frozen=True):
     ignore_others_preferences: bool = False
     percentage: int = 0  # 0: adaptive
 
+    @property
+    def most_points(self) -> int:
+        return 100 * sum(self.weights.values())
+
     def sample_size(self, nodes: int) -> int:
         """The search for feasible nodes stops at this many."""
         return max(_ALWAYS_SCORED, nodes * (self.percentage or max(5, 50 - nodes // 125)) // 100)

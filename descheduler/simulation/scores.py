@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
 
 import numpy as np
 
-from descheduler.model.node import HOSTNAME, STEERING, tagged, tolerates
+from descheduler.model.node import HOSTNAME, STEERING, tolerates
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.blueprint import Constraint
-from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.field import Field, Points
 from descheduler.simulation.fullness import BALANCE, FIT, fullness_of
+from descheduler.simulation.images import image_points
 from descheduler.simulation.nodes import Indexes, Values, some
-
-_MIB = 2**20
-_SMALL_IMAGE, _LARGE_IMAGE = 23 * _MIB, 1000 * _MIB
 
 
 def taint_toleration(attempt: Attempt, field: Field) -> Points | None:
@@ -35,12 +31,12 @@ def node_affinity(attempt: Attempt, field: Field) -> Points | None:
 
 def node_resources_fit(attempt: Attempt, field: Field) -> Points | None:
     score = fullness_of(attempt).fit(attempt.used_on(field.indexes), field.indexes)
-    return None if score is None else score.astype(np.int32)
+    return None if score is None else score.astype(np.int16)
 
 
 def balanced_allocation(attempt: Attempt, field: Field) -> Points | None:
     score = fullness_of(attempt).balance(attempt.used_on(field.indexes), field.indexes)
-    return None if score is None else score.astype(np.int32)
+    return None if score is None else score.astype(np.int16)
 
 
 def pod_topology_spread(attempt: Attempt, field: Field) -> Points | None:
@@ -55,20 +51,29 @@ def pod_topology_spread(attempt: Attempt, field: Field) -> Points | None:
     labelled, within_field = part
     if not labelled.size:
         return None
-    points = np.zeros(field.size, np.int32)
+    points = np.zeros(field.size, np.int16)
     points[within_field] = _spread_points(attempt, labelled, keys)
     return points
 
 
 def _spread_points(attempt: Attempt, field: Field, keys: tuple[str, ...]) -> Points:
-    first, *others = attempt.blueprint.soft_spread
-    crowding = _crowding(attempt, first, field, keys)
-    for constraint in others:
-        crowding += _crowding(attempt, constraint, field, keys)
-    crowding += 0.5
-    raw = crowding.astype(np.int32)
+    crowding = np.empty(field.size + 1)  # the last entry takes the pods that are outside the field
+    crowding.fill(0.5)
+    for constraint in attempt.blueprint.soft_spread:
+        if constraint.spread.key == HOSTNAME and field.layout(HOSTNAME).present is None:
+            # Few nodes hold such a pod, so it is quicker to visit the pods.
+            crowding += constraint.spread.max_skew - 1.0
+            np.add.at(crowding, field.positions.take(attempt.counted_by(constraint)), math.log(field.size + 2))
+        else:
+            crowding[:-1] += _crowding(attempt, constraint, field, keys)
+    raw = crowding[:-1].astype(np.int32)
     least, most = raw.item(raw.argmin()), raw.item(raw.argmax())
-    return (most + least - raw) * 100 // most if most else np.full(field.size, 100, np.int32)
+    if not most:
+        return np.full(field.size, 100, np.int16)
+    np.subtract(most + least, raw, out=raw)
+    raw *= 100
+    raw //= most
+    return raw.astype(np.int16)
 
 
 def _crowding(attempt: Attempt, constraint: Constraint, field: Field, keys: tuple[str, ...]) -> Values:
@@ -112,18 +117,13 @@ def inter_pod_affinity(attempt: Attempt, field: Field) -> Points | None:
     raw = sum(others, first)
     raw -= raw.item(raw.argmin())
     most = raw.item(raw.argmax())
-    return (100.0 * (raw / most)).astype(np.int32) if most else None
+    return (100.0 * (raw / most)).astype(np.int16) if most else None
 
 
 def image_locality(attempt: Attempt, field: Field) -> Points | None:
-    cluster, images = attempt.cluster, attempt.shape.init_images + attempt.shape.images
-    if not cluster.snapshot.images:
+    if not attempt.blueprint.has_scored_image:
         return None
-    mounted = attempt.shape.volume_images if cluster.behaviour.scores_image_volumes else ()
-    if sum(weight for weight, _ in _held_images(cluster, images + mounted)) <= _SMALL_IMAGE:
-        return None  # as for most images of a large cluster
-    scores = cluster.cached("image scores", lambda: lru_cache(16)(partial(_image_scores, cluster)))(images, mounted)
-    return scores.take(field.indexes)
+    return image_points(attempt.cluster, attempt.shape).take(field.indexes)
 
 
 SCORES: dict[str, Callable[[Attempt, Field], Points | None]] = {
@@ -142,24 +142,10 @@ def weighted(attempt: Attempt, field: Field, plugins: frozenset[str] = ALL) -> d
     results = {}
     for name, weight in attempt.profile.weights.items():
         if name in plugins and (points := SCORES[name](attempt, field)) is not None:
-            results[name] = points if weight == 1 else points * weight
+            results[name] = points if weight == 1 else points * (weight if weight < 2**8 else np.int32(weight))
     return results
 
 
 def _scaled(raw: Values | Indexes) -> Points | None:
     most = raw.max()
-    return np.floor(100 * raw / most).astype(np.int32) if most else None
-
-
-def _held_images(cluster: Cluster, images: tuple[str, ...]) -> list[tuple[int, list[str]]]:
-    """For each that some node holds: its size times the share of nodes that do, and those nodes."""
-    held = filter(None, map(cluster.snapshot.images.get, map(tagged, images)))
-    return [(int(size * (len(holders) / cluster.nowhere)), holders) for size, holders in held]
-
-
-def _image_scores(cluster: Cluster, images: tuple[str, ...], mounted: tuple[str, ...]) -> Points:
-    total = np.zeros(len(cluster.nodes))
-    for weight, holders in _held_images(cluster, images + mounted):
-        total[cluster.nodes.named(holders)] += weight
-    most = _LARGE_IMAGE * max(len(images + mounted if cluster.behaviour.caps_image_volumes_alike else images), 1)
-    return (100 * (np.clip(total, _SMALL_IMAGE, most) - _SMALL_IMAGE) / (most - _SMALL_IMAGE)).astype(np.int32)
+    return np.floor(100 * raw / most).astype(np.int16) if most else None
