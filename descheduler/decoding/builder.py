@@ -12,6 +12,7 @@ from descheduler.decoding import wire
 from descheduler.decoding.annotations import kept_annotations, pod_struct
 from descheduler.decoding.demand import amounts
 from descheduler.decoding.devices import device_claim_of, device_class_of, slice_of
+from descheduler.decoding.images import HeldImages
 from descheduler.decoding.pods import PodBuilder
 from descheduler.decoding.revisions import OldRevisions, is_old_revision
 from descheduler.decoding.workloads import (
@@ -22,7 +23,7 @@ from descheduler.decoding.workloads import (
     hash_selectors,
     quota_of,
 )
-from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm, tagged
+from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm
 from descheduler.model.pod import Amounts
 from descheduler.model.selectors import LabelSelector, Requirement, selector_of
 from descheduler.model.snapshot import (
@@ -40,7 +41,6 @@ from descheduler.model.snapshot import (
 
 _DECODERS = {kind: msgspec.json.Decoder(struct) for kind, struct in wire.KINDS.items()}
 MALFORMED = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
-_SMALLEST_SCORED_IMAGE = 2**20  # the score starts at 23Mi in all
 _MOST_WARNINGS = 20
 
 
@@ -76,7 +76,7 @@ class SnapshotBuilder:
     def __init__(self, annotations: Iterable[str] = ()) -> None:
         self.snapshot = Snapshot()
         self.pods = PodBuilder()
-        self._old_revisions = OldRevisions()
+        self._old_revisions, self._images = OldRevisions(), HeldImages()
         self.annotations = kept_annotations(annotations)
         self._decoders = _DECODERS | {"Pod": msgspec.json.Decoder(pod_struct(self.annotations))}
 
@@ -97,7 +97,8 @@ class SnapshotBuilder:
         for raw in self._old_revisions.needed_by(self.snapshot.pods):
             self.add("ReplicaSet", raw)
         self._old_revisions, self.pods = OldRevisions(), PodBuilder()  # planning needs the memory of their tables
-        self._drop_unused_images()
+        self.snapshot.images |= self._images.used_by(self.snapshot.pods)
+        self._images = HeldImages()
         # A fixed order makes the plan independent of the order of the input. Two stable sorts need no key tuples.
         self.snapshot.pods.sort(key=attrgetter("name"))
         self.snapshot.pods.sort(key=attrgetter("namespace"))
@@ -123,7 +124,7 @@ class SnapshotBuilder:
         match raw:
             case wire.Node():
                 node = snapshot.nodes[intern(meta.name)] = node_of(raw)
-                self._add_images(node.name, raw)
+                self._images.add(node.name, (raw.status and raw.status.images) or ())
             case wire.Budget():
                 snapshot.budgets[namespace, meta.name] = budget_of(raw)
             case wire.Controller():
@@ -199,24 +200,6 @@ class SnapshotBuilder:
         if len(self.snapshot.warnings) < _MOST_WARNINGS:
             key = f"{namespace}/{name}" if namespace else name
             self.snapshot.warnings.append(f"cannot read {kind} {key} ({error}); {cost}")
-
-    def _add_images(self, node: str, raw: wire.Node) -> None:
-        images = self.snapshot.images
-        for image in (raw.status and raw.status.images) or ():
-            if image.size_bytes < _SMALLEST_SCORED_IMAGE:
-                continue
-            for name in image.names or ():
-                size, holders = images.get(name) or (0, [])
-                holders.append(node)
-                if image.size_bytes > size:
-                    images[name] = (image.size_bytes, holders)
-
-    def _drop_unused_images(self) -> None:
-        """A node lists each image by tag and by digest, and keeps those of pods that are long gone."""
-        shapes = {id(pod.shape): pod.shape for pod in self.snapshot.pods}.values()
-        used = {image for shape in shapes for image in shape.images + shape.init_images + shape.volume_images}
-        held = self.snapshot.images
-        self.snapshot.images = {name: held[name] for name in sorted(map(tagged, used)) if name in held}
 
     def _add_controller(
         self, kind: str, meta: wire.Meta, spec: wire.ControllerSpec, status: wire.ControllerStatus

@@ -275,8 +275,8 @@ class NodeSpec(Wire):
     taints: tuple[Taint, ...] | None = None
 
 
-class Image(Wire):
-    names: list[str] | None = None
+class Image(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    names: tuple[str, ...] | None = None
     size_bytes: int = 0
 
 

@@ -51,7 +51,10 @@ class Gate:
         self._can_surge: dict[Pod, bool] = {}  # asked only of a pod that is its workload's last
 
     def submit(self, disruption: Disruption) -> Verdict:
-        terms = self._admit(disruption)
+        refusal = hold_on(self.scene, disruption)
+        if refusal is None and isinstance(disruption, Move):
+            refusal = self.placer.twins.refusal_for(disruption)
+        terms = self._terms(disruption) if refusal is None else refusal
         if isinstance(terms, Refusal):
             return self._refuse(disruption, terms)
         verdict = self.placer.place(disruption, terms.manner)
@@ -69,7 +72,8 @@ class Gate:
 
     def obstacle(self, disruption: Disruption) -> Refusal | None:
         """What would refuse it, placement aside. Records nothing."""
-        terms = self._admit(disruption)
+        hold = hold_on(self.scene, disruption)
+        terms = self._terms(disruption) if hold is None else hold
         return terms if isinstance(terms, Refusal) else None
 
     def obstacles(self, disruption: Disruption) -> Iterator[Refusal]:
@@ -93,10 +97,6 @@ class Gate:
                 self._can_surge[pod] = not surge_obstacle(self.scene, pod)
             downtime = not self._can_surge[pod]
         return cost_of(pod, downtime=downtime)
-
-    def _admit(self, disruption: Disruption) -> _Terms | Refusal:
-        hold = hold_on(self.scene, disruption)
-        return self._terms(disruption) if hold is None else hold
 
     def _terms(self, disruption: Disruption) -> _Terms | Refusal:
         standing = self._standing(disruption.pod)

@@ -1,5 +1,7 @@
 """How a replacement gets onto an acceptable node: directed there, by the scheduler's own choice, or steered."""
 
+from functools import lru_cache
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -138,9 +140,9 @@ class Chooser:
         else:
             detail = f"the scheduler would put it on {name}, which does not help"
         if self._steering_helps[move.step] and not self._options.steer:
-            return Refusal(Code.FORECAST, detail, STEER)
+            return _unhelpful(detail, STEER)
         direct_helps = directable and self._choices(move, forecast, acceptable).any()
-        return Refusal(Code.FORECAST, detail, DIRECT if direct_helps else "placement.check: Disabled")
+        return _unhelpful(detail, DIRECT if direct_helps else "placement.check: Disabled")
 
     def _eviction(self, disruption: Disruption, landing: Landing) -> Eviction:
         expected = tuple(self._names.take(landing.nodes(MOST_EXPECTED)).tolist())
@@ -151,3 +153,9 @@ class Chooser:
             booked=expected[0],
             chance=landing.chance,
         )
+
+
+@lru_cache(256)
+def _unhelpful(detail: str, remedy: str) -> Refusal:
+    """Thousands of pods are told the same few things."""
+    return Refusal(Code.FORECAST, detail, remedy)

@@ -1,6 +1,6 @@
 """The gate's last and dearest test: where the replacement will go, and whether that is better."""
 
-from collections.abc import Hashable
+from functools import lru_cache
 
 import numpy as np
 from msgspec import Struct
@@ -16,6 +16,7 @@ from descheduler.planning.plan import Eviction, Verdict
 from descheduler.planning.queueing import attempt_for, claimant_of_room, could_preempt
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
+from descheduler.planning.twins import Twins
 from descheduler.simulation import filters, volumes
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.forecast import Forecast
@@ -41,7 +42,7 @@ class Placer:
         self._options = scene.settings.placement
         self._usable = self._nodes.ready & ~self._nodes.named(scene.cluster.snapshot.doubted_nodes)
         self._lasting = ~self._nodes.doomed
-        self._chooser = Chooser(scene)
+        self._chooser, self.twins = Chooser(scene), Twins(scene)
 
     def checks(self, disruption: Disruption) -> bool:
         return self._options.checked and (isinstance(disruption, Removal) or disruption.check)
@@ -71,7 +72,8 @@ class Placer:
             return Eviction(disruption=move, node=pod.node)
         if not checked and self._fails_node_fit(move):
             return _NO_NODE_FIT
-        better = self._destinations(move) & self._scene.advocates[move.step].goal(move)
+        goal = self._scene.advocates[move.step].goal(move)
+        better = self._destinations(move) & goal
         if move.rank < Rank.HARD:  # to mend a hard rule, even a node that will soon go is better
             better &= self._lasting
         if not some(better):
@@ -79,7 +81,12 @@ class Placer:
         wanted = better & ~self._scene.avoided if self._scene.ledger.avoided else better
         if not some(wanted):
             return self._chooser.against_avoided(int(better.argmax()))
-        return self._forecast(move, wanted, manner) if checked else self._unchecked(move, wanted)
+        if not checked:
+            return self._unchecked(move, wanted)
+        verdict = self._forecast(move, wanted, manner)
+        if isinstance(verdict, Refusal) and verdict.code == Code.NO_FIT and not manner.surge:
+            self.twins.remember(move, goal, verdict)
+        return verdict
 
     def _about_to_be_bound(self, pod: Pod) -> bool:
         """One that fits and has long been waiting all the same is held up by something that we do not see."""
@@ -112,15 +119,9 @@ class Placer:
         pod = disruption.pod
         if (refusal := self._unforeseeable(disruption)) is not None:
             return refusal
-        # The replicas on one node fit the same nodes, and a large workload has several on each.
-        homeless = self._cluster.until_moved(self, dict[Hashable, Refusal])
-        if homeless and (refusal := homeless.get(self._case(disruption, wanted, manner))) is not None:
-            return refusal
         forecast = Forecast(attempt_for(self._scene, pod, surge=manner.surge))
         if not (some(forecast.feasible & wanted) and some(forecast.certain & wanted)):
             verdict = self._homeless(disruption, wanted, forecast, manner)
-            if isinstance(verdict, Refusal) and forecast.attempt.is_plain:
-                homeless[self._case(disruption, wanted, manner)] = verdict
         elif forecast.needs_own_room and could_preempt(self._scene, pod):
             detail = "its replacement fits only once the old pod has gone, and would preempt others meanwhile"
             verdict = Refusal(Code.WOULD_PREEMPT, detail)
@@ -133,12 +134,6 @@ class Placer:
         if isinstance(verdict, Refusal):
             return verdict
         return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=_packed(wanted))
-
-    def _case(self, disruption: Disruption, wanted: Mask, manner: Manner) -> Hashable:
-        """All that `_homeless` depends on, for a plain pod and while no pod moves."""
-        cluster, pod = self._cluster, disruption.pod
-        places = pod.node, cluster.where.item(pod.slot), cluster.ghost.item(pod.slot)
-        return cluster.likeness(pod), places, _packed(wanted), manner, disruption.group
 
     def _unforeseeable(self, disruption: Disruption) -> Refusal | None:
         pod = disruption.pod
@@ -200,4 +195,10 @@ class Placer:
 
 
 def _packed(mask: Mask) -> bytes:
-    return np.packbits(mask).tobytes()
+    return _shared(np.packbits(mask).tobytes())
+
+
+@lru_cache(64)
+def _shared(packed: bytes) -> bytes:
+    """The first of equal values: thousands of moves want the same nodes."""
+    return packed

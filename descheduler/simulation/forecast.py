@@ -29,12 +29,12 @@ class Forecast:
     def __init__(self, attempt: Attempt) -> None:
         steady = filters.checks(attempt, _STEADY_FILTERS)
         self._steady = filters.passing(steady, attempt.nodes.all)
-        rest = filters.checks(attempt, filters.SEE_TERMINATING)
+        rest = self._changing_checks(attempt)
         self.candidates = filters.passing(rest, self._steady)
         self.needs_own_room = attempt.own and not attempt.released and not some(self.candidates)
         if self.needs_own_room:  # it stays Pending until the old pod has gone
             attempt = attempt.variant(own=False, others=True)
-            rest = filters.checks(attempt, filters.SEE_TERMINATING)
+            rest = self._changing_checks(attempt)
             self.candidates = filters.passing(rest, self._steady)
         self._mounts = [] if attempt.is_plain else list(volumes.missing_drivers(attempt))
         self.feasible = self._startable(self.candidates)
@@ -84,13 +84,17 @@ class Forecast:
         scored, totals = scan.indexes[wanted], totals[wanted]
         return int(scored[totals == totals.max()].min())
 
+    def _changing_checks(self, attempt: Attempt) -> list[filters.Check]:
+        """A node is refused for its first reason, so these add nothing once every node has one."""
+        return filters.checks(attempt, filters.SEE_TERMINATING) if some(self._steady) else []
+
     def _startable(self, among: Mask) -> Mask:
         return filters.passing(self._mounts, among) if self._mounts else among
 
     def _later(self) -> tuple[Attempt, Mask]:
         if self._later_view is None:
             attempt = self.attempt.variant(own=self.attempt.own, others=False)
-            self._later_view = attempt, filters.passing(filters.checks(attempt, filters.SEE_TERMINATING), self._steady)
+            self._later_view = attempt, filters.passing(self._changing_checks(attempt), self._steady)
         return self._later_view
 
     def _totals(self, attempt: Attempt, feasible: Mask, steered: Mask | None) -> tuple[Scan, Points]:

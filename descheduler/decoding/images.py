@@ -1,0 +1,32 @@
+"""Which nodes hold which images. A node lists dozens, by tag and by digest, and keeps those of pods long gone."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from descheduler.decoding import wire
+from descheduler.model.node import tagged
+from descheduler.model.pod import Pod
+
+_SMALLEST_SCORED = 2**20  # the score starts at 23Mi in all
+
+
+class HeldImages:
+    def __init__(self) -> None:
+        self._holders: defaultdict[wire.Image, list[str]] = defaultdict(list)
+
+    def add(self, node: str, images: Iterable[wire.Image]) -> None:
+        for image in images:
+            self._holders[image].append(node)
+
+    def used_by(self, pods: Iterable[Pod]) -> dict[str, tuple[int, list[str]]]:
+        """By name: the largest size that a node reports, and the nodes that hold it."""
+        shapes = {id(pod.shape): pod.shape for pod in pods}.values()
+        named = {image for shape in shapes for image in shape.images + shape.init_images + shape.volume_images}
+        used, found = set(map(tagged, named)), dict[str, tuple[int, list[str]]]()
+        for image, holders in self._holders.items():
+            for name in image.names or ():
+                if name in used and image.size_bytes >= _SMALLEST_SCORED:
+                    size, known = found.get(name) or (0, [])
+                    known += holders
+                    found[name] = max(size, image.size_bytes), known
+        return dict(sorted(found.items()))

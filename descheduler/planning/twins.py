@@ -1,0 +1,44 @@
+"""Replicas on one node fit the same nodes, and a large workload has several on each. One forecast serves them all."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from descheduler.planning.disruptions import Move
+from descheduler.planning.queueing import attempt_for
+from descheduler.planning.refusals import Refusal
+from descheduler.planning.scene import Scene
+from descheduler.simulation.nodes import Mask
+
+_MOST_KEPT = 2048  # about a kilobyte each, at 5,000 nodes
+
+
+class Twins:
+    """The moves whose pods fit no node of their goal, since a pod last changed its place."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._cluster = scene, scene.cluster
+        self._refused: dict[Hashable, tuple[bytes, Refusal]] = {}
+        self._changes = -1  # of the cluster, while those hold
+
+    def remember(self, move: Move, goal: Mask, refusal: Refusal) -> None:
+        if self._changes != self._cluster.changes or len(self._refused) >= _MOST_KEPT:
+            self._refused, self._changes = {}, self._cluster.changes
+        if attempt_for(self._scene, move.pod).is_plain:  # else it has volumes or devices of its own
+            self._refused[self._case(move)] = _packed(goal), refusal
+
+    def refusal_for(self, move: Move) -> Refusal | None:
+        """What a twin with the same goal was told."""
+        if self._changes != self._cluster.changes or (known := self._refused.get(self._case(move))) is None:
+            return None
+        goal, refusal = known
+        return refusal if _packed(self._scene.advocates[move.step].goal(move)) == goal else None
+
+    def _case(self, move: Move) -> Hashable:
+        cluster, pod = self._cluster, move.pod
+        places = pod.node, cluster.where.item(pod.slot), cluster.ghost.item(pod.slot)
+        return cluster.likeness(pod), places, move.step, move.rank, move.check, move.group
+
+
+def _packed(goal: Mask) -> bytes:
+    return np.packbits(goal).tobytes()
