@@ -1,5 +1,6 @@
 """How a workload is doing, and how many pods it can spare at once."""
 
+from bisect import bisect_right
 from functools import partial
 
 from msgspec import Struct
@@ -26,13 +27,11 @@ class Health(Struct, frozen=True, gc=False):
     last_upset: float  # when its newest unready pod was made; infinite while one is terminating or missing
     surging: bool
     min_ready_seconds: int
-    available_from: tuple[float, ...]  # of each Ready pod, if there is a minReadySeconds
+    available_from: tuple[float, ...]  # of each Ready pod in rising order, if there is a minReadySeconds
 
     def available(self, now: float) -> int:
         """The pods that have been Ready for minReadySeconds."""
-        if not self.available_from:
-            return self.ready
-        return self.ready - sum(1 for moment in self.available_from if moment > now)
+        return bisect_right(self.available_from, now) if self.available_from else self.ready
 
 
 def replaced_at_once(pod: Pod) -> bool:
@@ -110,7 +109,7 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
         last_upset=float("inf") if incomplete else max([pod.created for pod in unready], default=0),
         surging=surging,
         min_ready_seconds=min_ready,
-        available_from=tuple([(pod.changed_at("Ready") or 0) + min_ready for pod in warming]),
+        available_from=tuple(sorted([(pod.changed_at("Ready") or 0) + min_ready for pod in warming])),
     )
 
 

@@ -115,17 +115,22 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         importance = np.array([next_grade(queues[node]) for node in nodes.tolist()], float)
         goal = partial(self._better_nodes, spread.hard)
         rank = Rank.HARD if spread.hard else Rank.SOFT
+
+        def gives_up_a_pod(pick: int) -> bool:
+            """Tries the node's least important pods. A refusal changes nothing, so the next needs no new choice."""
+            queue, grade, moved = queues[nodes.item(pick)], importance.item(pick), False
+            reason = f"skew {skews[pick]} over {spread.key}, where {spread.max_skew} is allowed"
+            while not moved and next_grade(queue) == grade:
+                moved = bool(ctx.move(queue.pop(), reason, onto=goal, rank=rank, check=self.topology_balance_node_fit))
+            importance[pick] = next_grade(queue)
+            return moved
+
         skews, crowds = _pressure(ctx, constraint, nodes)
         while len(open_ := ((skews > spread.max_skew) & (importance < np.inf)).nonzero()[0]):
             # The fullest domain gives up its least important pod, from its most crowded node.
-            pick = open_[_first_least(-skews[open_], importance[open_], -crowds[open_])]
-            queue, grade = queues[nodes.item(pick)], importance.item(pick)
-            reason = f"skew {skews[pick]} over {spread.key}, where {spread.max_skew} is allowed"
-            while next_grade(queue) == grade:  # a refusal changes nothing, so the same node would be picked again
-                if ctx.move(queue.pop(), reason, onto=goal, rank=rank, check=self.topology_balance_node_fit):
-                    skews, crowds = _pressure(ctx, constraint, nodes)
-                    break
-            importance[pick] = next_grade(queue)
+            picks = open_[_least(-skews[open_], importance[open_], -crowds[open_])]
+            if any(map(gives_up_a_pod, picks.tolist())):
+                skews, crowds = _pressure(ctx, constraint, nodes)
 
     def _better_nodes(self, hard: bool, ctx: Context, pod: Pod) -> Mask:
         if not (ctx.checked and self.topology_balance_node_fit):
@@ -161,13 +166,13 @@ def _pressure(ctx: Context, constraint: _Constraint, nodes: Indexes) -> tuple[In
     return constraint.skews(ctx)[constraint.domain[nodes]], crowds[nodes]
 
 
-def _first_least(*keys: Indexes | Values) -> int:
-    """The position that would sort first by those keys, the weightiest first."""
+def _least(*keys: Indexes | Values) -> Indexes:
+    """The positions that would sort first by those keys, the weightiest first."""
     tied = np.arange(len(keys[0]))
     for key in keys:
         values = key[tied]
         tied = tied[values == values[values.argmin()]]
-    return int(tied[0])
+    return tied
 
 
 def _change(ctx: Context, pod: Pod, constraint: _Constraint, *, leaving_mends: bool = True) -> Indexes:
