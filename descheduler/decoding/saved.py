@@ -19,6 +19,7 @@ from descheduler.decoding.copies import Copies, NoCopies, Repeated, describe
 from descheduler.decoding.documents import STANDARD_INPUT, open_input
 from descheduler.decoding.jsonlist import Envelope, split
 from descheduler.decoding.partial import why_partial
+from descheduler.decoding.revisions import is_old_revision
 from descheduler.decoding.streams import objects_in
 from descheduler.decoding.tagged import tagged_decoder
 from descheduler.errors import InputError
@@ -229,13 +230,15 @@ class _Loader:
         """False, with nothing added, for all but a sound item that names a kind which planning reads."""
         try:
             decoded = self._decode_tagged(raw)
+            if isinstance(raw, Envelope) or _is_custom(decoded.api_version):
+                return False
+            kind, decoded.api_version = type(decoded).__name__, None
+            if kind == "ReplicaSet" and not is_old_revision(decoded.spec):
+                decoded = self._builder.decode(kind, raw)
         except MALFORMED:
             return False
-        if isinstance(raw, Envelope) or _is_custom(decoded.api_version):
-            return False
         self._items += 1
-        decoded.api_version = None
-        self._take(type(decoded).__name__, decoded, raw)
+        self._take(kind, decoded, raw)
         return True
 
     def _end_document(self, named: _Kind, raw: bytes, kindless: _Kindless) -> None:

@@ -9,14 +9,30 @@ import msgspec
 from descheduler.decoding import wire
 
 
+class _Unlabelled(wire.Meta):
+    labels: dict[str, str] | None = msgspec.field(name="(labels)", default=None)  # a name that no object has
+
+
+class _WithoutTemplate(wire.ControllerSpec):
+    template: wire.Template | None = msgspec.field(name="(template)", default=None)
+
+
+class _Revision(wire.Controller):
+    """As much of a ReplicaSet as an old revision needs, and most are old. Any other must be decoded again."""
+
+    metadata: _Unlabelled = msgspec.field(default_factory=_Unlabelled)
+    spec: _WithoutTemplate = msgspec.field(default_factory=_WithoutTemplate)
+
+
 @lru_cache(8)
 def tagged_decoder(pod_struct: type[wire.Pod]) -> msgspec.json.Decoder[Any]:
     """It gives a wire object with an `api_version`, whose class has the name of its kind.
 
-    It raises a ValidationError for an object that names no kind, or one that planning does not read.
+    A ReplicaSet comes without labels and template. It raises a ValidationError for an object that names no
+    kind, or one that planning does not read.
     """
-    structs = [_tagged(kind, struct) for kind, struct in (wire.KINDS | {"Pod": pod_struct}).items()]
-    return msgspec.json.Decoder(reduce(or_, structs))
+    structs: dict[str, type[wire.Object]] = {**wire.KINDS, "Pod": pod_struct, "ReplicaSet": _Revision}
+    return msgspec.json.Decoder(reduce(or_, [_tagged(kind, struct) for kind, struct in structs.items()]))
 
 
 def _tagged(kind: str, struct: type[wire.Object]) -> type[msgspec.Struct]:

@@ -100,9 +100,11 @@ class NodeTable:
         return frozen(np.fromiter(map(test, self._nodes), bool, len(self)))
 
     def named(self, names: Iterable[str]) -> Mask:
-        mask = self.none.copy()
-        mask[[self.index[name] for name in names if name in self.index]] = True
-        return mask
+        flags, index = bytearray(len(self.names)), self.index  # quicker to set than an array's entries
+        for name in names:
+            if name in index:
+                flags[index[name]] = True
+        return np.frombuffer(flags, bool)
 
     def names_of(self, mask: Mask) -> list[str]:
         return [self.names[position] for position in np.flatnonzero(mask).tolist()]

@@ -69,7 +69,7 @@ class PodIndex:
         self._held: dict[tuple[PodTerm, bool], HeldTerm] = {}
         self._held_index: SelectorIndex[HeldTerm] = SelectorIndex()
         self.workloads: dict[Workload, list[Pod]] = {}
-        self.claim_users: dict[tuple[str, str], list[int]] = {}
+        self._claim_users: dict[str, dict[str, list[int]]] = {}  # by namespace, once it has been asked about
         self.port_users: dict[tuple[str, int], dict[str, list[int]]] = {}
         self._workload_by_slot: list[Workload] = []
         for _, run in groupby(self._pods, _lineage):  # replicas are neighbours
@@ -86,6 +86,8 @@ class PodIndex:
         if pod.namespace not in self._by_namespace:
             self._namespaces.clear()
         self._file([pod])
+        if pod.claims:
+            self._claim_users.pop(pod.namespace, None)
         for key, values in self._by_label.get(pod.namespace, {}).items():
             if key in pod.labels:
                 values.setdefault(pod.labels[key], []).append(pod)
@@ -116,6 +118,14 @@ class PodIndex:
 
     def selects(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
         return term.selector is not None and term.selector.matches(labels) and namespace in self._reach(term)
+
+    def users_of(self, namespace: str, claim: str) -> list[int]:
+        if namespace not in self._claim_users:
+            users = self._claim_users[namespace] = {}
+            for pod in self._by_namespace.get(namespace, ()):
+                for name in pod.claims:
+                    users.setdefault(name, []).append(pod.slot)
+        return self._claim_users[namespace].get(claim, [])
 
     def ports_of(self, shape: Shape) -> tuple[tuple[str, int, str], ...]:
         """The host ports that the scheduler sees."""
@@ -164,7 +174,7 @@ class PodIndex:
             self.workloads[workload] = pods[:]  # made to size: many workloads have only one
         self._by_namespace.setdefault(first.namespace, []).extend(pods)
         for pod in pods:
-            if pod.claims or pod.shape.affinity or pod.shape.anti_affinity or pod.shape.host_ports:
+            if pod.shape.affinity or pod.shape.anti_affinity or pod.shape.host_ports:
                 self._file_needs(pod)
 
     def _file_needs(self, pod: Pod) -> None:
@@ -175,8 +185,6 @@ class PodIndex:
             self._hold(term, False, pod)
         for protocol, port, address in self.ports_of(shape):
             self.port_users.setdefault((protocol, port), {}).setdefault(address, []).append(pod.slot)
-        for claim in pod.claims:
-            self.claim_users.setdefault((pod.namespace, claim), []).append(pod.slot)
 
     def _hold(self, term: PodTerm, attracts: bool, pod: Pod) -> None:
         if term.selector is None:

@@ -37,7 +37,7 @@ def unknown(snapshot: Snapshot, pod: Pod) -> str | None:
 def shares_single_node_claim(cluster: Cluster, pod: Pod) -> str | None:
     """The scheduler ignores ReadWriteOnce, so a pod that it sends elsewhere would hang, unable to attach."""
     for name, claim in zip(pod.claims, _claims(cluster.snapshot, pod), strict=True):
-        users = cluster.index.claim_users[pod.namespace, name]
+        users = cluster.index.users_of(pod.namespace, name)
         if claim and claim.single_node and any(s != pod.slot and cluster.where[s] != cluster.nowhere for s in users):
             return name
     return None
@@ -77,7 +77,7 @@ def restrictions(attempt: Attempt) -> Checks:
     for name in pod.claims:
         claim = cluster.snapshot.storage.claims.get((pod.namespace, name))
         if claim and claim.single_pod:
-            users = attempt.present(cluster.index.claim_users[pod.namespace, name])
+            users = attempt.present(cluster.index.users_of(pod.namespace, name))
             if (users != cluster.nowhere).any():
                 yield "ReadWriteOncePod claim in use", attempt.nodes.none
 

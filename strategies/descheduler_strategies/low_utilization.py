@@ -1,11 +1,11 @@
 """LowNodeUtilization: while some nodes sit idle, moves pods off those above the target."""
 
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank, Values
+from descheduler import Arguments, Code, Context, Count, Mask, Pod, Problems, Rank
+from descheduler_strategies.candidates import Candidates
 from descheduler_strategies.ceilings import Ceilings
 from descheduler_strategies.reach import nodes_open_to, reach_of
 from descheduler_strategies.utilization import (
@@ -200,39 +200,23 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         if limit is None and self.usage_source() not in (None, METRICS_API):
             limit = 1  # Prometheus cannot say how much one eviction helps
         sizes = {pod: load.of(ctx, pod) for pod in ctx.pods_on(node) if pod.active and self.evictable(pod)}
-        untried = {pod: size for pod, size in sizes.items() if size is not None}
-        importance = {pod: ctx.order(pod)[:-2] for pod in untried}  # without namespace and name
-        capacity = load.capacity[:, node]
+        capacity, is_measured = load.capacity[:, node], self.usage_source() is not None
+        untried = Candidates(ctx, sizes, capacity=capacity, idle_share=_IDLE if is_measured else 0)
         while untried and any(above := ceilings.excess(ctx, node)):
             excess = np.array(above)
             worst = (excess / np.maximum(capacity, 1.0)).argmax()
             name, percent = load.resources[worst], 100 * load.used_on(ctx, node)[worst] / capacity.item(worst)
             reason = f"node at {percent:.0f}% {name} by {load.basis}, target {targets[name]:.0f}%"
-            for pod in self._best_first(untried, importance, excess=excess, capacity=capacity):
+            for pod in untried.best_first(excess):
                 if limit is not None and ctx.evicted_from(node) >= limit:
                     ctx.skip(pod, Code.NODE_LIMIT, f"evictionLimits.node ({limit}) is reached", "evictionLimits.node")
                     return
-                del untried[pod]
                 if not self._invited(ctx, pod) and ctx.obstacle(pod, Rank.UTILIZATION) is None:
                     ctx.skip(pod, Code.NO_BETTER_NODE, _UNINVITED)
                 elif ctx.move(pod, reason, onto=goal, rank=Rank.UTILIZATION):
                     break
             else:
                 return
-
-    def _best_first(
-        self, sizes: dict[Pod, Values], importance: Mapping[Pod, tuple[int, ...]], *, excess: Values, capacity: Values
-    ) -> list[Pod]:
-        """Least important and cheapest first. Among equals, the one that mends most, then the smallest that does."""
-        matrix, scale = np.array(list(sizes.values())), 1.0 / np.maximum(capacity, 1.0)
-        reliefs, bulks = (np.minimum(matrix, excess) @ scale).tolist(), (matrix @ scale).tolist()
-        idle = _IDLE * float(excess @ scale) if self.metrics_utilization and self.usage_source() else 0
-        keyed = [
-            (relief < idle, importance[pod], -relief, bool(pod.claims), bulk, pod.slot, pod)
-            for pod, relief, bulk in zip(sizes, reliefs, bulks, strict=True)
-            if relief
-        ]
-        return [key[-1] for key in sorted(keyed)]
 
     def _roomy_nodes(self, ctx: Context, pod: Pod) -> Mask:
         ceilings = self._ceilings(ctx)
