@@ -16,7 +16,7 @@ from descheduler.decoding.jsonlist import MAX_OBJECT_BYTES, Envelope, split
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_PACKING_RATIO = 500  # lists of near-identical pods reach about 100; a gzip bomb, 1,000
 _MAX_YAML_OBJECT_BYTES = 4 << 20
-_CHUNK = 1 << 18
+_CHUNK = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
 
 # `kubectl cluster-info dump` prints each container's log between the lists.

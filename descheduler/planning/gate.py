@@ -20,6 +20,7 @@ from descheduler.planning.quotas import book_growth
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.scene import Scene
 from descheduler.planning.surge import surge_obstacle
+from descheduler.planning.twins import Twins
 from descheduler.planning.waves import Accounts, Waves
 from descheduler.simulation.pods import Workload
 
@@ -47,17 +48,18 @@ class Gate:
     def __init__(self, scene: Scene) -> None:
         self.scene, self._cluster, self._pacing = scene, scene.cluster, scene.settings.pacing
         self.placer = Placer(scene)
-        self._waves = Waves(scene.cluster.journal)
+        self._waves, self._twins = Waves(scene.cluster.journal), Twins(scene)
         self._can_surge: dict[Pod, bool] = {}  # asked only of a pod that is its workload's last
 
     def submit(self, disruption: Disruption) -> Verdict:
         refusal = hold_on(self.scene, disruption)
         if refusal is None and isinstance(disruption, Move):
-            refusal = self.placer.twins.refusal_for(disruption)
+            refusal = self._twins.refusal_for(disruption)
         terms = self._terms(disruption) if refusal is None else refusal
         if isinstance(terms, Refusal):
             return self._refuse(disruption, terms)
-        verdict = self.placer.place(disruption, terms.manner)
+        # A surge that finds no place has a second chance, so its refusal is not the last word for a twin.
+        verdict = self.placer.place(disruption, terms.manner, twins=None if terms.manner.surge else self._twins)
         if isinstance(verdict, Refusal) and terms.manner.surge and _old_pod_may_be_in_the_way(disruption, verdict):
             plainly = self.placer.place(disruption, self._without_surge(disruption.pod))
             if isinstance(plainly, Eviction):

@@ -20,7 +20,7 @@ from descheduler.planning.twins import Twins
 from descheduler.simulation import filters, volumes
 from descheduler.simulation.cluster import PODS
 from descheduler.simulation.forecast import Forecast
-from descheduler.simulation.nodes import Mask, some
+from descheduler.simulation.nodes import Mask, first, some
 from descheduler.simulation.unknowns import unjudgeable
 
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
@@ -42,13 +42,16 @@ class Placer:
         self._options = scene.settings.placement
         self._usable = self._nodes.ready & ~self._nodes.named(scene.cluster.snapshot.doubted_nodes)
         self._lasting = ~self._nodes.doomed
-        self._chooser, self.twins = Chooser(scene), Twins(scene)
+        self._chooser = Chooser(scene)
 
     def checks(self, disruption: Disruption) -> bool:
         return self._options.checked and (isinstance(disruption, Removal) or disruption.check)
 
-    def place(self, disruption: Disruption, manner: Manner) -> Verdict:
-        return self._move(disruption, manner) if isinstance(disruption, Move) else self._removal(disruption, manner)
+    def place(self, disruption: Disruption, manner: Manner, *, twins: Twins | None = None) -> Verdict:
+        """`twins` is told of a move whose pod fits no node of its goal."""
+        if isinstance(disruption, Move):
+            return self._move(disruption, manner, twins)
+        return self._removal(disruption, manner)
 
     def _removal(self, removal: Removal, manner: Manner) -> Verdict:
         pod, checked = removal.pod, self.checks(removal)
@@ -66,26 +69,25 @@ class Placer:
             return Eviction(disruption=removal, node=pod.node, waits=not checked)
         return self._forecast(removal, self._usable, manner)
 
-    def _move(self, move: Move, manner: Manner) -> Verdict:
+    def _move(self, move: Move, manner: Manner, twins: Twins | None) -> Verdict:
         pod, checked = move.pod, self.checks(move)
         if pod.finished:
             return Eviction(disruption=move, node=pod.node)
         if not checked and self._fails_node_fit(move):
             return _NO_NODE_FIT
         goal = self._scene.advocates[move.step].goal(move)
-        better = self._destinations(move) & goal
+        wanted = self._destinations(move) & goal
         if move.rank < Rank.HARD:  # to mend a hard rule, even a node that will soon go is better
-            better &= self._lasting
-        if not some(better):
+            wanted &= self._lasting
+        if (example := first(wanted)) is None:
             return _NO_BETTER_NODE
-        wanted = better & ~self._scene.avoided if self._scene.ledger.avoided else better
-        if not some(wanted):
-            return self._chooser.against_avoided(int(better.argmax()))
+        if self._scene.ledger.avoided and not some(wanted := wanted & ~self._scene.avoided):
+            return self._chooser.against_avoided(example)
         if not checked:
             return self._unchecked(move, wanted)
         verdict = self._forecast(move, wanted, manner)
-        if isinstance(verdict, Refusal) and verdict.code == Code.NO_FIT and not manner.surge:
-            self.twins.remember(move, goal, verdict)
+        if twins and isinstance(verdict, Refusal) and verdict.code == Code.NO_FIT:
+            twins.remember(move, goal, verdict)
         return verdict
 
     def _about_to_be_bound(self, pod: Pod) -> bool:
@@ -120,7 +122,7 @@ class Placer:
         if (refusal := self._unforeseeable(disruption)) is not None:
             return refusal
         forecast = Forecast(attempt_for(self._scene, pod, surge=manner.surge))
-        if not (some(forecast.feasible & wanted) and some(forecast.certain & wanted)):
+        if not some(forecast.certain & wanted):
             verdict = self._homeless(disruption, wanted, forecast, manner)
         elif forecast.needs_own_room and could_preempt(self._scene, pod):
             detail = "its replacement fits only once the old pod has gone, and would preempt others meanwhile"
@@ -160,8 +162,8 @@ class Placer:
         left = scene.ledger.left.get(self._cluster.workload(move.pod), ())
         if left or scene.ledger.closed:
             wanted = wanted & ~self._nodes.named((*left, *scene.ledger.closed))
-            if not some(wanted & fitting):
-                return Refusal(Code.WOULD_LOOP, "the better nodes are being cleared, or its workload is leaving them")
+        if (example := first(wanted & fitting)) is None:
+            return Refusal(Code.WOULD_LOOP, "the better nodes are being cleared, or its workload is leaving them")
         for step, advocate in scene.advocates.items():
             if not advocate.guards:
                 continue
@@ -171,8 +173,7 @@ class Placer:
             except Exception as error:  # a broken plugin must not cost another strategy its moves
                 scene.warnings[f"{step.name}: its check for loops failed and is skipped: {error!r}"] = None
                 advocate.guards = False
-                continue
-            if harmed is not None and not some(wanted & fitting):
+            if not wanted.item(example) and (example := first(wanted & fitting)) is None:
                 return Refusal(Code.WOULD_LOOP, f"on every better node it would make work for {step.name}")
         return wanted
 

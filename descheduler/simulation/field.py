@@ -19,6 +19,7 @@ class Layout(NamedTuple):
     """How a field lies over the values of one label."""
 
     ids: Indexes  # each node's domain
+    padded: Indexes  # the same, and one more entry as for a node without the label
     domain_count: int  # the nodes without the label make one more
     present: Mask | None  # None if every node has the label
 
@@ -41,10 +42,11 @@ class Field:
     def layout(self, key: str) -> Layout:
         if key not in self._layouts:
             domains = self.nodes.domains(key)
-            ids, met = domains.ids.take(self.indexes), np.zeros(len(domains.values) + 1, bool)
+            padded = np.append(domains.ids.take(self.indexes), len(domains.values))
+            ids, met = padded[:-1], np.zeros(len(domains.values) + 1, bool)
             met[ids] = True
             present = ids < len(domains.values) if met[-1] else None
-            self._layouts[key] = Layout(ids, domain_count=int(np.count_nonzero(met)), present=present)
+            self._layouts[key] = Layout(ids, padded, domain_count=int(np.count_nonzero(met)), present=present)
         return self._layouts[key]
 
     def labelled(self, keys: tuple[str, ...]) -> "tuple[Field, Mask] | None":
@@ -63,8 +65,13 @@ class Scan(Field):
         self._turns = feasible.take(nodes.scan_order).nonzero()[0]
         super().__init__(nodes, nodes.scan_order.take(self._turns))
 
+    def searches_starting(self, among: Points) -> int:
+        """One search starts on each node of the cluster. This many meet a node that is 1 in `among` first."""
+        count = int(np.count_nonzero(among))
+        return int(self._starts.dot(among.astype(np.float32))) if count and self.size < len(self.nodes) else count
+
     @cached_property
-    def starts(self) -> "NDArray[np.float32]":
+    def _starts(self) -> "NDArray[np.float32]":
         """For each, how many searches meet it first: one that starts on an infeasible node runs on to the next."""
         previous = np.concatenate((self._turns[-1:] - len(self.nodes), self._turns[:-1]))
         return (self._turns - previous).astype(np.float32)

@@ -1,6 +1,6 @@
 """kube-scheduler's filter plugins. Each yields a reason, and the nodes that pass on that count."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +15,7 @@ from descheduler.simulation.nodes import Mask, some
 Check = tuple[str, Mask]
 Checks = Iterator[Check]
 Filter = Callable[[Attempt], Iterable[Check]]
+Filters = tuple[Filter, ...]
 
 
 def node_unschedulable(attempt: Attempt) -> Checks:
@@ -143,16 +144,9 @@ SEE_TERMINATING = frozenset(
 IGNORE_PODS = frozenset(FILTERS) - SEE_TERMINATING - {"PodTopologySpread"}
 _SEE_OTHER_NODES = frozenset({"VolumeRestrictions", "PodTopologySpread", "InterPodAffinity"})
 ALL = frozenset(FILTERS)
-_FOR_PLAIN_PODS = frozenset(
-    {
-        "NodeUnschedulable",
-        "TaintToleration",
-        "NodeAffinity",
-        "NodeResourcesFit",
-        "PodTopologySpread",
-        "InterPodAffinity",
-    }
-)
+_BY_RULES = frozenset({"NodeUnschedulable", "TaintToleration", "NodeAffinity"})
+_FOR_PLAIN_PODS = _BY_RULES | {"NodeResourcesFit", "PodTopologySpread", "InterPodAffinity"}
+_MOST_RULES_KEPT = 128
 
 
 def checks(attempt: Attempt, plugins: frozenset[str] = ALL) -> list[Check]:
@@ -168,16 +162,34 @@ def departures_only_help(attempt: Attempt) -> bool:
 
 
 def _run(attempt: Attempt, plugins: frozenset[str]) -> list[Check]:
-    results: list[Check] = []
-    for plugin in _applying(plugins, attempt.profile.disabled_filters, attempt.is_plain):
+    by_rules, others = _applying(plugins, attempt.profile.disabled_filters, attempt.is_plain)
+    results = _checks_by_rules(attempt, by_rules).copy() if by_rules else []
+    for plugin in others:
         results += plugin(attempt)
     return results
 
 
 @lru_cache(256)
-def _applying(plugins: frozenset[str], disabled: frozenset[str], is_plain: bool) -> list[Filter]:
+def _applying(plugins: frozenset[str], disabled: frozenset[str], is_plain: bool) -> tuple[Filters, Filters]:
+    """Those that need only the pod's NodeRules, if they come first; and the others."""
     wanted = (plugins & _FOR_PLAIN_PODS if is_plain else plugins) - disabled
-    return [plugin for name, plugin in FILTERS.items() if name in wanted]
+    by_rules = wanted & _BY_RULES if is_plain else frozenset()
+    return _in_order(by_rules), _in_order(wanted - by_rules)
+
+
+def _in_order(plugins: frozenset[str]) -> Filters:
+    return tuple(plugin for name, plugin in FILTERS.items() if name in plugins)
+
+
+def _checks_by_rules(attempt: Attempt, plugins: Filters) -> list[Check]:
+    """Those that some node fails. Most workloads have the same rules, and most nodes pass."""
+    known: dict[Hashable, list[Check]] = attempt.cluster.cached("checks by rules", dict)
+    key = (attempt.shape.rules, attempt.profile.added, plugins)
+    if (found := known.get(key)) is None:
+        if len(known) >= _MOST_RULES_KEPT:
+            known.clear()
+        found = known[key] = [check for plugin in plugins for check in plugin(attempt) if not check[1].all()]
+    return found
 
 
 def _reservations(attempt: Attempt, plugins: frozenset[str]) -> Checks:

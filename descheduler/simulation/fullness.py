@@ -116,7 +116,7 @@ class Fullness:
 
 def fullness_of(attempt: Attempt) -> Fullness:
     cluster, key = attempt.cluster, (attempt.shape.demand, id(attempt.profile))
-    known = cluster.cached("fullness", dict[tuple[Demand, int], Fullness])
+    known: dict[tuple[Demand, int], Fullness] = cluster.cached("fullness", dict)
     found = known.pop(key, None) or Fullness(cluster, attempt.profile, attempt.shape.demand)
     known[key] = found  # so the one that was used longest ago comes first
     if len(known) > _MOST_KEPT:

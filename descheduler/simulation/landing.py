@@ -19,7 +19,7 @@ class Landing:
         if len(self._winners) == 1:
             self.chance = float(not self._lost[0])
         else:
-            self.chance = 1 - int(scan.starts.dot(self._lost.astype(np.float32))) / len(scan.nodes)
+            self.chance = 1 - scan.searches_starting(self._lost) / len(scan.nodes)
         self.good = self.chance > 0 and self.chance >= least_chance
         self._later: tuple[Landing, Mask] | None = None
 

@@ -51,10 +51,15 @@ def some(mask: Mask) -> bool:
     return len(mask) > 0 and mask.item(mask.argmax()) is True
 
 
+def first(mask: Mask) -> int | None:
+    """The first node of the mask, if it has any."""
+    return position if len(mask) > 0 and mask.item(position := int(mask.argmax())) else None
+
+
 def frozen(array: Array) -> Array:
     """A view that cannot be written to, for arrays that are shared. It follows changes to the array itself."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

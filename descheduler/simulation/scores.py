@@ -13,6 +13,8 @@ from descheduler.simulation.fullness import BALANCE, FIT, fullness_of
 from descheduler.simulation.images import image_points
 from descheduler.simulation.nodes import Indexes, Values, some
 
+_GREAT_SKEW = 2**20  # 32 bits are quicker, and hold a hundred times the crowding below this
+
 
 def taint_toleration(attempt: Attempt, field: Field) -> Points | None:
     tolerations = attempt.shape.rules.tolerations
@@ -57,16 +59,21 @@ def pod_topology_spread(attempt: Attempt, field: Field) -> Points | None:
 
 
 def _spread_points(attempt: Attempt, field: Field, keys: tuple[str, ...]) -> Points:
-    crowding = np.empty(field.size + 1)  # the last entry takes the pods that are outside the field
-    crowding.fill(0.5)
+    # Few nodes hold such a pod, so for a spread over hosts it is quicker to visit the pods.
+    by_pod, by_domain, base, skews = [], [], 0.5, 0
     for constraint in attempt.blueprint.soft_spread:
+        skews += constraint.spread.max_skew
         if constraint.spread.key == HOSTNAME and field.layout(HOSTNAME).present is None:
-            # Few nodes hold such a pod, so it is quicker to visit the pods.
-            crowding += constraint.spread.max_skew - 1.0
-            np.add.at(crowding, field.positions.take(attempt.counted_by(constraint)), math.log(field.size + 2))
+            by_pod.append(constraint)
+            base += constraint.spread.max_skew - 1
         else:
-            crowding[:-1] += _crowding(attempt, constraint, field, keys)
-    raw = crowding[:-1].astype(np.int32)
+            by_domain.append(constraint)
+    crowding = _crowding(attempt, by_domain[0], field, keys, base) if by_domain else np.full(field.size + 1, base)
+    for constraint in by_domain[1:]:
+        crowding += _crowding(attempt, constraint, field, keys, 0.0)
+    for constraint in by_pod:
+        np.add.at(crowding, field.positions.take(attempt.counted_by(constraint)), math.log(field.size + 2))
+    raw: Points = crowding[:-1].astype(np.int32 if skews < _GREAT_SKEW else np.int64)
     least, most = raw.item(raw.argmin()), raw.item(raw.argmax())
     if not most:
         return np.full(field.size, 100, np.int16)
@@ -76,18 +83,20 @@ def _spread_points(attempt: Attempt, field: Field, keys: tuple[str, ...]) -> Poi
     return raw.astype(np.int16)
 
 
-def _crowding(attempt: Attempt, constraint: Constraint, field: Field, keys: tuple[str, ...]) -> Values:
+def _crowding(attempt: Attempt, constraint: Constraint, field: Field, keys: tuple[str, ...], base: float) -> Values:
+    """Plus `base`. A last, spare entry is there for the pods that are outside the field."""
     spread, nodes = constraint.spread, attempt.nodes
     layout = field.layout(spread.key)
     if spread.key == HOSTNAME:
-        domains, ids, domain_count = nodes.apart, field.indexes, field.size
+        domains, domain_count = nodes.apart, field.size
+        ids = np.append(np.where(nodes.domains(HOSTNAME).present.take(field.indexes), field.indexes, -1), -1)
     else:
-        domains, ids, domain_count = nodes.counted(spread, attempt.shape.rules, keys), layout.ids, layout.domain_count
-    by_domain = attempt.tally(constraint, domains).astype(float)
-    by_domain *= math.log(domain_count + 2)
-    by_domain += spread.max_skew - 1.0
-    crowding: Values = by_domain.take(ids)
-    return crowding if layout.present is None else crowding * layout.present
+        domains, domain_count = nodes.counted(spread, attempt.shape.rules, keys), layout.domain_count
+        ids = layout.padded
+    by_domain: Values = attempt.tally(constraint, domains).astype(float) * math.log(domain_count + 2)
+    by_domain += base + spread.max_skew - 1
+    by_domain[-1] = base  # for the nodes without the label
+    return by_domain.take(ids)
 
 
 def inter_pod_affinity(attempt: Attempt, field: Field) -> Points | None:
