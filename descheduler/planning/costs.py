@@ -23,9 +23,9 @@ def runs_to_completion(pod: Pod) -> bool:
 
 def means_downtime(cluster: Cluster, pod: Pod, now: float) -> bool:
     """Whether evicting the pod, without a surge, leaves its workload with no available pod."""
-    if not pod.ready or (pod.annotations and pod.migrates) or runs_to_completion(pod):
+    if not pod.ready or pod.shape.restart_policy != "Always" or health(cluster, pod).available(now) > 1:
         return False
-    return health(cluster, pod).available(now) <= 1
+    return not (pod.migrates or runs_to_completion(pod))
 
 
 def cost_of(pod: Pod, *, downtime: bool) -> Cost:

@@ -65,11 +65,15 @@ class Cluster:
 
         position, kinds = self.nodes.index.get, dict[Demand, int]()
         homes, kind_by_slot, leaving = [], [], []
+        shape = status = None
         for slot, pod in enumerate(self.pods):
+            if pod.shape is not shape or pod.status is not status:  # replicas are neighbours
+                shape, status, finished = pod.shape, pod.status, pod.finished
+                its_kind = kinds.setdefault(self.holds(pod), len(kinds))
             node = position(pod.node, self.nowhere)
             self._on_node[node].append(pod)
-            homes.append(self.nowhere if pod.finished else node)
-            kind_by_slot.append(kinds.setdefault(self.holds(pod), len(kinds)))
+            homes.append(self.nowhere if finished else node)
+            kind_by_slot.append(its_kind)
             if (pod.terminating or pod.annotations) and _is_leaving(pod):
                 leaving.append(slot)
         places, kind = np.array(homes, np.intp), np.array(kind_by_slot, np.intp)
@@ -85,6 +89,8 @@ class Cluster:
         self.used: Values = frozen(self._used)
         self.requested: Values = self.used[STAYING]
         self.held: Values = self.used[WITH_TERMINATING]
+        # No node has less left of a resource, even beside its terminating pods. It only ever falls.
+        self.least_free: Values = (self.allocatable - self.held).min(axis=1, initial=np.inf)
         self.requested_at_start: Values = frozen(self.requested.copy())
         self.held_at_start: Values = frozen(self.held.copy())
 
@@ -265,6 +271,8 @@ class Cluster:
             self._used[WITH_TERMINATING, :, ghost_was] -= self.vector(holds)
         if ghost not in (nowhere, ghost_was):
             self._used[WITH_TERMINATING, :, ghost] += self.vector(holds)
+        for node in {where, nowhere if ghost == ghost_was else ghost} - {nowhere}:
+            np.minimum(self.least_free, self.allocatable[:, node] - self.held[:, node], out=self.least_free)
         self.ghosts += (ghost != nowhere) - (ghost_was != nowhere)
         changed = {was, where, ghost_was, ghost}
         self._changed_nodes.extendleft(changed)

@@ -63,11 +63,14 @@ def node_resources_fit(attempt: Attempt) -> Iterable[Check]:
 
 def _room(attempt: Attempt) -> Checks:
     cluster, ignored = attempt.cluster, attempt.profile.ignored_resources
-    yield "too many pods", attempt.used(PODS) < cluster.allocatable[PODS]
+    if cluster.least_free.item(PODS) <= 0:
+        yield "too many pods", attempt.used(PODS) < cluster.allocatable[PODS]
     for name, value in attempt.shape.demand.requests:
         if "/" in name and (name in ignored or name.partition("/")[0] in ignored):
             continue
         row = cluster.rows.get(name)
+        if row is not None and value <= cluster.least_free.item(row):
+            continue
         fits = attempt.nodes.none if row is None else attempt.used(row) + value <= cluster.allocatable[row]
         if cluster.has_devices and cluster.devices.catalog.backs(attempt.pod, name):
             fits = fits | ~attempt.nodes.offering(name)  # there, devices decide

@@ -3,13 +3,14 @@
 import numpy as np
 
 from descheduler import Context, Indexes, Mask, Pod, PodTerm, Rank, ScopedStrategy
+from descheduler_strategies.reach import in_play
 
 
 class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_only=True):
     include_preferred: bool = False
 
     def plan(self, ctx: Context) -> None:
-        pods = [pod for pod in ctx.pods() if pod.shape.anti_affinity and self._concerns(pod)]
+        pods = in_play(ctx, {pod for pod in ctx.cluster.pods if pod.shape.anti_affinity and self._concerns(pod)})
         pods.sort(key=ctx.order)
         for pod in pods:
             if term := self._broken_term(ctx, pod):

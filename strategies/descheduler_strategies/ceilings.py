@@ -1,6 +1,8 @@
 """LowNodeUtilization's targets in each resource's own unit, and the nodes that a pod would take past them."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from descheduler import Context, Mask, Values
@@ -29,12 +31,14 @@ class Ceilings:
 
     def arrival(self, ctx: Context, adds: Values) -> Arrival:
         def build() -> Arrival:
-            pushed_over = over_anyway = ctx.nodes.none
-            for used, more, ceiling in zip(self.load.rows(ctx), adds.tolist(), self._ceilings, strict=True):
-                if more > 0:
-                    pushed_over = pushed_over | (used + more > ceiling)
-                else:
-                    over_anyway = over_anyway | (used + more > ceiling)
-            return Arrival(roomy=self.load.known & ~(pushed_over | over_anyway), overloaded=pushed_over & ctx.scope)
+            rows = zip(self.load.rows(ctx), adds.tolist(), self._ceilings, strict=True)
+            above = [(used + more > ceiling, more > 0) for used, more, ceiling in rows]
+            pushed_over = _union([mask for mask, is_added in above if is_added] or [ctx.nodes.none])
+            over = _union([pushed_over, *[mask for mask, is_added in above if not is_added]])
+            return Arrival(roomy=self.load.known & ~over, overloaded=pushed_over & ctx.scope)
 
         return ctx.until_moved(("arrival", adds.tobytes()), build)
+
+
+def _union(masks: list[Mask]) -> Mask:
+    return reduce(or_, masks)

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy
+from descheduler_strategies.reach import in_play
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -19,8 +20,9 @@ class RemovePodsViolatingNodeAffinity(ScopedStrategy, frozen=True, kw_only=True)
                 yield "nodeAffinityType", f"{kind!r} is ignored; the choices are {REQUIRED} and {PREFERRED}"
 
     def plan(self, ctx: Context) -> None:
-        pods = [p for p in ctx.pods() if p.shape.rules.required is not None or p.shape.rules.preferred]
-        pods = [pod for pod in pods if pod.active and self.covers(pod)]
+        choosy = [p for p in ctx.cluster.pods if p.shape.rules.required is not None or p.shape.rules.preferred]
+        placed = [pod for pod in choosy if pod.node in ctx.nodes.index and pod.active and self.covers(pod)]
+        pods = in_play(ctx, {pod for pod in placed if pod.shape.rules.preferred or _misplaced(ctx, pod)})
         for kind in self.node_affinity_type:
             if kind == REQUIRED:
                 for pod in sorted((pod for pod in pods if _misplaced(ctx, pod)), key=ctx.order):

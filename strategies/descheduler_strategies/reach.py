@@ -24,6 +24,12 @@ def nodes_open_to(ctx: Context, pod: Pod) -> Mask:
     return ctx.nodes.open_to(own) if next_ is own else ctx.nodes.open_to(own) | ctx.nodes.open_to(next_)
 
 
+def in_play(ctx: Context, pods: set[Pod]) -> list[Pod]:
+    """Those that `ctx.pods` would give. To find a few, `cluster.pods` is much quicker to go through than that."""
+    homes = ctx.scope & ctx.nodes.named(pod.node for pod in pods)
+    return [pod for node in np.flatnonzero(homes).tolist() for pod in ctx.pods_on(node) if pod in pods]
+
+
 def reach_of(ctx: Context) -> Reach:
     return ctx.cached("reach", lambda: _survey(ctx))
 
