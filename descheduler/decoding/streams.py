@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import IO
 
 import msgspec
@@ -16,7 +16,8 @@ from descheduler.decoding.jsonlist import MAX_OBJECT_BYTES, Envelope, split
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_PACKING_RATIO = 500  # lists of near-identical pods reach about 100; a gzip bomb, 1,000
 _MAX_YAML_OBJECT_BYTES = 4 << 20
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17
+_CHUNKS_PER_SCAN = 8  # the search for brackets has a high cost for each call
 _GZIP_MAGIC = b"\x1f\x8b"
 
 # `kubectl cluster-info dump` prints each container's log between the lists.
@@ -34,7 +35,7 @@ def objects_in(file: IO[bytes]) -> Iterator[bytes]:
     head = next((chunk for chunk in chunks if chunk.strip()), b"")
     chunks = chain([head], chunks)
     is_json = head.lstrip().startswith((b"{", b"["))
-    return split(chunks) if is_json else _yaml_objects(chunks, head=head.decode(errors="ignore"))
+    return split(_batched(chunks)) if is_json else _yaml_objects(chunks, head=head.decode(errors="ignore"))
 
 
 class _ChunkFile:
@@ -98,6 +99,11 @@ def _without_logs(chunks: Iterable[bytes]) -> Iterator[bytes]:
     if container:
         raise ValueError(f"cut off in the logs of {container.decode()!r}")
     yield _DUMP_FAREWELL.sub(b"\n", pending)
+
+
+def _batched(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    while batch := list(islice(chunks, _CHUNKS_PER_SCAN)):
+        yield b"".join(batch)
 
 
 def _yaml_objects(chunks: Iterator[bytes], *, head: str) -> Iterator[bytes]:

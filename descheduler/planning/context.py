@@ -93,7 +93,7 @@ class Context:
     def order(self, pod: Pod) -> tuple[bool, int, Cost, int, bool, str, str]:
         """Sort key for pods that mend a fault equally: `eviction_order`, with the cost between priority and QoS."""
         has_priority, priority, qos, unwilling, namespace, name = eviction_order(pod)
-        return has_priority, priority, self.cost(pod), qos, unwilling, namespace, name
+        return has_priority, priority, self._gate.cost(pod), qos, unwilling, namespace, name
 
     def keeps_wishes(self, pod: Pod) -> Mask:
         """The nodes that are no worse than its own for its soft spread, preferred affinities and soft taints."""

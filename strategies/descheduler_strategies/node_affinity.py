@@ -1,5 +1,6 @@
 """RemovePodsViolatingNodeAffinity: moves pods to nodes that their affinity requires, or prefers."""
 
+from operator import attrgetter
 from typing import Annotated
 
 from msgspec import Meta
@@ -22,6 +23,7 @@ class RemovePodsViolatingNodeAffinity(ScopedStrategy, frozen=True, kw_only=True)
     def plan(self, ctx: Context) -> None:
         choosy = [p for p in ctx.cluster.pods if p.shape.rules.required is not None or p.shape.rules.preferred]
         placed = [pod for pod in choosy if pod.node in ctx.nodes.index and pod.active and self.covers(pod)]
+        placed.sort(key=attrgetter("node"))  # the DaemonSets' pods on one node have the same rules, and share a mask
         pods = in_play(ctx, {pod for pod in placed if pod.shape.rules.preferred or _misplaced(ctx, pod)})
         for kind in self.node_affinity_type:
             if kind == REQUIRED:
