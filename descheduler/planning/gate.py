@@ -52,10 +52,8 @@ class Gate:
         self._can_surge: dict[Pod, bool] = {}  # asked only of a pod that is its workload's last
 
     def submit(self, disruption: Disruption) -> Verdict:
-        refusal = hold_on(self.scene, disruption)
-        if refusal is None and isinstance(disruption, Move):
-            refusal = self._twins.refusal_for(disruption)
-        terms = self._terms(disruption) if refusal is None else refusal
+        of_a_twin = self._twins.refusal_for(disruption) if isinstance(disruption, Move) else None
+        terms = self._admit(disruption) if of_a_twin is None else of_a_twin
         if isinstance(terms, Refusal):
             return self._refuse(disruption, terms)
         # A surge that finds no place has a second chance, so its refusal is not the last word for a twin.
@@ -74,8 +72,7 @@ class Gate:
 
     def obstacle(self, disruption: Disruption) -> Refusal | None:
         """What would refuse it, placement aside. Records nothing."""
-        hold = hold_on(self.scene, disruption)
-        terms = self._terms(disruption) if hold is None else hold
+        terms = self._admit(disruption)
         return terms if isinstance(terms, Refusal) else None
 
     def obstacles(self, disruption: Disruption) -> Iterator[Refusal]:
@@ -99,6 +96,10 @@ class Gate:
                 self._can_surge[pod] = not surge_obstacle(self.scene, pod)
             downtime = not self._can_surge[pod]
         return cost_of(pod, downtime=downtime)
+
+    def _admit(self, disruption: Disruption) -> _Terms | Refusal:
+        hold = hold_on(self.scene, disruption)
+        return self._terms(disruption) if hold is None else hold
 
     def _terms(self, disruption: Disruption) -> _Terms | Refusal:
         standing = self._standing(disruption.pod)

@@ -22,6 +22,18 @@ def hold_on(scene: Scene, disruption: Disruption) -> Refusal | None:
     return next(holds_on(scene, disruption), None)
 
 
+def has_holds_of_its_own(scene: Scene, move: Move) -> bool:
+    """Whether a rule may keep the pod for its name or its age, and so not keep a replica beside it."""
+    pod, owner = move.pod, move.pod.owner
+    return (
+        bool(pod.annotations or move.step.evictor.min_pod_age)
+        or owner is None
+        or not is_built_in(owner)
+        or scene.ledger.touched(pod)
+        or is_starting(scene.cluster, pod, scene.now)
+    )
+
+
 def holds_on(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
     cluster, pod = scene.cluster, disruption.pod
     for objection in disruption.step.evictor.objections(cluster, pod, scene.now):
@@ -56,7 +68,8 @@ def moment(seconds: float) -> str:
 
 def _out_of_reach(scene: Scene, disruption: Disruption) -> Iterator[Refusal]:
     cluster, pod = scene.cluster, disruption.pod
-    in_scope = pod.node in cluster.nodes.index and scene.scope[cluster.home(pod)]
+    node = cluster.nodes.index.get(pod.node)
+    in_scope = node is not None and scene.scope.item(node)
     if not in_scope and (isinstance(disruption, Move) or not scene.is_stranded(pod)):
         yield Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
     if scene.single_node and pod.ready:
@@ -98,7 +111,7 @@ def _immovable(scene: Scene, move: Move, workload: Workload, state: Health) -> I
         yield Refusal(Code.ROLLOUT, f"{workload} is in the middle of a rollout")
     if pod.node in ledger.landed.get(workload, ()):
         yield Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
-    if is_starting(scene.cluster, pod, scene.now):
+    if (state.min_ready_seconds or not pod.ready) and is_starting(scene.cluster, pod, scene.now):
         yield Refusal(Code.STARTING, "it is still starting, and would have to begin again")
 
 

@@ -43,7 +43,7 @@ class Scene:
         self.scope = self.selected & cluster.nodes.ready
         self.scope.flags.writeable = False
         self.avoided = cluster.nodes.named(node for node, until in ledger.avoided.items() if until > now)
-        self.single_node = np.count_nonzero(cluster.nodes.ready) < 2
+        self.single_node = int(np.count_nonzero(cluster.nodes.ready)) < 2
         self.tainted = cluster.nodes.none  # by the moves so far; a live run keeps their taints for the next
         self.incident = self._incident()
         self.advocates: dict[Origin, Advocate] = {}

@@ -5,12 +5,13 @@ from collections.abc import Hashable
 import numpy as np
 
 from descheduler.planning.disruptions import Move
+from descheduler.planning.holds import has_holds_of_its_own
 from descheduler.planning.queueing import attempt_for
 from descheduler.planning.refusals import Refusal
 from descheduler.planning.scene import Scene
 from descheduler.simulation.nodes import Mask
 
-_MOST_KEPT = 2048  # about a kilobyte each, at 5,000 nodes
+_MOST_BYTES = 4 << 20  # each refusal keeps its goal, which takes one for each node
 
 
 class Twins:
@@ -22,23 +23,22 @@ class Twins:
         self._changes = -1  # of the cluster, while those hold
 
     def remember(self, move: Move, goal: Mask, refusal: Refusal) -> None:
-        if self._changes != self._cluster.changes or len(self._refused) >= _MOST_KEPT:
+        if self._changes != self._cluster.changes or len(self._refused) * len(goal) > _MOST_BYTES:
             self._refused, self._changes = {}, self._cluster.changes
-        if attempt_for(self._scene, move.pod).is_plain:  # else it has volumes or devices of its own
-            self._refused[self._case(move)] = _packed(goal), refusal
+        # A pod that is not plain has volumes or devices of its own.
+        if attempt_for(self._scene, move.pod).is_plain:
+            self._refused[self._case(move)] = np.asarray(goal).tobytes(), refusal
 
     def refusal_for(self, move: Move) -> Refusal | None:
-        """What a twin with the same goal was told."""
-        if self._changes != self._cluster.changes or (known := self._refused.get(self._case(move))) is None:
+        """What a twin with the same goal was told. That one has passed the holds and the budget for both."""
+        if self._changes != self._cluster.changes or has_holds_of_its_own(self._scene, move):
+            return None
+        if (known := self._refused.get(self._case(move))) is None:
             return None
         goal, refusal = known
-        return refusal if _packed(self._scene.advocates[move.step].goal(move)) == goal else None
+        return refusal if np.asarray(self._scene.advocates[move.step].goal(move)).tobytes() == goal else None
 
     def _case(self, move: Move) -> Hashable:
         cluster, pod = self._cluster, move.pod
         places = pod.node, cluster.where.item(pod.slot), cluster.ghost.item(pod.slot)
         return cluster.likeness(pod), places, move.step, move.rank, move.check, move.group
-
-
-def _packed(goal: Mask) -> bytes:
-    return np.packbits(goal).tobytes()

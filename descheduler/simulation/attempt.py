@@ -79,7 +79,7 @@ class Attempt:
         """How many of `counted_by` lie in each domain. The replicas of a large workload share the counting."""
         cluster, pod = self.cluster, self.pod
         counts = cluster.tally(constraint.members, domains.padded, len(domains.values))
-        if constraint.counts_itself:
+        if constraint.selects_itself and len(constraint.members):
             counts[domains.padded.item(cluster.where.item(pod.slot))] -= 1
         if self._counts_released(constraint):
             counts[domains.padded[cluster.home(pod)]] += 1

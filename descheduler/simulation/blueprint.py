@@ -26,7 +26,7 @@ _PER_POD_LABELS = (
 class Constraint(Struct, frozen=True, gc=False):
     spread: Spread
     members: Indexes  # slots of the pods that it counts
-    counts_itself: bool
+    selects_itself: bool  # the pod; an empty selector does so, and yet counts none
 
 
 class Blueprint:
@@ -38,6 +38,7 @@ class Blueprint:
             _constraint(cluster, pod, spread) for spread in shape.spread or default_spread(cluster, pod, profile)
         ]
         self.hard_spread = tuple([each for each in constraints if each.spread.hard])
+        self.hard_spread_keys = tuple([each.spread.key for each in self.hard_spread])
         self.soft_spread = tuple([each for each in constraints if not each.spread.hard])
         terms = (*shape.affinity, *shape.anti_affinity, *[held.term for held in self.terms_about])
         self.has_required_terms = any(not term.weight for term in terms)
@@ -89,8 +90,8 @@ def spread_members(cluster: Cluster, namespace: str, spread: Spread) -> Indexes:
 
 def _constraint(cluster: Cluster, pod: Pod, spread: Spread) -> Constraint:
     members = spread_members(cluster, pod.namespace, spread)
-    counts_itself = len(members) > 0 and spread.selector is not None and spread.selector.matches(pod.labels)
-    return Constraint(spread, members, counts_itself=counts_itself)
+    selects_itself = spread.selector is not None and spread.selector.matches(pod.labels)
+    return Constraint(spread, members, selects_itself=selects_itself)
 
 
 def _service_selectors(cluster: Cluster, pod: Pod) -> list[Selector]:

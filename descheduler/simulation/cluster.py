@@ -90,7 +90,8 @@ class Cluster:
         self.requested: Values = self.used[STAYING]
         self.held: Values = self.used[WITH_TERMINATING]
         # No node has less left of a resource, even beside its terminating pods. It only ever falls.
-        self.least_free: Values = (self.allocatable - self.held).min(axis=1, initial=np.inf)
+        self._least_free = (self.allocatable - self.held).min(axis=1, initial=np.inf)
+        self.least_free: Values = frozen(self._least_free)
         self.requested_at_start: Values = frozen(self.requested.copy())
         self.held_at_start: Values = frozen(self.held.copy())
 
@@ -271,8 +272,8 @@ class Cluster:
             self._used[WITH_TERMINATING, :, ghost_was] -= self.vector(holds)
         if ghost not in (nowhere, ghost_was):
             self._used[WITH_TERMINATING, :, ghost] += self.vector(holds)
-        for node in {where, nowhere if ghost == ghost_was else ghost} - {nowhere}:
-            np.minimum(self.least_free, self.allocatable[:, node] - self.held[:, node], out=self.least_free)
+        for node in {where, ghost} - {nowhere}:
+            np.minimum(self._least_free, self.allocatable[:, node] - self.held[:, node], out=self._least_free)
         self.ghosts += (ghost != nowhere) - (ghost_was != nowhere)
         changed = {was, where, ghost_was, ghost}
         self._changed_nodes.extendleft(changed)

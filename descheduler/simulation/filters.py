@@ -90,15 +90,13 @@ def dynamic_resources(attempt: Attempt) -> Checks:
 
 
 def pod_topology_spread(attempt: Attempt) -> Checks:
-    hard = attempt.blueprint.hard_spread
-    for constraint in hard:
+    for constraint in attempt.blueprint.hard_spread:
         spread = constraint.spread
-        counted = attempt.nodes.counted(spread, attempt.shape.rules, tuple([each.spread.key for each in hard]))
+        counted = attempt.nodes.counted(spread, attempt.shape.rules, attempt.blueprint.hard_spread_keys)
         counts = attempt.tally(constraint, counted)
-        eligible = counts[counted.inhabited]
+        eligible = counts.take(counted.inhabited)
         least = eligible.item(eligible.argmin()) if len(eligible) >= max(spread.min_domains, 1) else 0
-        itself = spread.selector is not None and spread.selector.matches(attempt.pod.labels)
-        passes = counts <= least + spread.max_skew - itself
+        passes = counts <= least + spread.max_skew - constraint.selects_itself
         passes[-1] = False
         yield f"topology spread over {spread.key} not met", passes.take(attempt.nodes.domains(spread.key).ids)
 

@@ -202,9 +202,9 @@ class LowNodeUtilization(UtilizationStrategy, frozen=True, kw_only=True):
         sizes = {pod: load.of(ctx, pod) for pod in ctx.pods_on(node) if pod.active and self.evictable(pod)}
         capacity, is_measured = load.capacity[:, node], self.usage_source() is not None
         untried = Candidates(ctx, sizes, capacity=capacity, idle_share=_IDLE if is_measured else 0)
-        while untried and any(above := ceilings.excess(ctx, node)):
-            excess = np.array(above)
-            worst = (excess / np.maximum(capacity, 1.0)).argmax()
+        while untried and any(excess := ceilings.excess(ctx, node)):
+            shares = [above / max(whole, 1.0) for above, whole in zip(excess, capacity.tolist(), strict=True)]
+            worst = shares.index(max(shares))
             name, percent = load.resources[worst], 100 * load.used_on(ctx, node)[worst] / capacity.item(worst)
             reason = f"node at {percent:.0f}% {name} by {load.basis}, target {targets[name]:.0f}%"
             for pod in untried.best_first(excess):

@@ -108,8 +108,8 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
 
         for pod in sorted(members, key=orders.__getitem__, reverse=True):
             node = cluster.home(pod)
-            counted = cluster.where[pod.slot] == node and constraint.domain[node] < constraint.size
-            if counted and ctx.scope[node] and self.covers(pod):
+            counted = cluster.where.item(pod.slot) == node and constraint.domain.item(node) < constraint.size
+            if counted and ctx.scope.item(node) and self.covers(pod):
                 queues.setdefault(node, []).append(pod)
         nodes = np.array(sorted(queues), np.intp)
         importance = np.array([next_grade(queues[node]) for node in nodes.tolist()], float)
@@ -178,17 +178,23 @@ def _least(*keys: Indexes | Values) -> Indexes:
 def _change(ctx: Context, pod: Pod, constraint: _Constraint, *, leaving_mends: bool = True) -> Indexes:
     """For each node, how landing the pod there changes the constraint's misfit."""
     home = constraint.domain.item(ctx.cluster.home(pod))
-    return ctx.until_moved(
-        ("change", id(constraint), home, leaving_mends),
-        lambda: _change_from(constraint, constraint.counts(ctx).copy(), home, leaving_mends=leaving_mends),
-    )
-
-
-def _change_from(constraint: _Constraint, counts: Indexes, home: int, *, leaving_mends: bool) -> Indexes:
-    leaves = counts.item(home) if home < constraint.size else None
+    leaves = constraint.counts(ctx).item(home) if home < constraint.size else None
+    # Domains that are equally full give the same answer, but for themselves.
+    by_domain = ctx.until_moved(
+        ("change", id(constraint), leaves, leaving_mends),
+        lambda: _change_by_domain(constraint, constraint.counts(ctx), leaves, leaving_mends=leaving_mends),
+    ).copy()
     if leaves is not None:
-        counts[home] -= 1
+        by_domain[home] = 0
+    return by_domain.take(constraint.domain[:-1])
+
+
+def _change_by_domain(constraint: _Constraint, counts: Indexes, leaves: int | None, *, leaving_mends: bool) -> Indexes:
+    """For a pod that leaves a domain of that size. The last entry is for the nodes that are not counted."""
     histogram = np.bincount(counts)
+    if leaves is not None:
+        histogram[leaves] -= 1
+        histogram[leaves - 1] += 1
     sizes = histogram.nonzero()[0]
     changes, outside = _changes(
         tuple(sizes.tolist()),
@@ -198,8 +204,7 @@ def _change_from(constraint: _Constraint, counts: Indexes, home: int, *, leaving
         constraint.from_zero,
     )
     histogram[sizes] = changes
-    by_domain = np.concatenate((histogram.take(counts), [outside if leaving_mends else max(outside, 0)]))
-    return by_domain.take(constraint.domain[:-1])
+    return np.concatenate((histogram.take(counts), [outside if leaving_mends else max(outside, 0)]))
 
 
 @lru_cache(4096)
