@@ -5,9 +5,10 @@ import json
 import pytest
 
 from descheduler.decoding.saved import read_snapshot
+from descheduler.errors import InputError
 from descheduler.model.pod import SURGE
 from descheduler.simulation.cluster import Cluster
-from descheduler.testing import deployment, node, pod
+from descheduler.testing import NOW, deployment, node, pod
 
 
 def read(tmp_path, items):
@@ -56,3 +57,36 @@ def test_only_the_images_that_pods_use_are_kept(tmp_path):
 def test_a_copy_counts_once_wherever_it_stands(tmp_path, others):
     pods = [pod(f"web-{number}", "a") for number in range(others)]
     assert len(read(tmp_path, [node("a"), *pods, pods[0]]).pods) == others
+
+
+def test_an_image_under_several_sets_of_names_has_all_its_holders(tmp_path):
+    hosts = [node("a"), node("b")]
+    hosts[0]["status"]["images"] = [{"names": ["web:1"], "sizeBytes": 1 << 29}]
+    hosts[1]["status"]["images"] = [{"names": ["web@sha256:0", "web:1"], "sizeBytes": 1 << 30}]
+    assert read(tmp_path, [*hosts, pod("web", "a")]).images == {"web:1": (1 << 30, ["a", "b"])}
+
+
+def test_a_live_replica_set_keeps_its_template_among_old_ones(tmp_path):
+    snapshot = read(tmp_path, [node("a"), old_revision("v1"), *deployment("web", ["a"], 750), old_revision("v2")])
+    assert snapshot.controller_of(snapshot.pods[0]).demand.of("cpu") == 750
+
+
+def test_a_custom_kind_that_borrows_a_name_is_passed_over_among_usual_objects(tmp_path):
+    longhorn = {"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": {"name": "disk"}}
+    assert list(read(tmp_path, [node("a"), longhorn, node("b"), {"kind": "Event"}, node("c")]).nodes) == ["a", "b", "c"]
+
+
+def test_a_malformed_object_is_named_among_usual_objects(tmp_path):
+    broken = pod("broken", "a")
+    broken["spec"]["priority"] = "high"
+    with pytest.raises(InputError, match=r"item 3, Pod default/broken: .*priority"):
+        read(tmp_path, [node("a"), pod("sound", "a"), broken])
+
+
+def test_neighbouring_replicas_keep_what_is_their_own(tmp_path):
+    pods = [pod("web-0", "a", app="web"), pod("web-1", "a", app="web", age=60), pod("web-2", "a", 900, app="web")]
+    pods.append(pod("web-3", "a", 900, app="web", ready=False))
+    found = [
+        (NOW - each.created, each.demand.of("cpu"), each.ready) for each in read(tmp_path, [node("a"), *pods]).pods
+    ]
+    assert found == [(86400, 500, True), (60, 500, True), (86400, 900, True), (86400, 900, False)]

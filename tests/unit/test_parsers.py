@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from descheduler.decoding.documents import documents, dump
-from descheduler.decoding.jsonlist import Envelope, split
+from descheduler.decoding.jsonlist import MAX_DEPTH, Envelope, split
 from descheduler.model.duration import format_duration, parse_duration
 from descheduler.model.quantity import amount
 from descheduler.model.schedule import Schedule
@@ -199,6 +199,17 @@ def test_a_list_splits_alike_in_chunks_of_any_size_and_never_when_cut_off(items,
     assert isinstance(envelope, Envelope) and json.loads(envelope) == {"before": extra, "items": [], "kind": "List"}
     with pytest.raises(ValueError, match="cut off"):
         list(split([data[: max(len(data) - size, 1)]]))
+
+
+@given(st.integers(0, 130), st.integers(1, 700))
+def test_the_limit_of_nesting_is_exact_wherever_it_falls(padding, size):
+    def items_of(depth):
+        data = b'{"items":[{"a":%s%s%s}]}' % (b" " * padding, b"[" * (depth - 3), b"]" * (depth - 3))
+        return list(split(data[start : start + size] for start in range(0, len(data), size)))
+
+    assert len(items_of(MAX_DEPTH)) == 2
+    with pytest.raises(ValueError, match="nested more than"):
+        items_of(MAX_DEPTH + 1)
 
 
 def test_yaml_scalars_are_read_as_go_reads_them():
