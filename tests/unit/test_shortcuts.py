@@ -34,7 +34,7 @@ def shuffle(cluster, rng, count):
         cluster.bind(moved, rng.randrange(len(cluster.nodes)))
 
 
-@pytest.mark.parametrize("count", [1, 3, 150])  # the last is more than the cluster remembers
+@pytest.mark.parametrize("count", [1, 3, 150])
 @pytest.mark.parametrize("others", [True, False])
 def test_scores_and_room_follow_moves_and_their_undoing(count, others):
     rng, names = random.Random(count), [f"n{number}" for number in range(12)]
@@ -55,6 +55,18 @@ def test_scores_and_room_follow_moves_and_their_undoing(count, others):
         shuffle(cluster, rng, count)
         assert check() != at_first
     assert check() == at_first
+
+
+def test_a_change_is_not_lost_behind_many_others():
+    small = [pod(f"small-{number}", "c", 1) for number in range(100)]
+    cluster = Cluster(snapshot_of(*map(node, "abcd"), pod("large", "a", 3000), *small, pod("z", None, 1500)))
+    attempt = Attempt(cluster, named(cluster, "z"), PROFILE, others=False)
+    a, b, *_ = fullness_of(attempt).totals(attempt).tolist()
+    for moved in cluster.pods[:-1]:
+        cluster.evict(moved)
+        cluster.bind(moved, cluster.home(moved) + 1)
+    assert a < b
+    assert fullness_of(attempt).totals(attempt).tolist()[:2] == [b, a]
 
 
 def test_a_node_that_a_plan_fills_takes_no_more():
@@ -86,7 +98,7 @@ def test_a_value_is_kept_until_a_pod_moves():
     items = [node("a"), node("b"), pod("a-bare", "a", owner=None), *replicas("web", "aa")]
     plugins = {"Counting": Counting}
     assert list(moves(plan(policy(plugins=plugins, Counting={}), items, plugins=plugins))) == ["web-0"]
-    assert seen == [0, 0, 2]
+    assert seen[:3] == [0, 0, 2]  # a second plan follows, for the advice
 
 
 @pytest.mark.parametrize("weight", [1, 163, 164, 255, 256, 10_000])
