@@ -13,7 +13,7 @@ from descheduler.planning.disruptions import Room
 from descheduler.planning.landings import STEER
 from descheduler.planning.ledger import Ledger
 from descheduler.planning.plan import Eviction
-from descheduler.planning.planner import Planner
+from descheduler.planning.planner import MOST_PODS_PLANNED_TWICE, Planner
 from descheduler.planning.policy import Policy, Step
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation.cluster import Cluster
@@ -97,12 +97,16 @@ class Hearing:
         gate = self._planner.gate
         assert isinstance(gate, WatchingGate)
         found = [
-            replace(each, remedy=UNCHECKED) if each.remedy == STEER and self._steered.misplaces(pod, step) else each
+            replace(each, remedy=UNCHECKED) if each.remedy == STEER and self._steering_fails(pod, step) else each
             for each in gate.blockers(pod, step, refusal)
         ]
         if refusal.code != Code.OUTSIDE_WINDOW and (closed := gate.scene.settings.pacing.closed(gate.scene.now)):
             return [*found, Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")]
         return found
+
+    def _steering_fails(self, pod: Pod, step: Step) -> bool:
+        """On a large cluster the gate's try on this one pod has to do."""
+        return len(self._case.cluster.pods) <= MOST_PODS_PLANNED_TWICE and self._steered.misplaces(pod, step)
 
     @cached_property
     def _steered(self) -> "Hearing":

@@ -27,7 +27,7 @@ from descheduler.simulation.nodes import Mask, Values
 from descheduler.simulation.profile import DEFAULT_SCHEDULER, SchedulerProfile, Schedulers
 from descheduler.simulation.versions import version_warnings
 
-_MOST_PODS_PLANNED_TWICE = 5000
+MOST_PODS_PLANNED_TWICE = 5000
 _KARPENTER_POOL = "karpenter.sh/nodepool"
 
 
@@ -217,7 +217,7 @@ class Planner:
         by_way_of_others = any(skip.refusal.remedy == STEER for skip in plan.skipped)  # such as room for a Pending pod
         if settings.placement.direct or not (more or by_way_of_others):
             return None
-        if len(scene.cluster.pods) > _MOST_PODS_PLANNED_TWICE:
+        if len(scene.cluster.pods) > MOST_PODS_PLANNED_TWICE:
             return f"{DIRECT} would allow up to {more} more move(s)" if more else None
         directed = replace(self._policy, settings=replace(settings, placement=replace(settings.placement, direct=True)))
         ledger = self._ledger.fork()

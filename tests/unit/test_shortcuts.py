@@ -1,5 +1,6 @@
 """What planning keeps, to save time, must give the answers that it would work out afresh."""
 
+import json
 import math
 import random
 
@@ -7,15 +8,19 @@ import numpy as np
 import pytest
 
 from descheduler import Strategy
+from descheduler.analysis.hearing import Case, Hearing
+from descheduler.planning.ledger import Ledger
+from descheduler.planning.planner import MOST_PODS_PLANNED_TWICE, Planner
 from descheduler.planning.twins import Twins
+from descheduler.policy.loader import parse_policy
 from descheduler.simulation import filters, scores
 from descheduler.simulation.attempt import Attempt
 from descheduler.simulation.cluster import Cluster
 from descheduler.simulation.field import Field
 from descheduler.simulation.forecast import Forecast
 from descheduler.simulation.fullness import BALANCE, FIT, fullness_of
-from descheduler.simulation.profile import SchedulerProfile
-from descheduler.testing import deployment, node, plan, pod, policy, replicas
+from descheduler.simulation.profile import SchedulerProfile, Schedulers
+from descheduler.testing import NOW, deployment, node, plan, pod, policy, replicas
 from tests.specs import HOST, ZONE, apart, ballast, held, mounts, moves, spread, taints, volume, why
 from tests.unit.objects import snapshot_of
 from tests.unit.worlds import random_objects, random_policy
@@ -168,3 +173,19 @@ def test_twins_change_no_plan(monkeypatch):
     with_twins = list(decisions())
     monkeypatch.setattr(Twins, "refusal_for", lambda self, move: None)
     assert list(decisions()) == with_twins
+
+
+@pytest.mark.parametrize(("others", "plans"), [(0, 2), (MOST_PODS_PLANNED_TWICE, 1)])
+def test_explain_plans_a_large_cluster_only_once(monkeypatch, others, plans):
+    runs, run = [], Planner.run
+    monkeypatch.setattr(Planner, "run", lambda self, **options: runs.append(self) or run(self, **options))
+    # The webhook skips kube-system, and a constraint of its own spares the pod the default spread over hosts.
+    items = replicas("dns", ["home"] * 2, 3000, namespace="kube-system", topologySpreadConstraints=[spread("dns")])
+    items += [node("home", 64000), node("small"), *replicas("done", ["small"] * others, status={"phase": "Succeeded"})]
+    rules = policy(RemoveDuplicates={})
+    cluster = Cluster(snapshot_of(*items))
+    dns = named(cluster, "dns-0")
+    case = Case(cluster, parse_policy(json.dumps(rules)).policy, Schedulers(), Ledger(), NOW)
+    (view,) = Hearing(case, watched={dns}).views(dns)
+    assert (view.detail, view.remedy) == ("the scheduler would put it back", "placement.steer: true")
+    assert len(runs) == plans
