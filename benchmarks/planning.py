@@ -2,6 +2,7 @@
 
 import gc
 import json
+import statistics
 import time
 from collections.abc import Iterable
 from itertools import chain
@@ -14,26 +15,41 @@ from descheduler.testing import NOW, _snapshot, pod, policy
 from tests.specs import STEER
 
 
-def timed(rules: Json, items: Iterable[Json], runs: int) -> tuple[float, int]:
-    snapshot, loaded, seconds = _snapshot(items), parse_policy(json.dumps(rules)).policy, []
-    gc.disable()  # as in a cycle
-    for _ in range(runs):
+class Trial:
+    """A policy and a cluster, planned as often as asked."""
+
+    def __init__(self, rules: Json, items: Iterable[Json]) -> None:
+        self._snapshot, self._policy = _snapshot(items), parse_policy(json.dumps(rules)).policy
+        self._seconds: list[float] = []
+        self.evictions = 0
+
+    def run(self) -> None:
         gc.collect()
+        gc.disable()  # as in a cycle
         began = time.process_time()
-        plan = make_plan(snapshot, loaded, Schedulers(), NOW)
-        seconds.append(time.process_time() - began)
-    if plan.failures:
-        raise SystemExit(plan.failures[0])
-    return sorted(seconds)[runs // 2], len(plan.evictions)
+        plan = make_plan(self._snapshot, self._policy, Schedulers(), NOW)
+        self._seconds.append(time.process_time() - began)
+        gc.enable()
+        if plan.failures:
+            raise SystemExit(plan.failures[0])
+        self.evictions = len(plan.evictions)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self._seconds)
 
 
 def shapes(nodes: int, runs: int) -> None:
-    print(f"CPU seconds (evictions) at {nodes * PODS_PER_NODE // 10:,} and {nodes * PODS_PER_NODE:,} pods")
-    for shape in SHAPES:
-        (small, few), (large, many) = (
-            timed(six_strategies(), objects(count, shape), runs) for count in (nodes // 10, nodes)
-        )
-        print(f"{shape:20} {small:6.2f} ({few:4})  {large:6.2f} ({many:5})  x{large / small:.1f}", flush=True)
+    """The shapes take turns, so that a slow spell of the machine falls on all of them."""
+    for count in (nodes // 10, nodes):
+        trials = {shape: Trial(six_strategies(), objects(count, shape)) for shape in SHAPES}
+        for _ in range(runs):
+            for trial in trials.values():
+                trial.run()
+        print(f"CPU seconds (evictions) at {count * PODS_PER_NODE:,} pods, and the ratio to the ordinary shape")
+        for shape, trial in trials.items():
+            ratio = trial.median / trials["ordinary"].median
+            print(f"{shape:20} {trial.median:6.2f} ({trial.evictions:5})  x{ratio:.2f}", flush=True)
 
 
 def packing(nodes: int, runs: int) -> None:
@@ -49,4 +65,7 @@ def packing(nodes: int, runs: int) -> None:
         ),
     ):
         items = (item for item in objects(nodes) if item["metadata"]["name"] not in idle)
-        print("{:24} {:6.2f} s ({} evictions)".format(name, *timed(rules, chain(items, pending), runs)), flush=True)
+        trial = Trial(rules, chain(items, pending))
+        for _ in range(runs):
+            trial.run()
+        print(f"{name:24} {trial.median:6.2f} s ({trial.evictions} evictions)", flush=True)

@@ -130,23 +130,25 @@ def _live(plane: Plane) -> list[str]:
 
 
 def bulk(nodes: int, runs: int, other: str | None) -> None:
-    """Each command on a saved cluster with real bulk, and on a tenth of it."""
-    for count in (nodes // 10, nodes):
-        with tempfile.TemporaryDirectory() as folder:
-            saved = Path(folder, "cluster.json")
+    """Each command on a saved cluster with real bulk, and on a tenth of it.
+
+    They take turns, so that a slow spell of the machine falls on all of them.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        commands: dict[str, list[str]] = {}
+        for count in (nodes // 10, nodes):
+            saved = Path(folder, f"cluster-{count}.json")
             _save(bulky_objects(count), saved)
             flags = [f"--snapshot={saved}", "--output=json"]
-            commands = {
-                "plan": [*OURS, "--dry-run", "-v=1", _DEFAULT_POLICY, *flags],
-                "explain": [*OURS, "explain", "team-00/app-000000-00000", _DEFAULT_POLICY, *flags],
-                "capacity": [*OURS, "capacity", *flags],
-                "advise": [*OURS, "advise", *flags],
-            }
+            plan = ["--dry-run", "-v=1", _DEFAULT_POLICY, *flags]
+            commands[f"{count}: plan"] = [*OURS, *plan]
             if other:
-                commands["plan, the other version"] = [other, *commands["plan"][1:]]
-            print(f"{count} nodes")
-            for name, command in commands.items():
-                show({name: [measure(command, Path(os.devnull)) for _ in range(runs)]})
+                commands[f"{count}: the other version"] = [other, *plan]
+            commands[f"{count}: explain"] = [*OURS, "explain", "team-00/app-000000-00000", _DEFAULT_POLICY, *flags]
+            commands[f"{count}: capacity"] = [*OURS, "capacity", *flags]
+            commands[f"{count}: advise"] = [*OURS, "advise", *flags]
+        rounds = [{name: measure(command, Path(os.devnull)) for name, command in commands.items()} for _ in range(runs)]
+        show({name: [each[name] for each in rounds] for name in commands})
 
 
 def bulk_live(nodes: int) -> None:
