@@ -291,10 +291,7 @@ def _covers(
     sizes: list[list[float]], kinds: list[object], short: list[float], count: int, minimal: bool
 ) -> Iterator[list[int]]:
     """Sets of exactly `count` indexes whose sizes add up to `short`, early indexes first, by a bounded search."""
-    largest = [[0.0] * len(short)]
-    for size in reversed(sizes):
-        largest.append(list(map(max, size, largest[-1])))
-    largest.reverse()
+    most_freed = _most_freed(sizes, count, resources=len(short))
     steps = iter(range(_STEPS_PER_NODE))
 
     def extend(start: int, left: list[float], chosen: list[int]) -> Iterator[list[int]]:
@@ -308,7 +305,17 @@ def _covers(
             if kinds[index] not in seen:
                 seen.add(kinds[index])
                 rest = [amount - size for amount, size in zip(left, sizes[index], strict=True)]
-                if all(amount <= most * (picks - 1) for amount, most in zip(rest, largest[index + 1], strict=True)):
+                if all(amount <= most for amount, most in zip(rest, most_freed[index + 1][picks - 1], strict=True)):
                     yield from extend(index + 1, rest, [*chosen, index])
 
     return extend(0, short, [])
+
+
+def _most_freed(sizes: list[list[float]], count: int, *, resources: int) -> list[list[list[float]]]:
+    """Entry [start][picks]: for each resource, the sum of the `picks` largest sizes from `start` on."""
+    table = np.zeros((len(sizes) + 1, count + 1, resources))
+    for start in reversed(range(len(sizes))):
+        later = table[start + 1]
+        table[start, 1:] = np.maximum(later[1:], later[:-1] + sizes[start])
+    sums: list[list[list[float]]] = table.tolist()
+    return sums

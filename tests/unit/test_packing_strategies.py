@@ -117,6 +117,15 @@ def test_when_no_room_is_made(traits, args):
     assert moves(make_room([*FRAGMENTED, pod("search", None, **{"cpu": 2500} | traits)], **args)) == {}
 
 
+def test_many_small_pods_do_not_hide_the_large_ones_that_free_enough():
+    small = [pod(f"small-{i}", "a", 50) for i in range(30)]
+    large = {"largest": 1000} | {f"large-{i}": 500 for i in range(10)}
+    objects = [node("a", 8000), node("b"), node("c"), *small, *(pod(name, "a", cpu) for name, cpu in large.items())]
+    objects.append(pod("search", None, 6500))
+    assert "11 would do" in why(make_room(objects), "search")
+    assert moves(make_room(objects, maxEvictionsPerPod=11)).keys() == large.keys()
+
+
 def test_the_most_important_pending_pod_gets_the_room():
     report = make_room([*FRAGMENTED, pod("older", None, 2500, age=999_999), pod("urgent", None, 2500, priority=5)])
     assert [group.pending_pod for group in report.groups] == ["default/urgent"]
