@@ -148,11 +148,11 @@ class _Search:
         self._unruly = ~ctx.fits(pod, only="rules", settled=True)
         self._blocked: dict[int, str] = {}
         self._choices: dict[int, tuple[list[Pod], list[Pod]]] = {}
-        self._stuck: set[object] = set()  # kinds of pod that have no place elsewhere
+        self._stuck: set[object] = set()  # kinds of pod that cannot leave their node
         self._remedy = ""
         self._rejected: Counter[str] = Counter()  # nodes on which no move could help, by reason
         self._candidates = ctx.nodes.all
-        self._cut_short = False
+        self._cut_short = ctx.nodes.none.copy()  # nodes with sets of moves that were not tried
 
     def run(self) -> bool:
         """Plans the moves, if it finds any."""
@@ -172,7 +172,7 @@ class _Search:
         attempts = self._sets()
         if any(self._clear(node, pods) for node, pods in islice(attempts, _ATTEMPTS)):
             return True
-        self._cut_short = next(attempts, None) is not None
+        self._cut_short |= next(attempts, None) is not None
         return False
 
     def refusal(self) -> Refusal:
@@ -180,9 +180,10 @@ class _Search:
         too_few = (
             f"moving up to {self._limits.most} of the pods that may move, and fit elsewhere, would not free enough"
         )
-        otherwise = "the search limit was reached" if self._cut_short else too_few
         reasons = self._rejected.copy()
-        reasons.update(self._blocked.get(node, otherwise) for node in np.flatnonzero(self._candidates).tolist())
+        for node in np.flatnonzero(self._candidates).tolist():
+            otherwise = "the search limit was reached" if self._cut_short[node] else too_few
+            reasons[self._blocked.get(node, otherwise)] += 1
         parts = [f"{why} ({count} {'node' if count == 1 else 'nodes'})" for why, count in reasons.items() if count]
         return Refusal(Code.NO_ROOM, f"no set of moves opens a place: {'; '.join(parts)}", self._remedy)
 
@@ -229,11 +230,19 @@ class _Search:
         if count < len(forced) or (count > len(forced) and not len(rows) and not self._unruly[node]):
             return
         sizes = [vector(pod.demand)[rows].tolist() for pod in optional]
+        steps = iter(range(_STEPS_PER_NODE))
         covers = _covers(
-            sizes, list(map(_kind, optional)), short[short > 0].tolist(), count - len(forced), not self._unruly[node]
+            sizes,
+            kinds=list(map(_kind, optional)),
+            short=short[short > 0].tolist(),
+            count=count - len(forced),
+            minimal=not self._unruly[node],
+            steps=steps,
         )
         for chosen in islice(covers, _SETS_PER_NODE):
             yield forced + [optional[index] for index in chosen]
+        if next(covers, None) is not None or next(steps, None) is None:
+            self._cut_short[node] = True
 
     def _split(self, node: int) -> tuple[list[Pod], list[Pod]]:
         """The pods that must go, for a port, a claim or an affinity rule, and those that may."""
@@ -268,9 +277,15 @@ class _Search:
             self._blocked.setdefault(node, f"a pod that would have to move cannot ({refusal.code})")
             if refusal.remedy.startswith(("placement.steer", "placement.direct")):
                 self._remedy, self._blocked[node] = refusal.remedy, "the scheduler would put the moved pods back"
-            elif blocker is not pod and not ctx.fits(blocker).any(where=np.arange(len(ctx.nodes)) != node):
+            elif blocker is not pod and self._cannot_leave(blocker, node):
                 self._stuck.add(_kind(blocker))
         return failure is None
+
+    def _cannot_leave(self, pod: Pod, node: int) -> bool:
+        """In any set. The moves for earlier Pending pods may have put a hold on it since the stock was taken."""
+        ctx = self._ctx
+        fits_elsewhere = ctx.fits(pod).any(where=np.arange(len(ctx.nodes)) != node)
+        return not fits_elsewhere or ctx.obstacle(pod, Rank.ROOM) is not None
 
 
 def _need(pod: Pod) -> object:
@@ -288,11 +303,16 @@ def _while_pending(pending: Pod, ctx: Context, _: Pod) -> Mask:
 
 
 def _covers(
-    sizes: list[list[float]], kinds: list[object], short: list[float], count: int, minimal: bool
+    sizes: list[list[float]],
+    *,
+    kinds: list[object],
+    short: list[float],
+    count: int,
+    minimal: bool,
+    steps: Iterator[int],
 ) -> Iterator[list[int]]:
-    """Sets of exactly `count` indexes whose sizes add up to `short`, early indexes first, by a bounded search."""
+    """Sets of exactly `count` indexes whose sizes add up to `short`, early indexes first, while the `steps` last."""
     most_freed = _most_freed(sizes, count, resources=len(short))
-    steps = iter(range(_STEPS_PER_NODE))
 
     def extend(start: int, left: list[float], chosen: list[int]) -> Iterator[list[int]]:
         picks, covered = count - len(chosen), all(amount <= 0 for amount in left)

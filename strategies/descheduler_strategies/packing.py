@@ -41,12 +41,15 @@ def assign(sizes: Sequence[Values], allowed: Sequence[Mask], free: Values, scale
     """A node for each size, tightest fit first, by a bounded search. `free` has a column for each node."""
     free, steps = np.maximum(free, 0), iter(range(_SEARCH_STEPS))
 
+    def nodes_for(item: int) -> Mask:
+        return allowed[item] & (sizes[item][:, None] <= free).all(0)
+
     def place(item: int) -> list[int] | None:
         if item == len(sizes):
             return []
         if next(steps, None) is None:
             return None
-        nodes = np.flatnonzero(allowed[item] & (sizes[item][:, None] <= free).all(0))
+        nodes = np.flatnonzero(nodes_for(item))
         for node in nodes[np.argsort(scale @ free[:, nodes], kind="stable")[:_CHOICES]].tolist():
             free[:, node] -= sizes[item]
             rest = place(item + 1)
@@ -55,7 +58,9 @@ def assign(sizes: Sequence[Values], allowed: Sequence[Mask], free: Values, scale
                 return [node, *rest]
         return None
 
-    return place(0)
+    # Without this, one pod that fits nowhere has the search try every way to place those before it.
+    each_fits_alone = all(nodes_for(item).any() for item in range(len(sizes)))
+    return place(0) if each_fits_alone else None
 
 
 @dataclass(kw_only=True)

@@ -126,6 +126,20 @@ def test_many_small_pods_do_not_hide_the_large_ones_that_free_enough():
     assert moves(make_room(objects, maxEvictionsPerPod=11)).keys() == large.keys()
 
 
+@pytest.mark.parametrize(("each", "said"), [(4, "would not free enough"), (40, "the search limit was reached")])
+def test_the_report_says_whether_the_search_ended_or_gave_up(each, said):
+    """Three pods of either sort must go, which is one more than may move."""
+
+    def sized(name, cpu, mebibytes):
+        requests = {"cpu": f"{cpu}m", "memory": f"{mebibytes}Mi"}
+        return pod(name, "a", containers=[{"name": "main", "image": "app:1", "resources": {"requests": requests}}])
+
+    pods = [sized(f"cpu-{i}", 400, 4) for i in range(each)] + [sized(f"memory-{i}", 1, 1600) for i in range(each)]
+    report = make_room([node("a", 401 * each), node("b", 1000), *pods, pod("search", None, 1200)])
+    assert moves(report) == {}
+    assert f"{said} (1 node)" in why(report, "search")
+
+
 def test_the_most_important_pending_pod_gets_the_room():
     report = make_room([*FRAGMENTED, pod("older", None, 2500, age=999_999), pod("urgent", None, 2500, priority=5)])
     assert [group.pending_pod for group in report.groups] == ["default/urgent"]
