@@ -75,6 +75,12 @@ def measure(command: list[str], output: Path) -> dict[str, float]:
     }
 
 
+def _in_turns(commands: dict[str, list[str]], runs: int) -> dict[str, list[dict[str, float]]]:
+    """The commands take turns, so that a slow spell of the machine falls on all of them."""
+    rounds = [{name: measure(command, Path(os.devnull)) for name, command in commands.items()} for _ in range(runs)]
+    return {name: [each[name] for each in rounds] for name in commands}
+
+
 def download(plane: Plane) -> dict[str, float]:
     began, connection = time.monotonic(), plane.connect()
     connection.request("GET", "/api/v1/pods?resourceVersion=0", headers=plane.headers())
@@ -130,10 +136,7 @@ def _live(plane: Plane) -> list[str]:
 
 
 def bulk(nodes: int, runs: int, other: str | None) -> None:
-    """Each command on a saved cluster with real bulk, and on a tenth of it.
-
-    They take turns, so that a slow spell of the machine falls on all of them.
-    """
+    """Each command on a saved cluster with real bulk, and on a tenth of it."""
     with tempfile.TemporaryDirectory() as folder:
         commands: dict[str, list[str]] = {}
         for count in (nodes // 10, nodes):
@@ -147,8 +150,7 @@ def bulk(nodes: int, runs: int, other: str | None) -> None:
             commands[f"{count}: explain"] = [*OURS, "explain", "team-00/app-000000-00000", _DEFAULT_POLICY, *flags]
             commands[f"{count}: capacity"] = [*OURS, "capacity", *flags]
             commands[f"{count}: advise"] = [*OURS, "advise", *flags]
-        rounds = [{name: measure(command, Path(os.devnull)) for name, command in commands.items()} for _ in range(runs)]
-        show({name: [each[name] for each in rounds] for name in commands})
+        show(_in_turns(commands, runs))
 
 
 def bulk_live(nodes: int) -> None:
@@ -169,8 +171,8 @@ def start_up(runs: int) -> None:
         "version": [*OURS, "version"],
         "validate": [*OURS, "validate", "policies/default.yaml"],
     }
-    rounds = [{name: measure(command, Path(os.devnull)) for name, command in commands.items()} for _ in range(5 * runs)]
-    show({name: [{"wall_s": each[name]["wall_s"]} for each in rounds] for name in commands})
+    rows = _in_turns(commands, 5 * runs)
+    show({name: [{"wall_s": run["wall_s"]} for run in row] for name, row in rows.items()})
 
 
 def cycles(nodes: int, count: int = 200) -> None:
