@@ -172,7 +172,8 @@ class _Search:
         attempts = self._sets()
         if any(self._clear(node, pods) for node, pods in islice(attempts, _ATTEMPTS)):
             return True
-        self._cut_short |= next(attempts, None) is not None
+        if next(attempts, None) is not None:
+            self._cut_short.fill(True)
         return False
 
     def refusal(self) -> Refusal:
@@ -312,7 +313,7 @@ def _covers(
     steps: Iterator[int],
 ) -> Iterator[list[int]]:
     """Sets of exactly `count` indexes whose sizes add up to `short`, early indexes first, while the `steps` last."""
-    most_freed = _most_freed(sizes, count, resources=len(short))
+    largest = _largest_sums(sizes, count, resources=len(short))
 
     def extend(start: int, left: list[float], chosen: list[int]) -> Iterator[list[int]]:
         picks, covered = count - len(chosen), all(amount <= 0 for amount in left)
@@ -325,13 +326,13 @@ def _covers(
             if kinds[index] not in seen:
                 seen.add(kinds[index])
                 rest = [amount - size for amount, size in zip(left, sizes[index], strict=True)]
-                if all(amount <= most for amount, most in zip(rest, most_freed[index + 1][picks - 1], strict=True)):
+                if all(amount <= most for amount, most in zip(rest, largest[index + 1][picks - 1], strict=True)):
                     yield from extend(index + 1, rest, [*chosen, index])
 
     return extend(0, short, [])
 
 
-def _most_freed(sizes: list[list[float]], count: int, *, resources: int) -> list[list[list[float]]]:
+def _largest_sums(sizes: list[list[float]], count: int, *, resources: int) -> list[list[list[float]]]:
     """Entry [start][picks]: for each resource, the sum of the `picks` largest sizes from `start` on."""
     table = np.zeros((len(sizes) + 1, count + 1, resources))
     for start in reversed(range(len(sizes))):
