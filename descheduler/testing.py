@@ -30,6 +30,8 @@ __all__ = ["NOW", "ago", "budget", "deployment", "node", "plan", "pod", "policy"
 
 Json = dict[str, Any]
 NOW = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
+# A plugin's test asks which pods its strategy chooses, and most test pods are only replicas that cannot surge.
+_PLAIN_EVICTIONS = {"surge": "Never", "allowDowntime": True, "trafficGrace": "0s", "minReadySeconds": 0}
 
 
 def ago(seconds: float) -> str:
@@ -160,7 +162,10 @@ def budget(app: str, allowed: int, healthy: int = 3, *, name: str | None = None,
 def policy(
     top: Mapping[str, Any] | None = None, /, plugins: Mapping[str, type[Strategy]] | None = None, **configs: Json
 ) -> Json:
-    """One profile that enables each strategy named, with the arguments given. `top` holds top-level keys."""
+    """One profile that enables each strategy named, with the arguments given. `top` holds top-level keys.
+
+    Unless `top` says otherwise, its pacing is that of plain evictions.
+    """
     known, points = _with_installed(plugins), dict[str, Json]()
     for name in configs:
         if name != "DefaultEvictor":
@@ -170,7 +175,8 @@ def policy(
         "pluginConfig": [{"name": n, "args": a} for n, a in configs.items()],
         "plugins": points,
     }
-    return {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", **(top or {}), "profiles": [profile]}
+    head = {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy"}
+    return _with_plain_evictions({**head, **(top or {}), "profiles": [profile]})
 
 
 def plan(
@@ -184,14 +190,19 @@ def plan(
 ) -> Report:
     """The dry run, with the fields of `--output json` as snake_case attributes.
 
+    As in `policy`, the pacing is that of plain evictions where the policy is silent.
     `plugins` names strategies that are not installed. With `check`, a strategy that fails raises.
     """
-    loaded = parse_policy(_text(policy), plugins=_with_installed(plugins)).policy
+    loaded = parse_policy(_text(_with_plain_evictions(policy)), plugins=_with_installed(plugins)).policy
     snapshot = _snapshot(objects, loaded.annotations)
     made = make_plan(snapshot, loaded, parse_schedulers(_text(scheduler)) if scheduler else Schedulers(), now)
     if check and made.failures:
         raise DeschedulerError("; ".join(made.failures))
     return Reporter(made, snapshot, loaded, "test").report()
+
+
+def _with_plain_evictions(policy: Json) -> Json:
+    return policy | {"pacing": _PLAIN_EVICTIONS | (policy.get("pacing") or {})}
 
 
 def _with_installed(plugins: Mapping[str, type[Strategy]] | None) -> Plugins:

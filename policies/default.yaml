@@ -13,7 +13,7 @@ profiles:
       - name: DefaultEvictor
         args:
           podProtections:
-            defaultDisabled: [PodsWithLocalStorage] # what an emptyDir holds is lost with its pod
+            defaultDisabled: [PodsWithLocalStorage] # an emptyDir keeps its pod only if no other has its data
             extraEnabled: [PodsWithHostPath, PodsWithPVC] # pods with lasting data stay
       - name: RemovePodsHavingTooManyRestarts
         args: { podRestartThreshold: 100, includingInitContainers: true }

@@ -7,6 +7,9 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"
+GENTLE = {  # what a policy gets without asking; `descheduler.testing` states plain evictions instead
+    "pacing": {"surge": "WhenNeeded", "allowDowntime": "HardRules", "trafficGrace": "3s", "minReadySeconds": 10}
+}
 STEER = {"placement": {"steer": True}}
 LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
 CONSOLIDATE = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 90}}

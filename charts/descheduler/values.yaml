@@ -29,12 +29,12 @@ state:
 webhook:
   # Null follows the policy. Set them if you supply the ConfigMap.
   enabled: null # for placement.direct
-  guard: null # for drains.guard
+  guard: null # true also puts drains.guard into the policy; it needs kind: Deployment
   timeoutSeconds: 1
   # Without cert-manager, the chart makes a certificate and keeps it over upgrades.
   certManager:
     enabled: false
-    issuerRef: {} # empty: a self-signed Issuer of the chart's
+    issuerRef: {} # empty: a CA of the chart's own. A self-signed Issuer will not do.
 
 command: [/bin/descheduler]
 # Each becomes --key=value, or --key when null.
@@ -51,6 +51,7 @@ cronJobApiVersion: batch/v1
 # Deployment only. More than one replica needs leader election.
 deschedulingInterval: 5m
 replicas: 1
+revisionHistoryLimit: null
 # enabled, leaseDuration, renewDeadline, retryPeriod, resourceLock, resourceName, resourceNamespace
 leaderElection: {}
 podDisruptionBudget:
@@ -110,6 +111,9 @@ securityContext:
   seccompProfile: { type: RuntimeDefault }
 podSecurityContext: {}
 priorityClassName: system-cluster-critical
+schedulerName: ""
+runtimeClassName: ""
+hostUsers: null
 nodeSelector: {}
 affinity: {}
 tolerations: []
@@ -120,8 +124,8 @@ initContainers: []
 rbac:
   create: true
   # The right to patch pods, which comes with a ValidatingAdmissionPolicy that confines it.
-  # Null: granted as far as the policy surges, directs or has a trafficGrace. What a later run needs to clear up is
-  # kept over upgrades.
+  # Null: granted, unless the policy turns off surges and the trafficGrace and does not direct. What a later run needs
+  # to clear up is kept over upgrades.
   patchPods: null
   # The right to patch nodes, which another such policy confines to our own soft taint.
   # Null: granted if the policy steers or directs, and then kept over upgrades, so that a later run can remove the taints.

@@ -5,7 +5,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
   namespace: kube-system
 ---
@@ -27,7 +27,7 @@ data:
           - name: DefaultEvictor
             args:
               podProtections:
-                defaultDisabled: [PodsWithLocalStorage] # what an emptyDir holds is lost with its pod
+                defaultDisabled: [PodsWithLocalStorage] # an emptyDir keeps its pod only if no other has its data
                 extraEnabled: [PodsWithHostPath, PodsWithPVC] # pods with lasting data stay
           - name: RemovePodsHavingTooManyRestarts
             args: { podRestartThreshold: 100, includingInitContainers: true }
@@ -61,7 +61,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
   namespace: kube-system
 ---
@@ -71,7 +71,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler-state
   namespace: kube-system
 ---
@@ -81,7 +81,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
 rules:
 - apiGroups:
@@ -134,6 +134,7 @@ rules:
 - apiGroups:
   - apps
   resources:
+  - daemonsets
   - deployments
   - replicasets
   - statefulsets
@@ -143,6 +144,7 @@ rules:
 - apiGroups:
   - batch
   resources:
+  - cronjobs
   - jobs
   verbs:
   - list
@@ -205,7 +207,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -222,7 +224,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler-state
   namespace: kube-system
 rules:
@@ -242,7 +244,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler-state
   namespace: kube-system
 roleRef:
@@ -260,7 +262,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
 spec:
   failurePolicy: Fail
@@ -476,7 +478,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
 spec:
   policyName: descheduler

@@ -5,7 +5,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: descheduler
     app.kubernetes.io/name: descheduler
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: descheduler
   namespace: kube-system
 spec:
@@ -13,7 +13,7 @@ spec:
   template:
     metadata:
       annotations:
-        checksum/config: 8ef62e184bff556add4537d8af647650acb90f7bb483f4ef7c095c6a777d9d8d
+        checksum/config: 783fc9dc23a5e6d5688ed65dc1e95896479bf568e90009663be7bf52c19be511
       labels:
         app.kubernetes.io/instance: descheduler
         app.kubernetes.io/name: descheduler
@@ -25,7 +25,7 @@ spec:
         - --v=3
         command:
         - /bin/descheduler
-        image: localhost/descheduler:v0.1.0
+        image: localhost/descheduler:v0.2.0
         imagePullPolicy: IfNotPresent
         livenessProbe:
           failureThreshold: 3

@@ -1,7 +1,7 @@
 """The policies that commands read a cluster for."""
 
 from descheduler.options import Options
-from descheduler.planning.config.settings import Pacing, Settings
+from descheduler.planning.config.settings import Settings
 from descheduler.planning.policy import Policy
 from descheduler.policy.loader import read_policy
 
@@ -14,4 +14,4 @@ def demanding(*policies: Policy) -> Policy:
     """For reading a cluster: it needs all that any of these does, whatever their settings."""
     steps = tuple(step for policy in policies for step in policy.steps)
     prometheus = next((policy.prometheus for policy in reversed(policies) if policy.prometheus), None)
-    return Policy(Settings(pacing=Pacing(surge="Always")), steps, prometheus)
+    return Policy(Settings(), steps, prometheus)

@@ -25,7 +25,7 @@ profiles:
       - name: DefaultEvictor
         args:
           podProtections:
-            defaultDisabled: [PodsWithLocalStorage] # what an emptyDir holds is lost with its pod
+            defaultDisabled: [PodsWithLocalStorage] # an emptyDir keeps its pod only if no other has its data
             extraEnabled: [PodsWithHostPath, PodsWithPVC] # pods with lasting data stay
       - name: RemovePodsViolatingNodeTaints
         args: { ignoreStartupTaints: true } # an agent that restarts is no reason to drain its node

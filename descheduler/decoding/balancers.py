@@ -1,4 +1,4 @@
-"""Tells from a Service whether a cloud load balancer sends requests straight to its pods.
+"""Tells from a Service or a pod whether a cloud load balancer sends requests straight to pods.
 
 The type LoadBalancer does not show that. Most such balancers, and MetalLB, send to nodes, whose proxies follow Ready.
 """
@@ -10,6 +10,7 @@ from descheduler.decoding import wire
 _AWS_CLASS = "service.k8s.aws/nlb"
 _AUTO_MODE_CLASS = "eks.amazonaws.com/nlb"  # its targets are pods unless the Service says otherwise
 _NODES_PORT = "0"  # under which GKE lists a group of nodes
+_AWS_GATES = ("target-health.elbv2.k8s.aws/", "target-health.alb.ingress.k8s.aws/")
 
 
 class _NegStatus(msgspec.Struct):
@@ -22,6 +23,11 @@ def cloud_balancer(service: wire.Service) -> str:
     if marks.alb_targets == "ip" or _has_nlb_for_pods(marks, balancer_class):
         return "AWS"
     return "GKE" if marks.neg_status and _has_group_of_pods(marks.neg_status) else ""
+
+
+def is_aws_target(spec: wire.PodSpec) -> bool:
+    """Also where an Ingress chooses IP targets. GKE's gate proves nothing: pods get it without any load balancer."""
+    return any(gate.condition_type.startswith(_AWS_GATES) for gate in spec.readiness_gates or ())
 
 
 def _has_nlb_for_pods(marks: wire.ServiceAnnotations, balancer_class: str | None) -> bool:

@@ -28,13 +28,14 @@ from descheduler.decoding.workloads import (
 )
 from descheduler.model.addresses import fixed_address
 from descheduler.model.node import LEGACY_KEYS, REMOVAL_TAINTS, STEERING_KEY, Node, NodeTerm
-from descheduler.model.owners import JOB, REPLICA_SET, STATEFUL_SET
+from descheduler.model.owners import BUILT_IN, JOB, REPLICA_SET, STATEFUL_SET
 from descheduler.model.pod import Amounts, Pod
 from descheduler.model.selectors import LabelSelector, Requirement, selector_of
 from descheduler.model.snapshot import (
     METRICS_API,
     PROMETHEUS_RESOURCE,
     Autoscaler,
+    Bearer,
     Claim,
     Controller,
     CsiDriver,
@@ -234,10 +235,10 @@ class SnapshotBuilder:
                     node: {PROMETHEUS_RESOURCE: round(v * 100, 9)} for node, v in raw.values.items() if 0 <= v <= 1
                 }
                 snapshot.usage[raw.query] = Usage(percent)
-            case _:
+            case _ if kind == "Namespace":
                 snapshot.namespaces[meta.name] = {"kubernetes.io/metadata.name": meta.name, **(meta.labels or {})}
-                if meta.annotations and meta.annotations.no_moves is not None:
-                    snapshot.no_moves[meta.name] = meta.annotations.no_moves
+        if meta.annotations and meta.annotations.no_moves is not None and (kind == "Namespace" or kind in BUILT_IN):
+            snapshot.no_moves[Bearer.of(kind, namespace, meta.name)] = meta.annotations.no_moves
 
     def doubt(self, kind: str, raw: bytes | memoryview | msgspec.Raw, error: Exception) -> None:
         """Sets aside a live object that cannot be read, along with the decisions that it touches."""

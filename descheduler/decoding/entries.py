@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple, replace
 
 from descheduler.model.devices import Devices
-from descheduler.model.owners import DEPLOYMENT, READABLE_KINDS
-from descheduler.model.snapshot import AUTOSCALER, Snapshot, Storage
+from descheduler.model.owners import ANNOTATION_ONLY_KINDS, DEPLOYMENT, READABLE_KINDS
+from descheduler.model.snapshot import AUTOSCALER, Bearer, Snapshot, Storage
 
 
 class Name(NamedTuple):
@@ -48,6 +48,8 @@ def names_of(snapshot: Snapshot, kind: str) -> set[Name]:
         return {Name(*key) for key in _BY_NAMESPACE_AND_NAME[kind](snapshot)}
     if kind in READABLE_KINDS:
         return {Name(each.namespace, each.name) for each in snapshot.controllers.values() if each.kind == kind}
+    if kind in ANNOTATION_ONLY_KINDS:
+        return {Name(each.namespace, each.name) for each in snapshot.no_moves if each.kind == kind}
     if kind in _LISTS_BY_NAMESPACE:
         lists = _LISTS_BY_NAMESPACE[kind](snapshot)
         return {Name(namespace, each.name) for namespace, found in lists.items() for each in found}
@@ -65,8 +67,7 @@ def entry_of(snapshot: Snapshot, kind: str, name: Name) -> object:
 
 
 def remove_entry(snapshot: Snapshot, kind: str, name: Name) -> None:
-    if kind == "Namespace":
-        snapshot.no_moves.pop(name.name, None)
+    snapshot.no_moves.pop(Bearer.of(kind, *name), None)
     if place := _place_of(snapshot, kind, name):
         place[0].pop(place[1], None)
     else:
@@ -101,6 +102,8 @@ def _place_of(snapshot: Snapshot, kind: str, name: Name) -> tuple[dict[Any, Any]
         return _BY_NAME[kind](snapshot), name.name
     if kind in _BY_NAMESPACE_AND_NAME:
         return _BY_NAMESPACE_AND_NAME[kind](snapshot), name
+    if kind in ANNOTATION_ONLY_KINDS:
+        return snapshot.no_moves, Bearer.of(kind, *name)
     return (snapshot.controllers, (name.namespace, kind, name.name)) if kind in READABLE_KINDS else None
 
 

@@ -6,6 +6,7 @@ from sys import intern
 from msgspec.structs import replace
 
 from descheduler.decoding import wire
+from descheduler.decoding.meshes import is_mesh_volume
 from descheduler.model.pod import Shape
 from descheduler.model.quantity import amount
 
@@ -21,7 +22,7 @@ def take_claims(spec: wire.PodSpec) -> list[str]:
         if volume == _PLAIN_VOLUME:
             continue
         kept.append(volume)
-        if not (volume.empty_dir or volume.image):  # for the others it matters how they are mounted
+        if not volume.image:  # for the others it matters how they are mounted
             volume.name = name
             named.append(name)
         if claim := volume.persistent_volume_claim:
@@ -47,6 +48,7 @@ def with_volumes(shape: Shape, spec: wire.PodSpec) -> Shape:
         ephemeral_volumes=tuple((name, template.storage_class_name) for name, template in templates),
         ephemeral_sizes=tuple(_size(template) for _, template in templates),
         empty_dirs=any(volume.empty_dir for volume in volumes),
+        data_dirs=tuple(v.name for v in volumes if _is_empty_dir_on_disk(v) and not is_mesh_volume(spec, v.name)),
         host_paths=any(volume.host_path for volume in volumes),
         volume_images=tuple(volume.image.reference for volume in volumes if volume.image),
         inline_drivers=tuple(intern(volume.csi.driver) for volume in volumes if volume.csi),
@@ -71,6 +73,11 @@ def _mounted_read_only(spec: wire.PodSpec) -> set[str]:
     containers = (*(spec.containers or ()), *(spec.init_containers or ()))
     mounts = [mount for container in containers for mount in container.volume_mounts or () if mount.name]
     return {mount.name for mount in mounts} - {mount.name for mount in mounts if not mount.read_only}
+
+
+def _is_empty_dir_on_disk(volume: wire.PodVolume) -> bool:
+    """Every other medium is a kind of memory."""
+    return volume.empty_dir is not None and not volume.empty_dir.medium
 
 
 def _is_disk(volume: wire.PodVolume) -> bool:

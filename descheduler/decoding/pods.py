@@ -10,10 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from descheduler.decoding import wire
+from descheduler.decoding.balancers import is_aws_target
 from descheduler.decoding.demand import demand_of, granted, limits_of, qos_of, unstated
 from descheduler.decoding.devices import claim_uses
+from descheduler.decoding.meshes import own_containers
 from descheduler.decoding.pod_volumes import never_pulled, take_claims, with_volumes
-from descheduler.decoding.probes import own_containers
 from descheduler.model.owners import Owner
 from descheduler.model.pod import (
     Amounts,
@@ -184,6 +185,7 @@ class PodBuilder:
         sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
         app_ports = tuple(_host_ports(spec, spec.containers or []))
         sidecar_ports = tuple(port for port in _host_ports(spec, sidecars) if port not in app_ports)
+        # The probes of a mesh's proxy pass whether or not the program beside it listens.
         size, own = self.size(spec), own_containers(spec.containers or [], sidecars)
         shape = Shape(
             demand=size.demand,
@@ -212,10 +214,11 @@ class PodBuilder:
             os=intern(spec.os.name) if spec.os else "",
             never_pulled=tuple(never_pulled(spec)),
             unstated=size.unstated,
-            has_pre_stop=any(each.lifecycle and each.lifecycle.pre_stop for each in spec.containers or ()),
+            pre_stop_seconds=_pre_stop_seconds(spec),
             has_readiness_probe=any(container.readiness_probe for container in own),
             has_startup_probe=any(container.startup_probe for container in own),
             has_readiness_gate=bool(spec.readiness_gates),
+            is_aws_target=is_aws_target(spec),
         )
         return with_volumes(shape, spec) if spec.volumes else shape
 
@@ -246,6 +249,17 @@ def _group_field(spec: wire.PodSpec) -> str:
     if spec.scheduling_group:
         return "schedulingGroup"
     return "workloadRef" if spec.workload_ref else ""
+
+
+def _pre_stop_seconds(spec: wire.PodSpec) -> int:
+    """Only the kubelet's own sleep is sure to wait: even the command `sleep` fails at once in an image without it.
+
+    Any container may serve, also behind another's port. Native sidecars are stopped only after the others.
+    """
+    hooks = [container.lifecycle and container.lifecycle.pre_stop for container in spec.containers or ()]
+    seconds = min((hook.sleep.seconds if hook and hook.sleep else 0 for hook in hooks), default=0)
+    grace = spec.termination_grace_period_seconds
+    return seconds if grace is None else min(seconds, grace)
 
 
 def _digest(value: object) -> bytes:

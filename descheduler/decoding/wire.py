@@ -37,6 +37,7 @@ class Annotations(Wire):
     eviction_in_progress: str | None = field(name=pod.EVICTION_IN_PROGRESS, default=None)
     do_not_disrupt: str | None = field(name=pod.DO_NOT_DISRUPT, default=None)
     safe_to_evict: str | None = field(name=pod.SAFE_TO_EVICT, default=None)
+    safe_to_evict_volumes: str | None = field(name=pod.SAFE_TO_EVICT_VOLUMES, default=None)
     mirror: str | None = field(name=pod.MIRROR, default=None)
     source: str | None = field(name=pod.SOURCE, default=None)
     surge: str | None = field(name=pod.SURGE, default=None)
@@ -101,8 +102,16 @@ class RestartRule(Wire):
     action: str = ""
 
 
+class Sleep(Wire):
+    seconds: int = 0
+
+
+class Hook(Wire):
+    sleep: Sleep | None = None
+
+
 class Lifecycle(Wire):
-    pre_stop: Present | None = None
+    pre_stop: Hook | None = None
 
 
 class Container(Wire):
@@ -190,6 +199,10 @@ class Share(Wire):
     read_only: bool = False
 
 
+class EmptyDir(Wire):
+    medium: str = ""
+
+
 class HostPath(Wire):
     path: str = ""
     type: str = ""
@@ -212,7 +225,7 @@ class PodVolume(Wire):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
-    empty_dir: Present | None = None
+    empty_dir: EmptyDir | None = None
     host_path: HostPath | None = None
     gce_persistent_disk: Present | None = None
     aws_elastic_block_store: Present | None = None
@@ -241,6 +254,10 @@ class PodDeviceClaim(Wire):
     resource_claim_template_name: str | None = None
 
 
+class ReadinessGate(Wire):
+    condition_type: str = ""
+
+
 class PodSpec(Wire):
     node_name: str = ""
     containers: list[Container] | None = None
@@ -266,7 +283,8 @@ class PodSpec(Wire):
     eviction_responders: list[Present] | None = None
     host_users: bool | None = None
     os: Named | None = None
-    readiness_gates: list[Present] | None = None
+    readiness_gates: list[ReadinessGate] | None = None
+    termination_grace_period_seconds: int | None = None
 
 
 class Condition(Wire):
@@ -767,6 +785,8 @@ KINDS: dict[str, type[Object]] = {
     "ReplicationController": PlainSelected,
     "Service": Service,
     "Deployment": Deployment,
+    "DaemonSet": Object,
+    "CronJob": Object,
     "HorizontalPodAutoscaler": Autoscaler,
     "ResourceQuota": Quota,
     "NetworkPolicy": NetworkPolicy,

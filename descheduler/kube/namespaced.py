@@ -10,12 +10,13 @@ from descheduler.kube.client import Client
 from descheduler.kube.lists import list_objects
 from descheduler.kube.lookups import read_object
 from descheduler.kube.resources import RESOURCES
-from descheduler.model.owners import DEPLOYMENT, READABLE_KINDS
+from descheduler.model.owners import ANNOTATION_ONLY_KINDS, DEPLOYMENT, READABLE_KINDS
 from descheduler.model.snapshot import Snapshot
 
 OWNER_KINDS = (*READABLE_KINDS, DEPLOYMENT.kind)
 NAMESPACED_KINDS = (
     *OWNER_KINDS,
+    *ANNOTATION_ONLY_KINDS,
     *("Service", "NetworkPolicy", "ResourceQuota", "PersistentVolumeClaim", "PodDisruptionBudget"),
 )
 

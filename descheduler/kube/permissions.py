@@ -7,7 +7,7 @@ from typing import NamedTuple
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Client
 from descheduler.kube.resources import RESOURCES
-from descheduler.model.owners import DEPLOYMENT, REPLICA_SET
+from descheduler.model.owners import ANNOTATION_ONLY_KINDS, DEPLOYMENT, REPLICA_SET
 from descheduler.model.snapshot import METRICS_API
 from descheduler.options import Election
 from descheduler.planning.kinds import ASSUMPTIONS
@@ -49,7 +49,7 @@ def _feature_rules(policy: Policy) -> Iterator[Rule]:
     for kind, cost in ASSUMPTIONS.items():
         if kind in _FOR_SURGES_ALONE and surges:
             yield Rule("list", kind, "no pod surges", features=surge)
-        elif kind not in (*_FOR_SURGES_ALONE, "PodDisruptionBudget"):
+        elif kind not in (*_FOR_SURGES_ALONE, *ANNOTATION_ONLY_KINDS, "PodDisruptionBudget"):
             yield Rule("list", kind, cost, features=needing.get(kind, ()))
     if surges:
         yield Rule("list", "EndpointSlice", "no pod surges", features=surge)

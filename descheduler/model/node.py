@@ -24,12 +24,14 @@ POOL_LABELS = (
 )
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"  # the taint's value is its expiry, in Unix seconds
-REMOVAL_TAINTS = (
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "karpenter.sh/disrupted",
-    "karpenter.sh/disruption",  # before Karpenter 1.0
-)
+AUTOSCALER_DRAIN_TAINTS = {
+    "ToBeDeletedByClusterAutoscaler": "cluster-autoscaler",
+    "karpenter.sh/disrupted": "Karpenter",
+    "karpenter.sh/disruption": "Karpenter",  # before 1.0
+}
+REMOVAL_TAINTS = (*AUTOSCALER_DRAIN_TAINTS, "DeletionCandidateOfClusterAutoscaler")
+# The kubelet evicts what it must, and the taint goes with the node's condition.
+_PRESSURE_TAINTS = tuple(f"node.kubernetes.io/{kind}-pressure" for kind in ("memory", "disk", "pid"))
 # These keep new pods off a node until one of its agents is up, and say nothing against the pods that run there.
 _STARTUP_TAINTS = (
     "node.kubernetes.io/not-ready",
@@ -59,6 +61,11 @@ class Taint(Struct, frozen=True, gc=False, omit_defaults=True):
         """It is a well-known taint that goes once the node, or an agent on it, has started."""
         key = self.key
         return key in _STARTUP_TAINTS or key.startswith(_STARTUP_PREFIXES) or key.endswith(_STARTUP_SUFFIX)
+
+    @property
+    def pressure(self) -> bool:
+        """The node is short of memory, disk or process ids, which its kubelet deals with."""
+        return self.key in _PRESSURE_TAINTS
 
     @property
     def expiry(self) -> int:
@@ -122,6 +129,11 @@ class Node(Struct, frozen=True, gc=False):
     @property
     def control_plane(self) -> bool:
         return any(label in self.labels for label in CONTROL_PLANE_LABELS)
+
+    @property
+    def drained_by(self) -> str:
+        """The autoscaler that is draining it, or ""."""
+        return next((AUTOSCALER_DRAIN_TAINTS[t.key] for t in self.taints if t.key in AUTOSCALER_DRAIN_TAINTS), "")
 
     def place(self, key: str) -> str:
         """The zone or region, under its current or its legacy label."""

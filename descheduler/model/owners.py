@@ -44,11 +44,14 @@ STATEFUL_SET = OwnerType(
 JOB = OwnerType(group="batch", kind="Job", makes_pods=True, readable=True)
 DAEMON_SET = OwnerType(group="apps", kind="DaemonSet", makes_pods=True)
 DEPLOYMENT = OwnerType(group="apps", kind="Deployment")  # it makes ReplicaSets, and owns a pod only during a surge
+CRON_JOB = OwnerType(group="batch", kind="CronJob")  # it makes Jobs
 
 BUILT_IN = {
-    each.kind: each for each in (REPLICA_SET, STATEFUL_SET, REPLICATION_CONTROLLER, JOB, DAEMON_SET, DEPLOYMENT)
+    each.kind: each
+    for each in (REPLICA_SET, STATEFUL_SET, REPLICATION_CONTROLLER, JOB, DAEMON_SET, DEPLOYMENT, CRON_JOB)
 }
 READABLE_KINDS = tuple(kind for kind, each in BUILT_IN.items() if each.readable)
+ANNOTATION_ONLY_KINDS = (DAEMON_SET.kind, CRON_JOB.kind)  # a Snapshot holds only their no-moves annotations
 REPLICATING_KINDS = tuple(kind for kind, each in BUILT_IN.items() if each.has_replicas)
 
 

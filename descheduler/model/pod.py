@@ -19,12 +19,13 @@ REQUEST_EVICT_ONLY = "descheduler.alpha.kubernetes.io/request-evict-only"
 EVICTION_IN_PROGRESS = "descheduler.alpha.kubernetes.io/eviction-in-progress"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_TO_EVICT_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
 SURGE = "descheduler.alpha.kubernetes.io/surge"
 NOMINATED = "descheduler.alpha.kubernetes.io/nominated"
 OVERLAP = "descheduler.alpha.kubernetes.io/overlap"
-NO_MOVES = "descheduler.alpha.kubernetes.io/no-moves"  # also on a Namespace
+NO_MOVES = "descheduler.alpha.kubernetes.io/no-moves"  # also on a workload or a Namespace
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 MIGRATION_JOB = "kubevirt.io/migrationJobName"
 # An annotation of our Evictions. Webhooks and dashboards match on the Go descheduler's name.
@@ -132,11 +133,13 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     writes_host_path: bool = False
     host_devices: bool = False
     read_only_claims: tuple[int, ...] = ()  # positions in Pod.claims
-    has_pre_stop: bool = False  # on one of spec.containers
+    data_dirs: tuple[str, ...] = ()  # the names of its emptyDir volumes that are on disk, and not a mesh's
+    pre_stop_seconds: int = 0  # for which all of spec.containers are known to run on once the pod is deleted
     # A mesh proxy's probe counts for neither. None: the snapshot kept no probes, hooks or readiness gates.
     has_readiness_probe: bool | None = None
     has_startup_probe: bool = False
     has_readiness_gate: bool = False
+    is_aws_target: bool = False  # a readiness gate shows that an AWS load balancer sends straight to it
 
 
 class ContainerState(Struct, frozen=True, gc=False):

@@ -1,6 +1,7 @@
 """A Snapshot, and the objects in it besides nodes and pods: budgets, controllers, storage, measured load."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -13,6 +14,18 @@ from descheduler.model.selectors import Labels, Requirement, Selector
 AUTOSCALER = "HorizontalPodAutoscaler"
 METRICS_API = "KubernetesMetrics"
 PROMETHEUS_RESOURCE = "MetricResource"
+
+
+class Bearer(NamedTuple):
+    """An object that has an annotation. A Namespace is its own namespace."""
+
+    namespace: str
+    kind: str
+    name: str
+
+    @classmethod
+    def of(cls, kind: str, namespace: str, name: str) -> "Bearer":
+        return cls(name if kind == "Namespace" else namespace, kind, name)
 
 
 class Budget(Struct, frozen=True, gc=False):
@@ -184,7 +197,7 @@ class Snapshot(Struct):
     version: str = ""  # of Kubernetes, as the operator or the API server gave it
     partial: str = ""  # why a dump seems to lack namespaces; empty if it seems whole
     preloaded: dict[str, list[str]] = field(default_factory=dict)  # the nodes that hold each image that is never pulled
-    no_moves: dict[str, str] = field(default_factory=dict)  # that annotation of each Namespace that has it
+    no_moves: dict[Bearer, str] = field(default_factory=dict)  # that annotation, on Namespaces and owners of pods
     autoscalers: dict[tuple[str, str], Autoscaler] = field(default_factory=dict)  # namespace, name
 
     def controller_of(self, pod: Pod) -> Controller | None:

@@ -24,10 +24,11 @@ from descheduler.planning.rules.waves import Accounts, Waves
 from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads import budgets
 from descheduler.planning.workloads.costs import Cost, cost_of, is_last_available, loses_work, means_downtime
+from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.endpoints import endpoints_of, sole_service
 from descheduler.planning.workloads.health import Health, health, health_of, is_starting, spare
 from descheduler.planning.workloads.host_data import has_host_data
-from descheduler.planning.workloads.traffic import can_be_evicted_unready, gains_from_traffic_stop
+from descheduler.planning.workloads.traffic import Traffic, can_be_evicted_unready, traffic_of
 from descheduler.simulation.cluster.pods import Workload
 
 
@@ -175,6 +176,7 @@ class MoveChecker:
     def _accept(self, eviction: PlannedMove, terms: _Terms) -> PlannedMove:
         planning, cluster, pod = self.planning, self._cluster, eviction.pod
         cycle, journal, workload = planning.cycle, cluster.journal, cluster.workload(pod)
+        traffic = self._traffic(pod, terms.mode)
         eviction = replace(
             eviction,
             wave=self._waves.first_free(terms.accounts),
@@ -183,7 +185,9 @@ class MoveChecker:
             no_surge=terms.no_surge,
             cost=cost_of(cluster, pod, downtime=terms.mode.downtime),
             lost_work=loses_work(pod),
-            stops_traffic=self._stops_traffic(pod, terms.mode),
+            lost_volumes=lost_volumes(cluster, pod),
+            stops_traffic=traffic.stops,
+            unsaved_traffic=traffic.unsaved,
             leaves_data=has_host_data(cluster.snapshot, pod)
             and pod.active
             and bool(pod.node)
@@ -207,12 +211,14 @@ class MoveChecker:
         journal.set(planning.planned, pod.slot, eviction)
         return eviction
 
-    def _stops_traffic(self, pod: Pod, mode: Mode) -> bool:
-        if not self._pacing.traffic_grace.seconds or mode.downtime:
-            return False
-        return gains_from_traffic_stop(self._cluster, pod) and (
-            mode.surge or can_be_evicted_unready(self._cluster, pod)
-        )
+    def _traffic(self, pod: Pod, mode: Mode) -> Traffic:
+        if mode.downtime:
+            return Traffic()
+        seconds, grace_period = self._pacing.traffic_grace.seconds, self.planning.settings.grace_period_seconds
+        traffic = traffic_of(self._cluster, pod, seconds=seconds, grace_period=grace_period)
+        if traffic.stops and not (mode.surge or can_be_evicted_unready(self._cluster, pod)):
+            return traffic._replace(stops=False)
+        return traffic
 
     def _accounts(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
         budget = self._budget_account(disruption.pod, standing.budgets, surge=surge)

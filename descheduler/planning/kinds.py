@@ -1,14 +1,27 @@
 """Which kinds of object planning needs, and what it assumes without each."""
 
-from descheduler.model.owners import DEPLOYMENT, JOB, READABLE_KINDS, REPLICA_SET
+from collections.abc import Iterator
+
+from descheduler.model.owners import (
+    ANNOTATION_ONLY_KINDS,
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    READABLE_KINDS,
+    REPLICA_SET,
+)
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.policy import Policy
 
+_BUDGET = "PodDisruptionBudget"
+_NO_MOVES_UNSEEN = "their no-moves annotations are not seen"
 # What planning does when it knows nothing of a kind.
 ASSUMPTIONS = {
-    "PodDisruptionBudget": "no budget is taken into account",
-    "Namespace": "namespaces are selected by name alone, and their no-moves annotations are not seen",
-    **dict.fromkeys(READABLE_KINDS, "replica counts and templates are taken from the pods"),
+    _BUDGET: "no budget is taken into account",
+    "Namespace": f"namespaces are selected by name alone, and {_NO_MOVES_UNSEEN}",
+    **dict.fromkeys(READABLE_KINDS, f"replica counts and templates are taken from the pods, and {_NO_MOVES_UNSEEN}"),
+    **dict.fromkeys(ANNOTATION_ONLY_KINDS, _NO_MOVES_UNSEEN),
     JOB.kind: "Job pods are not moved",
     "Service": "a Service's last endpoint is not seen, and default spreading is forecast from owners alone",
     DEPLOYMENT.kind: "no pod can surge",
@@ -23,11 +36,16 @@ ASSUMPTIONS = {
 _STORAGE_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode", "VolumeAttachment")
 
 
-def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> list[str]:
-    """Beyond nodes and pods, which the snapshot must hold already. Without a policy: all that any might need."""
+def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> Iterator[str]:
+    """Beyond nodes and pods, which the snapshot must hold already. Without a policy: all that any might need.
+
+    Whether a kind is needed may depend on those before it, so read each as it comes.
+    """
     if policy and policy.settings.drains.guard:  # it may be asked about a pod that does not exist yet
-        own = kinds_needed(policy.without_guard(), snapshot)
-        return [*(kind for kind in ASSUMPTIONS if kind not in own), *own]
+        always = [kind for kind in ASSUMPTIONS if kind not in (*ANNOTATION_ONLY_KINDS, _BUDGET)]
+        yield from always
+        yield from (kind for kind in kinds_needed(policy.without_guard(), snapshot) if kind not in always)
+        return
     steps = policy.steps if policy else ()
     checked = policy is None or policy.settings.placement.checked
     owners: set[str] = set()
@@ -35,20 +53,33 @@ def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> list[str]:
     previous = None
     for pod in snapshot.pods:
         if previous is None or pod.shape is not previous.shape or pod.owners is not previous.owners or pod.claims:
-            owners.update(owner.kind for owner in pod.owners if owner.type.readable)
+            owners.update(owner.kind for owner in pod.owners if owner.type.makes_pods)
             volumes = volumes or bool(pod.claims or pod.shape.ephemeral_volumes)
             previous = pod
-    kinds: list[str] = [kind for kind in READABLE_KINDS if kind in owners]
-    kinds.append("Namespace")
+    yield from (kind for kind in READABLE_KINDS if kind in owners)
+    yield "Namespace"
     if policy is None or any(
         step.evictor.priority_threshold and step.evictor.priority_threshold.name for step in steps
     ):
-        kinds.append("PriorityClass")
-    surges = REPLICA_SET.kind in owners and (policy is None or policy.settings.pacing.surge != "Never")
-    kinds.append("Service")  # any eviction may take a last endpoint
-    if surges:
-        kinds += (DEPLOYMENT.kind, "NetworkPolicy")
-    kinds.append("ResourceQuota")
+        yield "PriorityClass"
+    yield "Service"  # any eviction may take a last endpoint
+    surges = policy is None or (policy.settings.pacing.surge != "Never" and not policy.no_surge)
+    if surges and REPLICA_SET.kind in owners:
+        yield from (DEPLOYMENT.kind, "NetworkPolicy")
+    elif any(bearer.kind == REPLICA_SET.kind for bearer in snapshot.no_moves):  # it may be a copy that is out of date
+        yield DEPLOYMENT.kind
+    if policy is None or not all(step.drains for step in steps):
+        yield from _kinds_for_no_moves(policy, snapshot, owners)
+    yield "ResourceQuota"
     if volumes:
-        kinds += _STORAGE_KINDS if checked else _STORAGE_KINDS[:2]  # a volume may be local storage
-    return [*kinds, "PodDisruptionBudget"]  # last, so that it is the freshest
+        yield from _STORAGE_KINDS if checked else _STORAGE_KINDS[:2]  # a volume may be local storage
+    yield _BUDGET  # last, so that it is the freshest
+
+
+def _kinds_for_no_moves(policy: Policy | None, snapshot: Snapshot, owners: set[str]) -> Iterator[str]:
+    may_evict_daemons = policy is None or any("DaemonSetPods" not in step.evictor.protections for step in policy.steps)
+    if DAEMON_SET.kind in owners and may_evict_daemons:
+        yield DAEMON_SET.kind
+    parents = (each.parent for each in snapshot.controllers.values() if each.parent)
+    if JOB.kind in owners and any(parent.type is CRON_JOB for parent in parents):
+        yield CRON_JOB.kind

@@ -30,7 +30,9 @@ class PlannedMove(Struct, frozen=True, gc=False, kw_only=True):
     cost: Cost = Cost.NOTHING
     lost_work: bool = False  # it runs to completion, and has to begin again
     leaves_data: bool = False  # it has data on its node, and the replacement may run on another
+    lost_volumes: tuple[str, ...] = ()  # its emptyDir volumes whose data no other pod has
     stops_traffic: bool = False  # the pod leaves its Services, and is evicted pacing.trafficGrace later
+    unsaved_traffic: str = ""  # why requests may reach it until it stops, in spite of pacing.trafficGrace
 
     @property
     def pod(self) -> Pod:

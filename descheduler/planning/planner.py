@@ -26,6 +26,7 @@ from descheduler.planning.remedy_trials import RemedyTrials
 from descheduler.planning.rules.no_moves import malformed_no_moves
 from descheduler.planning.state import PlanningState
 from descheduler.planning.strategy import Strategy
+from descheduler.planning.workloads.traffic import unsaved_traffic_warnings
 from descheduler.simulation.cluster.cluster import PODS, Cluster
 from descheduler.simulation.cluster.nodes import Mask, Values
 from descheduler.simulation.cluster.versions import version_warnings
@@ -95,6 +96,7 @@ class Planner:
             schedulers=schedulers_for(self._acting, schedulers),
             cycle=self._cycle.fork(),
             now=now,
+            no_surge=policy.no_surge,
         )
         self.checker = new_checker(self.planning)
         self.contexts: dict[Origin, Context] = {step: Context(self.checker, step) for step in policy.steps}
@@ -140,6 +142,7 @@ class Planner:
         else:
             plan.evictions = list(planning.planned.values())
             plan.usage = NodeUsage(before, _percentages(cluster))
+            plan.warnings += unsaved_traffic_warnings(cluster, ((e.pod, e.unsaved_traffic) for e in plan.evictions))
         return plan
 
     def helped_with(self, settings: Settings, new_checker: Callable[[PlanningState], MoveChecker]) -> set[Pod]:

@@ -22,7 +22,7 @@ class Policy(Struct, frozen=True):
     steps: tuple[Step, ...]  # in the order in which they run
     prometheus: Prometheus | None = None
     warnings: tuple[str, ...] = ()
-    may_surge: bool = True  # false for lack of a permission, which holds for the guard as well
+    no_surge: str = ""  # why no pod can surge, whatever the settings say; that holds for the guard as well
 
     @property
     def usage_sources(self) -> list[str]:

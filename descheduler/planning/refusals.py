@@ -46,6 +46,8 @@ class Code(StrEnum):
     CHECK_FAILED = "CheckFailed"
     LOST_WORK = "LostWork"
     TERMINATING = "Terminating"
+    LOST_DATA = "LostData"
+    LEFT_TO_AUTOSCALER = "LeftToAutoscaler"
 
 
 class Refusal(Struct, frozen=True, gc=False):

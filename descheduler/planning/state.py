@@ -38,10 +38,18 @@ class PlanningState:
     """The cluster, the settings and the time, and the decisions made so far. The checks and the contexts share one."""
 
     def __init__(
-        self, cluster: Cluster, *, settings: Settings, schedulers: Schedulers, cycle: CycleCounts, now: float
+        self,
+        cluster: Cluster,
+        *,
+        settings: Settings,
+        schedulers: Schedulers,
+        cycle: CycleCounts,
+        now: float,
+        no_surge: str = "",
     ) -> None:
         self.cluster, self.settings, self.schedulers = cluster, settings, schedulers
         self.cycle, self.now = cycle, now
+        self.no_surge = no_surge  # why no pod can surge in this run
         selector = settings.node_selector.selector if settings.node_selector else Selector()
         self.selected = cluster.nodes.selected(selector)
         self.scope = self.selected & cluster.nodes.ready

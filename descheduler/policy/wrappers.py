@@ -15,7 +15,9 @@ _MOST_NESTING = 3  # documents inside strings inside documents
 _HELM_VALUES = ("values", "valuesContent", "valuesObject")  # in a HelmRelease, a HelmChart or an Application
 # Keys that mark a file as this chart's values. Those that any chart has, such as `resources`, need a second one.
 _OWN_VALUES = {"deschedulerPolicy", "deschedulerPolicyAPIVersion", "deschedulingInterval", "cmdOptions"}
-_DECISIVE_VALUES = ("cmdOptions", "deschedulingInterval", "dryRun", "kind", "schedule", "schedulerConfig", "suspend")
+_DECISIVE_VALUES = (
+    *("cmdOptions", "deschedulingInterval", "dryRun", "kind", "schedule", "schedulerConfig", "suspend", "webhook"),
+)
 _COMMON_VALUES = {
     *("affinity", "commonLabels", "cronJobApiVersion", "dryRun", "fullnameOverride", "image", "leaderElection"),
     *("nameOverride", "podAnnotations", "podLabels", "priorityClassName", "rbac", "replicas", "resources", "schedule"),

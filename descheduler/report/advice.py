@@ -62,6 +62,10 @@ def write_advice(advice: Advice, terminal: Terminal) -> None:
         terminal.paragraph(" ".join(sentences), indent="   ", hanging="")
     write_drain_risks(advice.drains, terminal)
     write_caveats(advice.readiness, terminal)
+    if advice.notes:
+        terminal.heading("What a move cannot save")
+    for note in advice.notes:
+        terminal.paragraph(note, hanging="")
     terminal.line()
     terminal.paragraph("To print the advised policy, add --output policy; for Helm values, --output values.", "dim")
     terminal.warnings(advice.warnings)

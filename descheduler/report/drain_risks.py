@@ -6,8 +6,8 @@ from descheduler.report.terminal import Terminal, count
 _MOST_NAMES = 4
 _INDENT = "   "
 _TURNING_IT_ON = (
-    "The advised policy leaves the guard off. To turn it on, add drains: {guard: true} to the policy, and install the "
-    "chart with kind: Deployment. A replacement needs room on another node, which is not checked here."
+    "The advised policy leaves the guard off. To turn it on, install the chart with --set kind=Deployment "
+    "--set webhook.guard=true. A replacement needs room on another node, which is not checked here."
 )
 
 

@@ -117,7 +117,8 @@ class Reporter:
             downtime=bool(eviction.downtime),
             direct=bool(eviction.direct),
             lost_work=eviction.lost_work,
-            leaves_data=eviction.leaves_data,
+            leaves_data=eviction.leaves_data or bool(eviction.lost_volumes),
+            lost_volumes=eviction.lost_volumes,
             stops_traffic=eviction.stops_traffic,
             no_surge=eviction.no_surge or UNSET,
         )

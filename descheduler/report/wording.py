@@ -118,6 +118,8 @@ def _story(row: EvictionRow) -> str:
     is_surprise = row.actual_node and row.expected_nodes and row.outcome not in (Outcome.AS_EXPECTED, REPLANNED)
     if is_surprise and row.actual_node not in row.expected_nodes and row.expected_nodes != row.planned_nodes:
         sentences.append(f"The last check expected {_first_names(row.expected_nodes, row.expected_nodes_cut or 0)}")
+    if row.lost_volumes:
+        sentences.append(f"The data in its emptyDir volume {', '.join(row.lost_volumes)} is lost")
     if row.no_surge:
         sentences.append(f"No surge: {row.no_surge}")
     if row.cause:

@@ -108,7 +108,7 @@ class Cycles:
 
     def clean_up(self) -> list[str]:
         """Ends every surge, lifts every gate and removes every taint of ours. Returns what it did."""
-        policy = Policy(Settings(pacing=Pacing(wave_timeout=_CLEAN_UP_WAIT)), ())
+        policy = Policy(Settings(pacing=Pacing(wave_timeout=_CLEAN_UP_WAIT, min_ready_seconds=0)), ())
         reading, config = self._read(policy), self._config(policy, clean_up=True)
         left, record = list(disbelieved_marks(reading.builder.snapshot, config)), Record()
         if has_leftovers(reading.builder.snapshot, config, time.time()):

@@ -34,13 +34,14 @@ def permitted(client: Client, policy: Policy, options: Options) -> Policy:
 
 def without(policy: Policy, feature: Feature, *, why: str) -> Policy:
     """The plan then says so."""
+    warning = f"{feature} is off, {why}"
     match feature:
         case Feature.SURGE:
-            policy = replace(policy.with_pacing(surge="Never"), may_surge=False)
+            policy = replace(policy, no_surge=warning)
         case Feature.DIRECT:
             policy = policy.with_placement(direct=False)
         case Feature.STEER:
             policy = policy.with_placement(steer=False)
         case Feature.TRAFFIC_GRACE:
             policy = policy.with_pacing(traffic_grace=Duration("0s"))
-    return policy.with_warning(f"{feature} is off, {why}")
+    return policy.with_warning(warning)

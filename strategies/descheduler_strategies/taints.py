@@ -1,5 +1,7 @@
 """RemovePodsViolatingNodeTaints: moves pods off nodes whose taints they do not tolerate."""
 
+from functools import partial
+
 from descheduler import Context, Mask, Pod, Problems, Rank, ScopedStrategy, Taint, tolerates
 
 
@@ -24,19 +26,21 @@ class RemovePodsViolatingNodeTaints(ScopedStrategy, frozen=True, kw_only=True):
             )
 
     def plan(self, ctx: Context) -> None:
+        goals = {rank: partial(self._clean_nodes, rank=rank) for rank in Rank}
         for position, node in enumerate(ctx.nodes):
             if not (node.taints and ctx.scope[position]):
                 continue
+            taints = sorted(node.taints, key=_rank, reverse=True)
             offended = {
                 pod: taint
                 for pod in ctx.pods_on(position)
-                if (taint := next((each for each in node.taints if self._offends(pod, each)), None))
+                if (taint := next((each for each in taints if self._offends(pod, each)), None))
                 and pod.active
                 and self.covers(pod)
             }
             for pod in sorted(offended, key=ctx.leaving_order):
-                reason = f"does not tolerate the taint {offended[pod]}"
-                ctx.move(pod, reason, onto=self._clean_nodes, rank=Rank.HARD)
+                rank = _rank(offended[pod])
+                ctx.move(pod, f"does not tolerate the taint {offended[pod]}", onto=goals[rank], rank=rank)
 
     def harm(self, ctx: Context, pod: Pod, rank: Rank) -> Mask | None:
         if not (self.include_prefer_no_schedule and self.covers(pod)):
@@ -52,12 +56,22 @@ class RemovePodsViolatingNodeTaints(ScopedStrategy, frozen=True, kw_only=True):
         included = self.included_taints is None or not names.isdisjoint(self.included_taints)
         return included and names.isdisjoint(self.excluded_taints) and not tolerates(pod.shape.rules.tolerations, taint)
 
-    def _offending(self, ctx: Context, pod: Pod) -> Mask:
-        return ctx.cached(pod.shape.rules.tolerations, lambda: ctx.nodes.tainted(lambda t: self._offends(pod, t)) > 0)
+    def _offending(self, ctx: Context, pod: Pod, least: Rank = Rank.UTILIZATION) -> Mask:
+        def offends(taint: Taint) -> bool:
+            return _rank(taint) >= least and self._offends(pod, taint)
 
-    def _clean_nodes(self, ctx: Context, pod: Pod) -> Mask:
-        offending = self._offending(ctx, pod)
-        if not offending[ctx.cluster.home(pod)]:
+        return ctx.cached((pod.shape.rules.tolerations, least), lambda: ctx.nodes.tainted(offends) > 0)
+
+    def _clean_nodes(self, ctx: Context, pod: Pod, *, rank: Rank) -> Mask:
+        if not self._offending(ctx, pod, rank)[ctx.cluster.home(pod)]:  # a lesser taint may not be worth the cost
             return ctx.nodes.none
+        offending = self._offending(ctx, pod)
         # Hard taints are left to the filters, which then name them as the obstacle.
         return ~offending | ~ctx.nodes.tolerated(pod.shape.rules.tolerations) if ctx.checked else ctx.nodes.all
+
+
+def _rank(taint: Taint) -> Rank:
+    """Only a taint that forbids, and that does not go by itself, is worth downtime."""
+    if taint.pressure or taint.startup:
+        return Rank.UTILIZATION
+    return Rank.SOFT if taint.effect == "PreferNoSchedule" else Rank.HARD

@@ -16,7 +16,7 @@ from descheduler.planning.config.settings import Settings
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.testing import policy
-from tests.specs import CONSOLIDATE, LOW, REQUIRED, taints, too_old
+from tests.specs import CONSOLIDATE, GENTLE, LOW, REQUIRED, taints, too_old
 
 
 class Colour:
@@ -94,7 +94,7 @@ SAFER_AND_RISKIER = [
     (taints(), taints({"placement": {"check": "Disabled"}})),
     (taints(), taints({"placement": {"minChance": 40}})),
     (taints({"drains": {"guard": True}}), taints()),
-    (pacing(allowDowntime=False), pacing(allowDowntime=True)),
+    (pacing(allowDowntime=False), pacing(allowDowntime="HardRules")),
     (pacing(allowLostWork="HardRules"), pacing()),
     (pacing(maxUnavailablePerWorkload="5%"), pacing()),
     (pacing(trafficGrace="1s"), pacing(trafficGrace="900ms")),
@@ -212,9 +212,11 @@ IN_A = {"matchExpressions": [{"key": "a", "operator": "In", "values": ["b"]}]}
         (foreign(colour="red"), foreign(colour="red", minNodes=1)),
         (
             LEGACY,
-            policy(DefaultEvictor=NO_LOCAL_STORAGE, RemoveDuplicates={}, PodLifeTime={"maxPodLifeTimeSeconds": 60}),
+            policy(
+                GENTLE, DefaultEvictor=NO_LOCAL_STORAGE, RemoveDuplicates={}, PodLifeTime={"maxPodLifeTimeSeconds": 60}
+            ),
         ),
-        (taints(), {"deschedulerPolicy": {"profiles": taints()["profiles"]}}),
+        (taints(GENTLE), {"deschedulerPolicy": {"profiles": taints()["profiles"]}}),
         (Path("policies/default.yaml").read_text(), Path("charts/descheduler/values.yaml").read_text()),
     ],
 )

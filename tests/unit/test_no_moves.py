@@ -1,15 +1,20 @@
-"""The `no-moves` annotation, on a pod and on a Namespace."""
+"""The `no-moves` annotation, on a pod, on its workload and on a Namespace."""
 
 import json
 from datetime import datetime
 
 import pytest
 
+from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.decoding.saved import SnapshotWriter, read_snapshot
+from descheduler.execution.cache import ClusterCache
 from descheduler.model.pod import NO_MOVES
+from descheduler.planning.kinds import kinds_needed
+from descheduler.policy.loader import parse_policy
 from descheduler.testing import deployment, node, plan, policy, replicas
-from tests.specs import held, moves, taints, thing, too_old
+from tests.specs import held, moves, taints, thing, too_old, why
 from tests.unit.drainers import Drainer
+from tests.unit.objects import snapshot_of
 from tests.unit.rig import Rig
 
 NODES = [node("old", taints=["old"]), node("new")]
@@ -92,4 +97,67 @@ def test_a_snapshot_keeps_both(tmp_path):
     with open(tmp_path / "saved.json", "wb") as file:
         writer.write(file)
     snapshot = read_snapshot(str(tmp_path / "saved.json"))
-    assert (snapshot.no_moves, snapshot.pods[0].annotations[NO_MOVES]) == ({"default": OFFICE_HOURS}, "@daily 1h")
+    assert snapshot.no_moves == {("default", "Namespace", "default"): OFFICE_HOURS}
+    assert snapshot.pods[0].annotations[NO_MOVES] == "@daily 1h"
+
+
+def workload(kind, text):
+    """The annotation is on the object that a team writes."""
+    marked = {"annotations": {NO_MOVES: text}}
+    if kind == "Deployment":
+        top, *rest = deployment("web", ["old"])
+        return [top | {"metadata": top["metadata"] | marked}, *rest]
+    if kind == "CronJob":
+        parent = {"apiVersion": "batch/v1", "kind": kind, "name": "nightly", "controller": True}
+        job = thing("Job", "web", metadata={"ownerReferences": [parent]})
+        return [thing(kind, "nightly", metadata=marked), job, *replicas("web", ["old"], owner="Job")]
+    return [thing(kind, "web", metadata=marked), *replicas("web", ["old"], owner=kind)]
+
+
+KINDS = ["Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet", "Job", "CronJob"]
+ANY_POD = too_old({"placement": {"check": "Disabled"}}, evictDaemonSetPods=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_workloads_own_annotation_keeps_its_pods(kind):
+    closed, opened, broken = (plan(ANY_POD, NODES + workload(kind, t)) for t in ("@daily 1h", "0 9 * * * 1h", "yes"))
+    assert held(closed) == held(broken) == {"web-0": "OptedOut"} and list(moves(opened)) == ["web-0"]
+    assert why(closed, "web-0").startswith(f"its {kind}'s annotation")
+    assert [f"on the {kind} default/" in warning for warning in broken.warnings] == [True]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_kind_that_bears_it_is_read_even_if_nothing_else_needs_that(kind):
+    objects = workload(kind, "@daily 1h")
+    if kind == "Deployment":  # as its controller does
+        objects[1]["metadata"]["annotations"] = {NO_MOVES: "@daily 1h"}
+    assert kind in kinds_needed(parse_policy(json.dumps(ANY_POD)).policy, snapshot_of(*objects))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_process_that_stays_awake_follows_a_workloads_annotation(kind):
+    top, *rest = workload(kind, "@daily 24h")
+    cache = ClusterCache(builder := SnapshotBuilder())
+    for item in (top, *rest[:-1]):
+        cache.apply(item["kind"], builder.convert(item["kind"], item), deleted=False)
+    assert [bearer.kind for bearer in cache.snapshot.no_moves] == [kind]
+    (missing,) = cache.missing_from(kind, set())
+    cache.apply(
+        kind, builder.convert(kind, {"metadata": {"name": missing.name, "namespace": "default"}}), deleted=False
+    )
+    assert cache.snapshot.no_moves == {} and cache.snapshot.namespaces == {}
+
+
+@pytest.mark.parametrize("text", ["@daily 24h", "broken"])
+def test_the_copy_that_a_replica_set_keeps_counts_only_while_its_deployment_is_unknown(text):
+    top, replica_set, web = deployment("web", ["old"])
+    replica_set["metadata"]["annotations"] = {NO_MOVES: text}
+    report = plan(taints(), [*NODES, top, replica_set, web])
+    assert (list(moves(report)), report.warnings) == (["web-0"], [])
+    assert held(plan(taints(), [*NODES, replica_set, web])) == {"web-0": "OptedOut"}
+
+
+def test_a_custom_owner_does_not_take_the_annotation_of_its_built_in_namesake():
+    top, web = workload("StatefulSet", "@daily 24h")
+    web["metadata"]["ownerReferences"][0]["apiVersion"] = "apps.kruise.io/v1beta1"
+    assert list(moves(plan(taints(), [*NODES, top, web]))) == ["web-0"]

@@ -19,7 +19,7 @@ from descheduler.policy.loader import parse_policy
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler.profile import Schedulers
 from descheduler.testing import NOW, _snapshot, budget, node, replicas
-from tests.specs import EVICT, ballast, mounts, taints, volume
+from tests.specs import EVICT, GENTLE, ballast, mounts, taints, volume
 from tests.unit.worlds import random_objects, random_policy
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 16)))
@@ -75,9 +75,8 @@ def obstructed_world(seed):
     rules["profiles"][0]["pluginConfig"].append({"name": "DefaultEvictor", "args": evictor})
     if rng.random() < 0.4:
         rules[rng.choice(list(GENEROUS)[:3])] = rng.randint(0, 2)
-    rules["pacing"] = rng.choice(
-        [{}, {}, {"allowDowntime": False}, {"windows": [{"schedule": "0 5 * * *", "duration": "1h"}]}]
-    )
+    windows = {"windows": [{"schedule": "0 5 * * *", "duration": "1h"}]}
+    rules["pacing"] = testing.policy()["pacing"] | rng.choice([{}, GENTLE["pacing"], {"allowDowntime": False}, windows])
     return objects, rules
 
 
@@ -106,6 +105,8 @@ def remedied(objects, rules, remedy, pod_name, strategy):
         budget["status"] |= {"disruptionsAllowed": 100, "desiredHealthy": 0}
     elif remedy == "remove the annotation":
         metadata["annotations"] = {}
+    elif match := re.search(r'annotate it (\S+): "true"', remedy):
+        metadata["annotations"][match[1]] = "true"
     elif remedy == f"annotate it with {EVICT}":
         metadata["annotations"][EVICT] = "true"
     else:

@@ -8,7 +8,7 @@ import yaml
 from descheduler.testing import deployment, node, plan, pod
 from tests.specs import held, moves, spread
 
-MESHED = {"volumes": [{"name": "envoy", "emptyDir": {}}], "age": 90}
+MESHED = {"volumes": [{"name": "istio-data", "emptyDir": {}}], "age": 90}
 ZONES = [node(name, zone=name) for name in "abc"]
 
 

@@ -43,9 +43,11 @@ def read(request, tmp_path):
 
 
 def facts(found):
-    names = ("pre_stop", "readiness_probe", "startup_probe", "readiness_gate")
+    names = ("readiness_probe", "startup_probe", "readiness_gate")
     assert found.shape.has_readiness_probe is not None
-    return {name for name in names if getattr(found.shape, f"has_{name}")}
+    flags = {name: getattr(found.shape, f"has_{name}") for name in names}
+    flags |= {"pre_stop": found.shape.pre_stop_seconds == 5, "aws": found.shape.is_aws_target}
+    return {name for name, is_set in flags.items() if is_set}.union(found.shape.data_dirs)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,9 @@ def facts(found):
         ({"container": PRE_STOP}, {"pre_stop"}),
         ({"container": {"lifecycle": {"postStart": {"sleep": {"seconds": 1}}}}}, set()),
         ({"initContainers": [{"name": "log", **NATIVE, **PRE_STOP}]}, set()),
-        ({"readinessGates": READINESS_GATES}, {"readiness_gate"}),
+        ({"readinessGates": READINESS_GATES}, {"readiness_gate", "aws"}),
+        ({"container": PRE_STOP, "terminationGracePeriodSeconds": 1}, set()),
+        ({"volumes": [{"name": "data", "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}}]}, {"data"}),
         ({"readinessGates": []}, set()),
         ({"containers": [APP, {"name": "queue-proxy", **PROBE}]}, {"readiness_probe"}),
         ({"initContainers": [{"name": "health", **NATIVE, **PROBE}]}, {"readiness_probe"}),
@@ -86,7 +90,7 @@ def test_protobuf_gives_the_same():
         made("e", field(12, field(2, probe)), gates=field(28, field(1, "example.test/gate"))),
     )
     probed = {"readiness_probe"}
-    assert list(map(facts, pods)) == [set(), probed, probed, {"startup_probe"}, {"pre_stop", "readiness_gate"}]
+    assert list(map(facts, pods)) == [set(), probed, probed, {"startup_probe"}, {"readiness_gate"}]
     assert pods[1].shape is pods[2].shape
 
 

@@ -63,10 +63,12 @@ spec:
   {{- if eq .Values.kind "CronJob" }}
   restartPolicy: Never
   {{- end }}
-  {{- if kindIs "bool" .Values.automountServiceAccountToken }}
-  automountServiceAccountToken: {{ .Values.automountServiceAccountToken }}
+  {{- range $key := list "automountServiceAccountToken" "hostUsers" }}
+  {{- if kindIs "bool" (get $.Values $key) }}
+  {{ $key }}: {{ get $.Values $key }}
   {{- end }}
-  {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "dnsConfig" "initContainers" }}
+  {{- end }}
+  {{- range $key := list "priorityClassName" "schedulerName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "dnsConfig" "initContainers" }}
   {{- with get $.Values $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}

@@ -1,14 +1,23 @@
 {{/* Settings that several templates need. A missing block counts as empty, for `helm upgrade --reuse-values`. */}}
 
+{{/* With webhook.guard: true it has drains.guard: true, since the webhook would otherwise hold nothing. */}}
 {{- define "descheduler.policy" -}}
 {{- $given := .Values.deschedulerPolicy -}}
+{{- $addsGuard := eq (toString (.Values.webhook).guard) "true" -}}
 {{- if $given -}}
+{{- if $addsGuard -}}
+{{- $given = mergeOverwrite (deepCopy $given) (dict "drains" (dict "guard" true)) -}}
+{{- end -}}
 {{- $legacy := and (hasKey $given "strategies") (not (hasKey $given "profiles")) -}}
 apiVersion: {{ $legacy | ternary "descheduler/v1alpha1" (.Values.deschedulerPolicyAPIVersion | default "descheduler/v1alpha2") }}
 kind: DeschedulerPolicy
 {{ tpl (omit $given "apiVersion" "kind" | toYaml) . }}
 {{- else -}}
 {{ .Files.Get "files/default-policy.yaml" | trim }}
+{{- if $addsGuard }}
+drains:
+  guard: true
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -43,22 +52,23 @@ kind: DeschedulerPolicy
 {{ if and $wanted (not .Values.dryRun) }}true{{ end }}
 {{- end }}
 
-{{- define "descheduler.surges" -}}
-{{- include "descheduler.guards" . -}}
-{{- $pacing := (include "descheduler.policy" . | fromYaml).pacing -}}
-{{- $ownConfigMap := not (kindIs "map" .Values.deschedulerPolicy) -}}
-{{- if and (kindIs "map" $pacing) (not $ownConfigMap) (not .Values.dryRun) -}}
-{{ if has ($pacing.surge | toString | lower) (list "whenneeded" "always") }}true{{ end }}
+{{/* Takes root and key, and gives the value that the policy states under pacing, or nothing. */}}
+{{- define "descheduler.pacing" -}}
+{{- $pacing := (include "descheduler.policy" .root | fromYaml).pacing -}}
+{{- if kindIs "map" $pacing -}}
+{{ if not (kindIs "invalid" (get $pacing .key)) }}{{ get $pacing .key }}{{ end }}
 {{- end }}
 {{- end }}
 
-{{/* Whether pacing.trafficGrace is a duration above zero. */}}
-{{- define "descheduler.stopsTraffic" -}}
-{{- $pacing := (include "descheduler.policy" . | fromYaml).pacing -}}
-{{- $ownConfigMap := not (kindIs "map" .Values.deschedulerPolicy) -}}
-{{- if and (kindIs "map" $pacing) (not $ownConfigMap) (not .Values.dryRun) -}}
-{{ if regexMatch "[1-9]" ($pacing.trafficGrace | default "" | toString) }}true{{ end }}
+{{/* Every policy surges and stops traffic, unless it says otherwise. So does one that the chart cannot see. */}}
+{{- define "descheduler.surges" -}}
+{{- $never := eq (include "descheduler.pacing" (dict "root" . "key" "surge") | trim | lower) "never" -}}
+{{ if or (include "descheduler.guards" .) (not (or $never .Values.dryRun)) }}true{{ end }}
 {{- end }}
+
+{{- define "descheduler.stopsTraffic" -}}
+{{- $grace := include "descheduler.pacing" (dict "root" . "key" "trafficGrace") -}}
+{{ if and (or (not $grace) (regexMatch "[1-9]" $grace)) (not .Values.dryRun) }}true{{ end }}
 {{- end }}
 
 {{/* Whether the webhook is installed: as webhook.enabled says, or else as the policy's placement.direct does. */}}

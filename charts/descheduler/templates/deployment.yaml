@@ -8,6 +8,9 @@ kind: Deployment
 {{ include "descheduler.metadata" (dict "root" . "annotations" .Values.deploymentAnnotations) }}
 spec:
   replicas: {{ $replicas }}
+  {{- if regexMatch "^[0-9]" (toString .Values.revisionHistoryLimit) }}
+  revisionHistoryLimit: {{ int64 .Values.revisionHistoryLimit }}
+  {{- end }}
   selector:
     matchLabels: {{- include "descheduler.selector" . | nindent 6 }}
   template: {{- include "descheduler.pod" . | nindent 4 }}

@@ -56,8 +56,8 @@ rules:
     verbs: [list, watch]
   - { apiGroups: [""], resources: [resourcequotas], verbs: [list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [list] }
-  - { apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch] }
-  - { apiGroups: [batch], resources: [jobs], verbs: [list, watch] }
+  - { apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch] }
+  - { apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list, watch] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }

@@ -39,8 +39,8 @@ rules:
     resources: [nodes, pods, namespaces, services, replicationcontrollers, persistentvolumeclaims, persistentvolumes, resourcequotas]
     verbs: [list]
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list] }
-  - { apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list] }
-  - { apiGroups: [batch], resources: [jobs], verbs: [list] }
+  - { apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list] }
+  - { apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list] }
   - { apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list] }

@@ -9,13 +9,33 @@
 {{- $annotations = dict "cert-manager.io/inject-ca-from" (print $namespace "/" $service) }}
 {{- $issuer := .Values.webhook.certManager.issuerRef }}
 {{- if not $issuer }}
-{{- $issuer = dict "kind" "Issuer" "name" $service }}
+{{- $authority := print $service "-ca" }}
+{{- $issuer = dict "kind" "Issuer" "name" $authority }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Issuer
 {{ include "descheduler.metadata" (dict "root" . "name" $service) }}
 spec:
   selfSigned: {}
+---
+# The API server trusts this CA, and so both the old certificate and the renewed one, which reaches the pod only later.
+apiVersion: cert-manager.io/v1
+kind: Certificate
+{{ include "descheduler.metadata" (dict "root" . "name" $authority) }}
+spec:
+  isCA: true
+  secretName: {{ quote $authority }}
+  commonName: descheduler-ca
+  duration: 87600h
+  # With the same key, what the CA has signed stays valid when the CA itself is renewed.
+  privateKey: { rotationPolicy: Never }
+  issuerRef: { kind: Issuer, name: {{ quote $service }} }
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+{{ include "descheduler.metadata" (dict "root" . "name" $authority) }}
+spec:
+  ca: { secretName: {{ quote $authority }} }
 {{- end }}
 ---
 apiVersion: cert-manager.io/v1

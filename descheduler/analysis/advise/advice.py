@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from descheduler.analysis.advise.caveats import caveats_of_cluster
 from descheduler.analysis.advise.drains import DrainRisks, drain_risks
 from descheduler.analysis.advise.survey import Band, Fault, fitted_band, survey
+from descheduler.analysis.advise.traffic import traffic_notes
 from descheduler.analysis.readiness import Caveat
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
@@ -66,6 +67,7 @@ class Advice(Struct, rename="camel", kw_only=True):
     warnings: list[str]
     readiness: list[Caveat]  # apart from the findings, since no move mends these
     drains: DrainRisks
+    notes: list[str]  # what the workloads must do themselves
 
 
 def advise(snapshot: Snapshot, propose: Callable[[Band], Proposal], schedulers: Schedulers, now: float) -> Advice:
@@ -75,7 +77,7 @@ def advise(snapshot: Snapshot, propose: Callable[[Band], Proposal], schedulers: 
     planner = Planner(cluster, proposal.policy, schedulers, now)
     before = survey(planner.planning, band, proposal.inspectors)
     caveats = caveats_of_cluster(planner.planning)
-    drains = drain_risks(cluster, schedulers, now)
+    drains, notes = drain_risks(cluster, schedulers, now), list(traffic_notes(planner.planning))
     plan = planner.run(advise=False)
     result = _as_planned(cluster, plan)
     del planner, cluster
@@ -102,6 +104,7 @@ def advise(snapshot: Snapshot, propose: Callable[[Band], Proposal], schedulers: 
         warnings=plan.warnings,
         readiness=caveats,
         drains=drains,
+        notes=notes,
     )
 
 

@@ -87,7 +87,8 @@ class _Listener(MoveChecker):
         self.crowded: set[str] = set()
 
     def submit(self, disruption: Disruption) -> Refusal:
-        if isinstance(disruption, Move) and not disruption.pod.static:  # the kubelet heeds no scheduling rule
+        # The kubelet heeds no scheduling rule, and a node's load is no fault of the workload.
+        if isinstance(disruption, Move) and not disruption.pod.static and disruption.rank > Rank.UTILIZATION:
             heard = self.broken if disruption.rank == Rank.HARD else self.crowded
             heard.add(str(self.planning.cluster.workload(disruption.pod)))
         return Refusal(Code.DEFERRED, "this is only a survey")

@@ -107,7 +107,7 @@ def _without_no_moves(snapshot: Snapshot) -> Snapshot:
         else pod
         for pod in snapshot.pods
     ]
-    lasting = {name: text for name, text in snapshot.no_moves.items() if not ever_allows_moves(text)}
+    lasting = {bearer: text for bearer, text in snapshot.no_moves.items() if not ever_allows_moves(text)}
     return replace(snapshot, pods=pods, no_moves=lasting)
 
 

@@ -15,6 +15,7 @@ from descheduler.planning.state import PlanningState
 from descheduler.planning.strategy import Strategy
 from descheduler.planning.workloads.budgets import budgets_for
 from descheduler.planning.workloads.costs import loses_work, means_downtime
+from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.host_data import has_host_data
 from descheduler.simulation.scheduler import filters, scores
 from descheduler.simulation.scheduler.feasible import FeasibleNodes
@@ -110,6 +111,8 @@ def cost(planning: PlanningState, pod: Pod, *, knows_policy: bool = True) -> str
         sentences.append("Its work so far would be lost.")
     if has_host_data(planning.cluster.snapshot, pod):
         sentences.append("The data on its node would stay behind.")
+    if names := lost_volumes(planning.cluster, pod):
+        sentences.append(f"The data in its emptyDir volume {', '.join(names)} would be lost.")
     return " ".join(sentences)
 
 

@@ -201,6 +201,8 @@ def _eviction(eviction: PlannedMove) -> str:
         text += ". Its work so far is lost"
     if eviction.leaves_data:
         text += ". The data on its node stays behind"
+    if eviction.lost_volumes:
+        text += f". The data in its emptyDir volume {', '.join(eviction.lost_volumes)} is lost"
     if eviction.no_surge:
         text += f". It cannot surge: {eviction.no_surge}"
     return text

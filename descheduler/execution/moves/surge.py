@@ -19,9 +19,9 @@ from descheduler.planning.workloads.budgets import budgets_for, charges
 from descheduler.planning.workloads.health import health_of
 from descheduler.planning.workloads.traffic import (
     can_be_evicted_unready,
-    gains_from_traffic_stop,
     has_stopped_pod,
     healthy_pods,
+    traffic_of,
     traffic_stop_obstacle,
 )
 
@@ -255,8 +255,12 @@ class Surge(ActiveMove):
         if TEMPLATE_HASH in old.labels:  # a ReplicaSet could adopt it at the last moment, and delete another pod
             return [ReleaseAgain(old, self.mark)]
         cluster, seconds = cache.cluster(), self.settings.traffic_grace
-        gains = seconds and gains_from_traffic_stop(cluster, old) and can_be_evicted_unready(cluster, old)
-        if gains and not traffic_stop_obstacle(cluster, old, others_stopped=()):
+        gains = traffic_of(cluster, old, seconds=seconds, grace_period=self.settings.grace_seconds).stops
+        if (
+            gains
+            and can_be_evicted_unready(cluster, old)
+            and not traffic_stop_obstacle(cluster, old, others_stopped=())
+        ):
             self.phase, self._waiting_for = Phase.STOPPING_TRAFFIC, "its traffic to stop"
             self.traffic_stop = TrafficStop(self.eviction, old, seconds=seconds)
             return []

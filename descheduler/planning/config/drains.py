@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from descheduler.model.duration import Duration
-from descheduler.model.node import Node
+from descheduler.model.node import AUTOSCALER_DRAIN_TAINTS, Node
 from descheduler.planning.config.arguments import Arguments
 
 # The node is about to be lost, whether or not anyone drains it.
@@ -19,12 +19,7 @@ _BRIEF_DRAINS = {
     "aws-node-termination-handler/rebalance-recommendation": 80,
     "aws-node-termination-handler/scheduled-maintenance": 80,
 }
-DRAIN_TAINTS = (
-    *_BRIEF_DRAINS,
-    "karpenter.sh/disrupted",
-    "karpenter.sh/disruption",  # before Karpenter 1.0
-    "eks.amazonaws.com/nodegroup=unschedulable",
-)
+DRAIN_TAINTS = (*_BRIEF_DRAINS, *AUTOSCALER_DRAIN_TAINTS, "eks.amazonaws.com/nodegroup=unschedulable")
 _URGENT_HOLD = 80  # of a spot notice's 120 seconds, which leaves a pod its usual 30 to stop
 _SHORT_NOTICE_HOLD = 15  # the spot nodes with these labels get only 30 seconds
 _SHORT_NOTICE = {
@@ -37,7 +32,7 @@ _LONGEST_HOLD = 3600
 
 class Drains(Arguments, frozen=True, kw_only=True):
     guard: bool = False
-    hold_for: Duration = Duration("5m")
+    hold_for: Duration = Duration("4m")  # Talos gives a whole drain five minutes
     taints: tuple[str, ...] = ()
     urgent_taints: tuple[str, ...] = ()
 

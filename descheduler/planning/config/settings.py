@@ -88,14 +88,14 @@ class Pacing(Arguments, frozen=True, kw_only=True):
     cycle_timeout: Duration = Duration("10m")
     max_not_ready_nodes: Share = Share("30%")
     windows: tuple[Window, ...] = ()
-    surge: Literal["Never", "WhenNeeded", "Always"] = "Never"
-    allow_downtime: Allowance = True
+    surge: Literal["Never", "WhenNeeded", "Always"] = "WhenNeeded"
+    allow_downtime: Allowance = "HardRules"
     allow_lost_work: Allowance | None = None
     max_in_flight: Annotated[int, Meta(ge=1)] = 50
     max_workloads_down: Share = Share("2%")
     on_change: bool = False
-    traffic_grace: Duration = Duration("0s")
-    min_ready_seconds: Annotated[int, Meta(ge=0, le=3600)] = 0
+    traffic_grace: Duration = Duration("3s")
+    min_ready_seconds: Annotated[int, Meta(ge=0, le=3600)] = 10
 
     def problems(self) -> Iterator[tuple[str, str]]:
         for key, timeout in (("waveTimeout", self.wave_timeout), ("cycleTimeout", self.cycle_timeout)):
@@ -107,9 +107,9 @@ class Pacing(Arguments, frozen=True, kw_only=True):
 
     @property
     def lost_work(self) -> Allowance:
-        """Unless it is set, a policy that takes no service down for balance stops no Job for it either."""
+        """Unless it is set, only a policy that may take a service down for balance may stop a Job for it."""
         if self.allow_lost_work is None:
-            return "HardRules" if self.allow_downtime == "HardRules" else True
+            return True if self.allow_downtime is True else "HardRules"
         return self.allow_lost_work
 
     def closed(self, now: float) -> str | None:

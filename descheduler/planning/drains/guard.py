@@ -23,7 +23,7 @@ def guard_policy(policy: Policy) -> Policy:
     own = policy.settings
     wave_seconds = max(own.pacing.wave_timeout.seconds, own.drains.hold_for.seconds / _WAVES_IN_A_SURGE)
     pacing = Pacing(
-        surge="Always" if policy.may_surge else "Never",
+        surge="Always",
         allow_downtime=False,
         max_unavailable_per_workload=Share("1"),
         traffic_grace=own.pacing.traffic_grace,
@@ -34,7 +34,7 @@ def guard_policy(policy: Policy) -> Policy:
     )
     placement = Placement(allow_pending=True, allow_unknown=True, scoring_strategy=own.placement.scoring_strategy)
     step = drain_step(GUARD, Draining(marks_of_a_drain=own.drains))
-    return Policy(Settings(pacing=pacing, placement=placement, drains=own.drains), (step,))
+    return Policy(Settings(pacing=pacing, placement=placement, drains=own.drains), (step,), no_surge=policy.no_surge)
 
 
 def guarded_move(policy: Policy, pod: Pod) -> Move:

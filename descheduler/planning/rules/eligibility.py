@@ -14,6 +14,7 @@ from descheduler.planning.rules.no_moves import no_moves_refusal
 from descheduler.planning.rules.quotas import quota_obstacle
 from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads.costs import loses_work
+from descheduler.planning.workloads.empty_dirs import volumes_to_keep
 from descheduler.planning.workloads.health import Health, health, health_of, is_starting
 from descheduler.planning.workloads.host_data import may_claim_host_volume
 from descheduler.planning.workloads.owners import OVERRIDE, against_moving, lacks_replacement
@@ -67,6 +68,8 @@ def objections_to(planning: PlanningState, disruption: Disruption) -> Iterator[R
         yield from _immovable(planning, disruption, workload, state)
     if loses_work(pod) and not is_allowed(disruption, planning.settings.pacing.lost_work):
         yield _LOST_WORK
+    if pod.shape.data_dirs and (refusal := _lost_data(planning, disruption)) is not None:
+        yield refusal
     if pod.claims and (refusal := _unknown_storage(planning, disruption)) is not None:
         yield refusal
     if (is_move or pod.ready) and pod.active and (refusal := _irreplaceable(planning, pod)) is not None:
@@ -112,6 +115,10 @@ def _out_of_reach(planning: PlanningState, disruption: Disruption) -> Iterator[R
     in_scope = node is not None and planning.scope.item(node)
     if not in_scope and (isinstance(disruption, Move) or not planning.is_stranded(pod)):
         yield Refusal(Code.PROTECTED, "it is not on a Ready node that the policy's nodeSelector admits")
+    # cluster-autoscaler gives its drain up if it meets a released pod, or a budget that we have spent.
+    is_doomed = node is not None and cluster.nodes.doomed.item(node)
+    if is_doomed and not pod.finished and (autoscaler := cluster.snapshot.nodes[pod.node].drained_by):
+        yield Refusal(Code.LEFT_TO_AUTOSCALER, f"{autoscaler} is draining its node")
     if planning.single_node and pod.ready:
         yield Refusal(Code.NO_BETTER_NODE, "it is Ready, and no other node is")
     if pod.shape.eviction_responders and pod.active and EVICT not in pod.annotations:
@@ -164,6 +171,18 @@ def _immovable(planning: PlanningState, move: Move, workload: Workload, state: H
         yield Refusal(Code.WOULD_LOOP, "another pod of its workload lands on its node in this cycle")
     if (state.min_ready_seconds or not pod.ready) and is_starting(planning.cluster, pod, planning.now):
         yield Refusal(Code.STARTING, "it is still starting, and would have to begin again")
+
+
+def _lost_data(planning: PlanningState, disruption: Disruption) -> Refusal | None:
+    """Unlike work, data cannot be made again. So under HardRules not even a removal takes it from a pod that serves."""
+    pod, allowance = disruption.pod, planning.settings.pacing.lost_work
+    removes_ready_pod = pod.ready and not isinstance(disruption, Move)
+    if allowance is True or (is_allowed(disruption, allowance) and not removes_ready_pod):
+        return None
+    if not (names := volumes_to_keep(planning.cluster, pod)):
+        return None
+    detail = f"no other pod has what its emptyDir volume {', '.join(names)} holds"
+    return Refusal(Code.LOST_DATA, detail, f'if that is scratch space, annotate it {SAFE_TO_EVICT}: "true"')
 
 
 def _unknown_storage(planning: PlanningState, disruption: Disruption) -> Refusal | None:

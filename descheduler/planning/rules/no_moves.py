@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from descheduler.model.duration import Duration, format_time
+from descheduler.model.owners import BUILT_IN, DEPLOYMENT
 from descheduler.model.pod import NO_MOVES, Pod
 from descheduler.model.schedule import Schedule
-from descheduler.model.snapshot import Snapshot
+from descheduler.model.snapshot import Bearer, Snapshot
 from descheduler.planning.config.settings import Window
 from descheduler.planning.refusals import Code, Refusal
 
@@ -17,19 +18,39 @@ _EXAMPLE = '"CRON_TZ=Europe/Berlin 0 9 * * mon-fri 8h"'
 
 
 def no_moves_refusal(snapshot: Snapshot, pod: Pod, now: float) -> Refusal | None:
-    """The pod's own windows and its Namespace's both hold. A finished pod has nothing left to disturb."""
-    for whose, text in (
-        ("its", pod.annotations.get(NO_MOVES)),
-        ("its Namespace's", snapshot.no_moves.get(pod.namespace)),
-    ):
+    """The windows of the pod, its owners and its Namespace all hold. A finished pod has nothing left to disturb."""
+    texts = [("its", pod.annotations.get(NO_MOVES))]
+    texts += [(f"its {bearer.kind}'s", snapshot.no_moves[bearer]) for bearer in _bearers_over(snapshot, pod)]
+    for whose, text in texts:
         if text is not None and not pod.finished and (refusal := _refusal(whose, text, int(now))) is not None:
             return refusal
     return None
 
 
+def _bearers_over(snapshot: Snapshot, pod: Pod) -> list[Bearer]:
+    controller = snapshot.controller_of(pod)
+    owners = filter(None, (pod.owner, controller and controller.parent))
+    # A custom owner may share a built-in one's kind and name.
+    bearers = [Bearer(pod.namespace, each.kind, each.name) for each in owners if each.type is BUILT_IN.get(each.kind)]
+    bearers.append(Bearer.of("Namespace", "", pod.namespace))
+    return [bearer for bearer in bearers if bearer in snapshot.no_moves and not _is_copy(snapshot, bearer)]
+
+
+def _is_copy(snapshot: Snapshot, bearer: Bearer) -> bool:
+    """A Deployment copies its annotations to its ReplicaSet, and never removes one there. So its own word counts."""
+    parent = controller.parent if (controller := snapshot.controllers.get(bearer)) else None
+    return parent is not None and parent.type is DEPLOYMENT and (bearer.namespace, parent.name) in snapshot.deployments
+
+
+def _name_of(bearer: Bearer) -> str:
+    name = bearer.name if bearer.kind == "Namespace" else f"{bearer.namespace}/{bearer.name}"
+    return f"the {bearer.kind} {name}"
+
+
 def malformed_no_moves(snapshot: Snapshot) -> Iterator[str]:
     """One warning for each text, since replicas share theirs."""
-    bearers = {text: f"the Namespace {name}" for name, text in sorted(snapshot.no_moves.items(), reverse=True)}
+    found_on = sorted(snapshot.no_moves.items(), reverse=True)
+    bearers = {text: _name_of(bearer) for bearer, text in found_on if not _is_copy(snapshot, bearer)}
     for pod in snapshot.pods:
         if pod.annotations and NO_MOVES in pod.annotations:
             bearers.setdefault(pod.annotations[NO_MOVES], f"the pod {pod.key}")

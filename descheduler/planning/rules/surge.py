@@ -27,7 +27,9 @@ def surge_obstacle(planning: PlanningState, pod: Pod) -> str | None:
     """Why the pod and its replacement cannot run side by side, placement aside."""
     cluster = planning.cluster
     return (
-        _owner_obstacle(cluster, pod)
+        _kind_obstacle(cluster, pod)
+        or planning.no_surge
+        or _owner_obstacle(cluster, pod)
         or _volume_obstacle(cluster, pod)
         or overlap_obstacle(cluster, pod)
         or _role_obstacle(cluster, pod)
@@ -36,10 +38,12 @@ def surge_obstacle(planning: PlanningState, pod: Pod) -> str | None:
     )
 
 
-def _owner_obstacle(cluster: Cluster, pod: Pod) -> str | None:
+def _kind_obstacle(cluster: Cluster, pod: Pod) -> str | None:
     kind = cluster.workload(pod).kind
-    if kind != DEPLOYMENT.kind:
-        return f"only a Deployment's pods can, and its workload is a {kind}"
+    return None if kind == DEPLOYMENT.kind else f"only a Deployment's pods can, and its workload is a {kind}"
+
+
+def _owner_obstacle(cluster: Cluster, pod: Pod) -> str | None:
     deployment, replica_set = deployment_of(cluster, pod), cluster.snapshot.controller_of(pod)
     if deployment is None or replica_set is None:
         return "its Deployment or its ReplicaSet could not be read"

@@ -20,5 +20,5 @@ def may_claim_host_volume(snapshot: Snapshot, pod: Pod) -> bool:
 
 
 def has_host_data(snapshot: Snapshot, pod: Pod) -> bool:
-    """An emptyDir does not count: nobody expects that to outlast its pod."""
+    """An emptyDir does not count, since it does not outlast its pod."""
     return pod.shape.writes_host_path or claims_host_volume(snapshot, pod)

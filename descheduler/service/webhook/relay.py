@@ -8,7 +8,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from descheduler.options import Serving
-from descheduler.service.http.tls import trusting_only
+from descheduler.service.http.tls import ReplicaConnection
 
 # These are answered on the spot, so two replicas cannot pass a review back and forth.
 RELAYED_PATH, RELAYED_GUARD_PATH = "/gate/relayed", "/guard/relayed"
@@ -55,8 +55,7 @@ class Relay:
             if kept:
                 with suppress(ConnectionError, ssl.SSLError):  # the leader closes idle connections
                     return self._exchange(kept, leader, body)
-            fresh = http.client.HTTPSConnection(leader, timeout=self._seconds, context=trusting_only(self.cert_file))
-            return self._exchange(fresh, leader, body)
+            return self._exchange(ReplicaConnection(leader, self.cert_file, timeout=self._seconds), leader, body)
         return None
 
     def _exchange(self, connection: http.client.HTTPSConnection, leader: str, body: bytes) -> bytes | None:
