@@ -1,7 +1,5 @@
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
-pacing:
-  surge: WhenNeeded
 profiles:
   - name: default
     pluginConfig:

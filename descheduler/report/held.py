@@ -9,7 +9,7 @@ from descheduler.report.rows import HeldRow
 from descheduler.simulation.cluster.pods import Workload, workload_of
 
 # These have a remedy too, but someone chose them, or another pod is the real cause.
-_LESS_PRESSING = (Code.PROTECTED, Code.OPTED_OUT, Code.NO_REPLACEMENT, Code.INCOMPLETE)
+_LESS_PRESSING = (Code.PROTECTED, Code.OPTED_OUT, Code.LEFT_TO_AUTOSCALER, Code.NO_REPLACEMENT, Code.INCOMPLETE)
 
 
 def by_cause(skips: Iterable[Skip], snapshot: Snapshot) -> list[tuple[Workload, list[Skip]]]:

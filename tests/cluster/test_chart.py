@@ -276,3 +276,17 @@ def test_under_the_go_charts_role_it_works_and_says_what_it_went_without(stage, 
     run = stage.run(taints(), kubeconfig=stage.plane.kubeconfig("chart", {"token": account_token(stage, space)}))
     assert (run.evicted, stage.fewest_ready("web")) == (["web-0", "web-1"], 1)
     assert any("ReplicaSet objects are unknown" in warning for warning in run.report["warnings"])
+
+
+@pytest.mark.parametrize("kind", ["CronJob", "Deployment"])
+def test_the_go_charts_values_for_the_pod_are_passed_on(render, kind):
+    def specs(values):
+        workload = render({"kind": kind, **values})[kind, "descheduler"]["spec"]
+        return workload, workload.get("jobTemplate", {"spec": workload})["spec"]["template"]["spec"]
+
+    given = {"schedulerName": "packer", "runtimeClassName": "gvisor", "hostUsers": False}
+    workload, pod = specs(given | {"revisionHistoryLimit": 0})
+    assert given.items() <= pod.items()
+    assert workload.get("revisionHistoryLimit") == (0 if kind == "Deployment" else None)
+    workload, pod = specs({})
+    assert given.keys().isdisjoint(pod) and "revisionHistoryLimit" not in workload

@@ -5,7 +5,8 @@ import base64
 import pytest
 from cryptography import x509
 
-from tests.cluster.charts import grants
+from descheduler.policy.loader import parse_policy
+from tests.cluster.charts import CHART, grants
 from tests.specs import taints
 
 pytest_plugins = ["tests.cluster.charts"]
@@ -29,6 +30,35 @@ def test_the_guard_fails_open_and_listens_where_the_eks_control_plane_can_reach_
     assert ports == {9443} and "--secure-port=9443" in container["args"]
     assert hook["failurePolicy"] == "Ignore" and "publishNotReadyAddresses" not in service
     assert {grant for grant in grants(objects) if grant[1] == "patch"} == {("pods", "patch")}
+
+
+@pytest.mark.parametrize(
+    ("given", "strategies"),
+    [
+        ({}, 7),
+        (taints({"drains": {"guard": False, "holdFor": "1m"}}), 1),
+        (taints() | {"drains": None}, 1),
+        ({"strategies": {"RemoveDuplicates": {"enabled": True}}}, 1),
+    ],
+)
+def test_one_switch_turns_it_on_and_keeps_the_policy(render, given, strategies):
+    def rendered(**more):
+        objects = render({"kind": "Deployment", "deschedulerPolicy": given, **more})
+        return parse_policy(objects["ConfigMap", "descheduler"]["data"]["policy.yaml"], strict=True).policy
+
+    guarding, plain = rendered(webhook={"guard": True}), rendered()
+    assert guarding.settings.drains.guard and len(guarding.steps) == strategies
+    assert guarding.without_guard().settings == plain.settings
+
+
+def test_helm_does_not_claim_that_a_policy_which_it_cannot_see_guards(helm):
+    def notes(**more):
+        values = {"kind": "Deployment", "webhook": {"guard": True}, **more}
+        return helm("install", "descheduler", CHART, "--dry-run=client", values=values).partition("NOTES:")[2]
+
+    assert "are held" in notes()
+    own = notes(deschedulerPolicy=None)
+    assert "are held" not in own and "does nothing until" in own
 
 
 def test_a_cron_job_cannot_have_it_and_a_dry_run_does_not(render):

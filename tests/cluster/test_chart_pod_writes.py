@@ -51,7 +51,11 @@ def pod_of(objects):
         (SURGE | {"rbac": {"patchPods": False}}, set()),
         (SURGE | {"rbac": {"create": False}}, set()),
         (PLAIN | {"rbac": {"patchPods": True}}, {PODS, STATUS}),
-        ({"deschedulerPolicy": None}, set()),
+        ({"deschedulerPolicy": None}, {PODS, STATUS}),
+        ({"deschedulerPolicy": {"profiles": taints()["profiles"]}}, {PODS, STATUS}),
+        ({"deschedulerPolicy": {"strategies": {"RemoveDuplicates": {"enabled": True}}}}, {PODS, STATUS}),
+        ({"deschedulerPolicy": taints() | {"pacing": {"surge": None, "trafficGrace": None}}}, {PODS, STATUS}),
+        ({"deschedulerPolicy": taints() | {"pacing": {"trafficGrace": 0}}}, {PODS}),
         ({"deschedulerPolicy": None, "webhook": {"enabled": True}}, {PODS, STATUS, NODES}),
     ],
 )

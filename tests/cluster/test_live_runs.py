@@ -13,7 +13,7 @@ from tests.cluster.plane import wait_for
 from tests.cluster.proxy import before
 from tests.cluster.random_cluster import RandomCluster
 from tests.program.terminal import on_terminal
-from tests.specs import CONSOLIDATE, EVICT, LOW, STEER, STEERING_KEY, beside, taints
+from tests.specs import CONSOLIDATE, EVICT, LOW, PRE_STOP, READINESS_GATES, STEER, STEERING_KEY, beside, taints
 
 WEB = ["web-0", "web-1", "web-2"]
 QUICK = {"pacing": {"waveTimeout": "3s"}}
@@ -23,7 +23,12 @@ CLAIM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "fast", "resource
 STATE = {"name": "main", "image": "x", "imageID": "x", "ready": False, "restartCount": 3}
 BUSY_POD = pod(
     "busy", "n1-0", annotations={EVICT: "false", "other": "x"}, hostNetwork=True,
-    volumes=[{"name": "a", "emptyDir": {}}, {"name": "b", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM}}}],
+    volumes=[
+        {"name": "a", "emptyDir": {}},
+        {"name": "b", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM}}},
+        {"name": "c", "emptyDir": {"medium": "Memory"}},
+    ],
+    container=PRE_STOP, readinessGates=READINESS_GATES,
     initContainers=[{"name": "setup", "image": "x"}],
     status={
         "reason": "Odd",

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from descheduler.testing import budget, node, pod, policy, replicas
+from descheduler.testing import budget, deployment, node, pod, policy, replicas
 from tests.specs import LOW, apart, ballast, spread
 
 
@@ -45,10 +45,10 @@ def test_explain_names_the_budget_the_rejecting_nodes_the_scores_and_the_way_out
 
 
 def test_explain_says_whether_moves_would_help_a_pending_pod(explain):
-    cluster = [node("a"), node("b"), pod("one", "a", 2000), pod("two", "b", 1800)]
+    cluster = [node("a"), node("b"), *deployment("one", "a", 2000), *deployment("two", "b", 1800)]
     helped = explain("big", [*cluster, pod("big", None, 3000)])
     assert helped["rejected"] == {"insufficient cpu": ["a", "b"]}
-    assert helped["makingRoom"].startswith("Yes: it would fit on b after moving default/two to a")
+    assert helped["makingRoom"].startswith("Yes: it would fit on b after moving default/two-0 to a")
     assert "too small even when empty" in explain("big", [*cluster, pod("big", None, 5000)])["makingRoom"]
 
 

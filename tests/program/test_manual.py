@@ -1,10 +1,12 @@
 """The manual says what the program does."""
 
+import json
 import os
 import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from descheduler import Code, api
 from descheduler.execution.record import Outcome
@@ -13,9 +15,13 @@ from descheduler.planning.config.settings import Pacing, Placement, Settings
 from descheduler.policy.binding import keys_of
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.plugins import Plugins
+from descheduler.testing import policy
+from descheduler.version import VERSION
 from examples.plugin.leave_spot import LeaveSpotNodes
 
-PAGES = {path: path.read_text() for path in (Path("README.md"), *sorted(Path("docs").glob("*.md")))}
+PAGES = {
+    path: path.read_text() for path in (Path("README.md"), Path("CHANGELOG.md"), *sorted(Path("docs").glob("*.md")))
+}
 POLICIES = [
     pytest.param(block, id=f"{path.stem}-{number}")
     for path, text in PAGES.items()
@@ -71,3 +77,13 @@ def test_links_lead_somewhere():
 def test_the_readme_lists_every_page():
     readme, *pages = PAGES
     assert [path for path in pages if f"]({path})" not in PAGES[readme]] == []
+
+
+def test_the_changelog_has_this_version_and_its_upgrade_step_restores_plain_evictions():
+    text = PAGES[Path("CHANGELOG.md")]
+    chart = yaml.safe_load(Path("charts/descheduler/Chart.yaml").read_text())
+    assert re.search(r"^## (.*)", text, re.M)[1] == VERSION == chart["version"] == chart["appVersion"]
+    step = yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.S)[1])
+    pacing = parse_policy(json.dumps(policy(RemoveDuplicates={}) | step), strict=True).policy.settings.pacing
+    assert (pacing.surge, pacing.allow_downtime, pacing.lost_work) == ("Never", True, True)
+    assert pacing.traffic_grace.seconds == pacing.min_ready_seconds == 0

@@ -7,7 +7,7 @@ import pytest
 from descheduler.cli.main import main
 from descheduler.policy.loader import parse_policy
 from descheduler.testing import node
-from tests.specs import taints
+from tests.specs import GENTLE, taints
 
 VALUES = {"deschedulerPolicy": {"profiles": taints()["profiles"]}}
 PARAMETERS = [{"name": "deschedulerPolicy.pacing.surge", "value": "Never"}]
@@ -30,7 +30,8 @@ def with_filter(name):
         (VALUES | {"dryRun": True}, VALUES | {"dryRun": False}, ["helm.dryRun"]),
         (application(), application(parameters=PARAMETERS), ["helm.parameters"]),
         (with_filter("KubevirtMigrationAware"), taints(), ["profiles[default].KubevirtMigrationAware"]),
-        (taints(), VALUES | {"schedule": "@daily"}, []),
+        (taints(GENTLE), VALUES | {"schedule": "@daily"}, []),
+        (VALUES, VALUES | {"webhook": {"guard": True}}, ["helm.webhook"]),
     ],
 )
 def test_diff_lists_it(saved, capsys, old, new, keys):

@@ -158,7 +158,7 @@ def test_the_text_and_the_json_say_the_same():
     assert unsaved == f"   default/StatefulSet/db: {reason}"
     assert blocking == "1 workload would block the drain with a budget. The guard would move 1: default/Deployment/web."
     assert "only keep an autoscaler from its work: default/floor." in budgets
-    assert "drains: {guard: true}" in how and "kind: Deployment" in how
+    assert "--set kind=Deployment --set webhook.guard=true" in how
     advice = json.loads(msgspec.json.encode(advised(*objects)))
     assert "guard" not in advice["policy"]
     assert advice["drains"] == {

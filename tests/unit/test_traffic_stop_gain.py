@@ -1,9 +1,19 @@
 """Which pods' traffic is stopped, by their hooks, their load balancers and the cluster's network."""
 
+import io
+from pathlib import Path
+
 import pytest
 
-from descheduler.testing import deployment, node, plan, pod
+from descheduler.analysis.advise.advice import advise
+from descheduler.cli.proposal import propose
+from descheduler.report.advice import write_advice
+from descheduler.report.terminal import Terminal
+from descheduler.simulation.scheduler.profile import Schedulers
+from descheduler.testing import NOW, deployment, node, plan, pod
 from tests.specs import GENTLE, IP_TARGETS, READINESS_GATES, service_for, taints
+from tests.unit.objects import snapshot_of
+from tests.unit.rig import Rig
 
 NEG = {"cloud.google.com/neg-status": '{"network_endpoint_groups": {"80": "k8s1-web"}}'}
 
@@ -59,7 +69,9 @@ def cilium(image, name="cilium", **more):
         ([cilium("example.test/cilium/cilium:v1.17.9@sha256:ab12")], False),
         ([cilium("example.test:5000/mirrored-cilium-cilium:v1.18.4")], False),
         ([cilium("example.test/network:v1.16.8-gke.3", labels={"k8s-app": "cilium"})], False),
-        ([cilium("example.test/cilium/cilium@sha256:ab12")], False),
+        ([cilium("example.test/cilium/cilium@sha256:ab12", labels={"k8s-app": "cilium"})], False),
+        ([cilium("example.test/cilium:v1.17")], False),
+        ([cilium("example.test/tools/cilium:latest")], True),
         ([cilium("example.test/cilium:v1.19.1"), cilium("example.test/cilium:v1.17.2", "cilium-old")], False),
         ([cilium("example.test/cilium/cilium:v1.18.5")], True),
         ([cilium("example.test/cilium/cilium:1.18.10-ck0@sha256:ab12")], True),
@@ -96,3 +108,28 @@ def test_a_pod_that_waits_by_itself_needs_no_warning():
 
 def test_another_readiness_gate_says_nothing_of_a_load_balancer():
     assert planned(readinessGates=[{"conditionType": "example.test/warm"}]) == (True, [])
+
+
+def test_advise_points_to_the_recipe_where_a_service_has_pods_and_names_what_no_stop_saves():
+    def notes(*more):
+        advice = advise(snapshot_of(node("a"), node("b"), *deployment("web", "ab"), *more), propose, Schedulers(), NOW)
+        write_advice(advice, Terminal(out := io.StringIO()))
+        assert all(note in " ".join(out.getvalue().split()) for note in advice.notes)
+        return advice.notes
+
+    assert notes() == []
+    (recipe,) = notes(service_for("web"))
+    assert "docs/traffic.md#shutting-down-tidily" in recipe
+    assert "\n## Shutting down tidily\n" in Path("docs/traffic.md").read_text()
+    assert "Cilium 1.17.0" in notes(service_for("web"), cilium("cilium:v1.17.0"))[1]
+
+
+@pytest.mark.parametrize("surge", ["Never", "Always"])
+def test_a_live_move_under_an_old_cilium_leaves_the_pod_ready(surge):
+    def stopped(version):
+        nodes = [node("a", taints=["old"]), node("b"), node("c")]
+        rig = Rig([*nodes, *deployment("web", "ab"), service_for("web"), cilium(f"cilium:{version}")])
+        record = rig.run(taints({"pacing": GENTLE["pacing"] | {"surge": surge}}))
+        return [result.stopped_traffic for result in record.evictions]
+
+    assert (stopped("v1.17.0"), stopped("v1.19.0")) == ([False], [True])

@@ -12,7 +12,7 @@ from descheduler.simulation.cluster.cluster import Cluster
 
 _MENDED_IN = (1, 18, 5)
 _AGENT_IMAGE = re.compile(r"(?:.*[/-])?cilium(?:-distroless)?(?:[:@][^/]*)?")
-_TAG = re.compile(r":v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})[^/]*$", re.ASCII)
+_TAG = re.compile(r":v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?[^/]*$", re.ASCII)
 
 
 def why_cilium_resets(cluster: Cluster) -> str:
@@ -36,16 +36,19 @@ def _why(cluster: Cluster) -> str:
 
 
 def _agent_image(pod: Pod) -> str:
-    """Empty for any other pod. Clouds build images of their own, and keep the label."""
-    images = pod.shape.images
-    by_label = images[0] if images and pod.labels.get("k8s-app") == "cilium" else ""
-    return next(filter(_AGENT_IMAGE.fullmatch, images), by_label)
+    """Empty for any other pod. Cilium finds its agents by their label, so the clouds' own builds have that too.
+
+    Without the label, an image's name counts only beside a version.
+    """
+    named = [image for image in pod.shape.images if _AGENT_IMAGE.fullmatch(image)]
+    is_labelled = pod.labels.get("k8s-app") == "cilium"
+    return next(iter([*named, *pod.shape.images] if is_labelled else filter(_version, named)), "")
 
 
 def _version(image: str) -> tuple[int, ...]:
     """Empty, and so lower than any, if the tag does not tell."""
     found = _TAG.search(image.partition("@")[0])
-    return tuple(map(int, found.groups())) if found else ()
+    return tuple(map(int, found.groups("0"))) if found else ()
 
 
 def _dotted(version: tuple[int, ...]) -> str:
