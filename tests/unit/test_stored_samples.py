@@ -1,9 +1,10 @@
-"""What the release at 20b40a6 wrote against a real control plane. Every later release must open all of it."""
+"""What the releases at 20b40a6 and 2e7288e wrote against a real control plane. Every later release must open all of it."""
 
 import json
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from descheduler.decoding.saved import read_snapshot
 from descheduler.execution.moves.undo import replacement_among
@@ -11,7 +12,8 @@ from descheduler.execution.state.format import KEY
 from descheduler.execution.state.store import StateStore
 from descheduler.model.pod import SURGE
 
-SNAPSHOT, STATE, MID_SURGE = (Path(f"tests/data/{name}-v1-20b40a6.json") for name in ("snapshot", "state", "surge"))
+SNAPSHOT = Path("tests/data/snapshot-v1-20b40a6.json")
+each_release = pytest.mark.parametrize("release", ["20b40a6", "2e7288e"])
 
 
 def holds(found, stored):
@@ -38,16 +40,30 @@ def test_the_snapshot_opens_whole():
     assert storage.attach_limits == {"disk.example.test": {"new": 8}}
 
 
-def test_the_state_is_written_back_whole():
-    stored = json.loads(STATE.read_text())
-    assert all(stored.values())
-    written = StateStore().stored_over({KEY: STATE.read_text()}, stored["runs"][-1]["finishedAt"])
+def test_a_snapshot_that_kept_no_medium_and_no_sleep_is_read_on_the_safe_side():
+    path = Path("tests/data/snapshot-v1-2e7288e.json")
+    snapshot = read_snapshot(str(path))
+    assert snapshot.kinds == set(json.loads(path.read_text())["kinds"]) and snapshot.warnings == []
+    assert (len(snapshot.nodes), len(snapshot.pods), len(snapshot.deployments), len(snapshot.budgets)) == (2, 4, 3, 1)
+    (web,) = (pod.shape for pod in snapshot.pods if pod.labels["app"] == "web")
+    assert (web.data_dirs, web.pre_stop_seconds, web.has_readiness_probe) == (("data", "shm"), 0, True)
+    assert {bearer.kind for bearer in snapshot.no_moves} == {"Deployment", "ReplicaSet"}
+
+
+@each_release
+def test_the_state_is_written_back_whole(release):
+    text = Path(f"tests/data/state-v1-{release}.json").read_text()
+    stored = json.loads(text)
+    assert stored["backoff"] and stored["runs"]
+    written = StateStore().stored_over({KEY: text}, stored["runs"][-1]["finishedAt"])
     assert list(written) == [KEY] and holds(json.loads(written[KEY]), stored)
 
 
-def test_a_pod_in_mid_surge_is_known_with_its_owners_and_its_replacement():
-    raw, raw_new, replica_set, deployment = (item["metadata"] for item in json.loads(MID_SURGE.read_text())["items"])
-    snapshot = read_snapshot(str(MID_SURGE))
+@each_release
+def test_a_pod_in_mid_surge_is_known_with_its_owners_and_its_replacement(release):
+    sample = Path(f"tests/data/surge-v1-{release}.json")
+    raw, raw_new, replica_set, deployment = (item["metadata"] for item in json.loads(sample.read_text())["items"])
+    snapshot = read_snapshot(str(sample))
     pods = {pod.uid: pod for pod in snapshot.pods}
     old, new = pods[raw["uid"]], pods[raw_new["uid"]]
     mark = old.surge_mark
