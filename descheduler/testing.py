@@ -202,7 +202,10 @@ def plan(
 
 
 def _with_plain_evictions(policy: Json) -> Json:
-    return policy | {"pacing": _PLAIN_EVICTIONS | (policy.get("pacing") or {})}
+    pacing = _PLAIN_EVICTIONS | (policy.get("pacing") or {})
+    if pacing["allowDowntime"] is False:  # a test that forbids downtime has said nothing about Jobs
+        pacing.setdefault("allowLostWork", True)
+    return policy | {"pacing": pacing}
 
 
 def _with_installed(plugins: Mapping[str, type[Strategy]] | None) -> Plugins:

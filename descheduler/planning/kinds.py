@@ -24,7 +24,7 @@ ASSUMPTIONS = {
     **dict.fromkeys(ANNOTATION_ONLY_KINDS, _NO_MOVES_UNSEEN),
     JOB.kind: "Job pods are not moved",
     "Service": "a Service's last endpoint is not seen, and default spreading is forecast from owners alone",
-    DEPLOYMENT.kind: "no pod can surge",
+    DEPLOYMENT.kind: f"no pod can surge, and {_NO_MOVES_UNSEEN}",
     "NetworkPolicy": "none is taken to select on pod-template-hash",
     "ResourceQuota": "no quota is taken into account",
     "PersistentVolumeClaim": "pods with volumes stay",
@@ -64,11 +64,12 @@ def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> Iterator[str]:
         yield "PriorityClass"
     yield "Service"  # any eviction may take a last endpoint
     surges = policy is None or (policy.settings.pacing.surge != "Never" and not policy.no_surge)
-    if surges and REPLICA_SET.kind in owners:
-        yield from (DEPLOYMENT.kind, "NetworkPolicy")
-    elif any(bearer.kind == REPLICA_SET.kind for bearer in snapshot.no_moves):  # it may be a copy that is out of date
+    heeds_no_moves = policy is None or not all(step.drains for step in steps)
+    if REPLICA_SET.kind in owners and (surges or heeds_no_moves):
         yield DEPLOYMENT.kind
-    if policy is None or not all(step.drains for step in steps):
+    if REPLICA_SET.kind in owners and surges:
+        yield "NetworkPolicy"
+    if heeds_no_moves:
         yield from _kinds_for_no_moves(policy, snapshot, owners)
     yield "ResourceQuota"
     if volumes:

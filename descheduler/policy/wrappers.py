@@ -15,9 +15,7 @@ _MOST_NESTING = 3  # documents inside strings inside documents
 _HELM_VALUES = ("values", "valuesContent", "valuesObject")  # in a HelmRelease, a HelmChart or an Application
 # Keys that mark a file as this chart's values. Those that any chart has, such as `resources`, need a second one.
 _OWN_VALUES = {"deschedulerPolicy", "deschedulerPolicyAPIVersion", "deschedulingInterval", "cmdOptions"}
-_DECISIVE_VALUES = (
-    *("cmdOptions", "deschedulingInterval", "dryRun", "kind", "schedule", "schedulerConfig", "suspend", "webhook"),
-)
+_DECISIVE_VALUES = ("cmdOptions", "deschedulingInterval", "dryRun", "kind", "schedule", "schedulerConfig", "suspend")
 _COMMON_VALUES = {
     *("affinity", "commonLabels", "cronJobApiVersion", "dryRun", "fullnameOverride", "image", "leaderElection"),
     *("nameOverride", "podAnnotations", "podLabels", "priorityClassName", "rbac", "replicas", "resources", "schedule"),
@@ -84,6 +82,8 @@ def other_values(text: str) -> dict[str, object]:
         found |= {key: mapping[key] for key in keys if mapping.get(key)}
         if "deschedulerPolicy" in mapping:
             found |= {key: mapping[key] for key in _DECISIVE_VALUES if mapping.get(key)}
+        if isinstance(webhook := mapping.get("webhook"), Map) and webhook.get("guard") is not None:
+            found["webhook.guard"] = webhook["guard"]
         for key in _HELM_VALUES:
             if isinstance(inner := mapping.get(key), str) and len(inner) < len(text) and _POLICY_TEXT.search(inner):
                 found |= other_values(inner)

@@ -107,6 +107,7 @@ class _MovablePods:
         self._ctx, cluster = ctx, ctx.cluster
         self._by_node: dict[int, list[Pod]] = {}
         self._excluded = excluded
+        self.held_as: dict[int, list[Code]] = {}  # by node: why its other pods may not move
         self.cost = cache(ctx.cost)
         pods = [pod for pod in ctx.pods() if pod.active and not pod.fixed]
         sizes = np.array([cluster.vector(pod.demand) for pod in pods]).reshape(len(pods), len(cluster.allocatable))
@@ -130,12 +131,14 @@ class _MovablePods:
     def movable(self, node: int, priority: int) -> list[Pod]:
         ctx = self._ctx
         if node not in self._by_node:
-            self._by_node[node] = [
-                pod
+            obstacles = {
+                pod: ctx.obstacle(pod, Rank.ROOM)
                 for pod in ctx.pods_on(node)
                 if pod.active and not pod.fixed and pod.namespace not in self._excluded
-                if (size_of(ctx, pod) <= self._most_free).all() and ctx.obstacle(pod, Rank.ROOM) is None
-            ]
+                if (size_of(ctx, pod) <= self._most_free).all()
+            }
+            self._by_node[node] = [pod for pod, refusal in obstacles.items() if refusal is None]
+            self.held_as[node] = sorted({refusal.code for refusal in obstacles.values() if refusal is not None})
         return [pod for pod in self._by_node[node] if pod.priority <= priority and ctx.cluster.where[pod.slot] == node]
 
 
@@ -186,6 +189,8 @@ class _Search:
         reasons = self._rejected.copy()
         for node in np.flatnonzero(self._candidates).tolist():
             otherwise = "the search limit was reached" if self._cut_short[node] else too_few
+            if codes := self._pods_to_move.held_as.get(node):
+                otherwise += f", with others held back as {' or '.join(codes)}"
             reasons[self._blocked.get(node, otherwise)] += 1
         parts = [f"{why} ({count} {'node' if count == 1 else 'nodes'})" for why, count in reasons.items() if count]
         return Refusal(Code.NO_ROOM, f"no set of moves opens a place: {'; '.join(parts)}", self._remedy)

@@ -126,7 +126,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         nodes = np.array(sorted(queues), np.intp)
         importance = np.array([next_grade(queues[node]) for node in nodes.tolist()], float)
         goal = partial(self._better_nodes, spread.hard)
-        rank = Rank.HARD if spread.hard else Rank.SOFT
+        rank = Rank.HARD if spread.hard and not _may_pass(ctx, constraint) else Rank.SOFT
 
         def gives_up_a_pod(pick: int) -> bool:
             """Tries the node's least important pods. A refusal changes nothing, so the next needs no new choice."""
@@ -166,6 +166,13 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy, frozen=True, k
         if better.any():
             better &= total == total[better].min()
         return better
+
+
+def _may_pass(ctx: Context, constraint: _Constraint) -> bool:
+    """Under nodeTaintsPolicy: Honor, the pods on a node are not counted while it has a taint that goes by itself."""
+    passing = ctx.cached("passing taints", lambda: ctx.nodes.tainted(lambda taint: taint.pressure or taint.startup) > 0)
+    uncounted = np.flatnonzero(passing & (constraint.domain[:-1] == constraint.size))
+    return bool(len(uncounted) and np.isin(constraint.places(ctx), uncounted).any())
 
 
 def _alike(pod: Pod, other: Pod) -> bool:

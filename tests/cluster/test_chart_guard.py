@@ -51,7 +51,7 @@ def test_one_switch_turns_it_on_and_keeps_the_policy(render, given, strategies):
     assert guarding.without_guard().settings == plain.settings
 
 
-def test_helm_does_not_claim_that_a_policy_which_it_cannot_see_guards(helm):
+def test_helm_claims_no_more_than_the_installation_does(helm):
     def notes(**more):
         values = {"kind": "Deployment", "webhook": {"guard": True}, **more}
         return helm("install", "descheduler", CHART, "--dry-run=client", values=values).partition("NOTES:")[2]
@@ -59,6 +59,9 @@ def test_helm_does_not_claim_that_a_policy_which_it_cannot_see_guards(helm):
     assert "are held" in notes()
     own = notes(deschedulerPolicy=None)
     assert "are held" not in own and "does nothing until" in own
+    assert "until the replacement serves" not in notes(rbac={"patchPods": False})
+    assert "has no profiles" in notes(deschedulerPolicy={"pacing": {"surge": "Never"}})
+    assert "has no profiles" not in notes(deschedulerPolicy={"drains": {"guard": True}})
 
 
 def test_a_cron_job_cannot_have_it_and_a_dry_run_does_not(render):

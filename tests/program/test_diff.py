@@ -47,13 +47,12 @@ def test_outside_a_window_it_plans_inside_it_and_marks_the_settings_that_add_ris
     assert found["settings"] == [
         {"key": "pacing.surge", "old": "WhenNeeded", "new": "Never", "risk": "Higher"},
         {"key": "pacing.allowDowntime", "old": False, "new": True, "risk": "Higher"},
-        {"key": "pacing.allowLostWork", "old": "HardRules", "new": True, "risk": "Higher"},
         {"key": target, "old": 48, "new": 31, "risk": "Higher"},
     ]
     assert [(row["node"], row["expectedNodes"]) for row in found["added"]] == [("a", ["b"])]
     assert found["old"]["plannedAt"] == found["new"]["plannedAt"] == SUNDAY
     table = diff(old, new)
-    assert f"both plans are for {SUNDAY}, inside the window" in table and "4 settings changed: 4 add risk." in table
+    assert f"both plans are for {SUNDAY}, inside the window" in table and "3 settings changed: 3 add risk." in table
     assert [target, "ADDS", "RISK", "48", "31"] in map(str.split, table.splitlines())
     page = diff(old, new, "-o", "markdown")
     assert "| pacing.surge | ADDS RISK | WhenNeeded | Never |" in page and "inside the window" in page

@@ -31,7 +31,8 @@ def with_filter(name):
         (application(), application(parameters=PARAMETERS), ["helm.parameters"]),
         (with_filter("KubevirtMigrationAware"), taints(), ["profiles[default].KubevirtMigrationAware"]),
         (taints(GENTLE), VALUES | {"schedule": "@daily"}, []),
-        (VALUES, VALUES | {"webhook": {"guard": True}}, ["helm.webhook"]),
+        (VALUES, VALUES | {"webhook": {"guard": True}}, ["helm.webhook.guard"]),
+        ({"kind": "Deployment"}, {"kind": "Deployment", "webhook": {"guard": True}}, ["helm.webhook.guard"]),
     ],
 )
 def test_diff_lists_it(saved, capsys, old, new, keys):

@@ -94,7 +94,7 @@ SAFER_AND_RISKIER = [
     (taints(), taints({"placement": {"check": "Disabled"}})),
     (taints(), taints({"placement": {"minChance": 40}})),
     (taints({"drains": {"guard": True}}), taints()),
-    (pacing(allowDowntime=False), pacing(allowDowntime="HardRules")),
+    (pacing(allowDowntime=False), pacing(allowDowntime=True)),
     (pacing(allowLostWork="HardRules"), pacing()),
     (pacing(maxUnavailablePerWorkload="5%"), pacing()),
     (pacing(trafficGrace="1s"), pacing(trafficGrace="900ms")),

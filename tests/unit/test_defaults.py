@@ -9,7 +9,7 @@ from descheduler.policy.loader import parse_policy
 from descheduler.service.rights import without
 from descheduler.simulation.scheduler.profile import Schedulers
 from descheduler.testing import NOW, _snapshot, _text, deployment, node, plan, pod, policy, replicas
-from tests.specs import CONSOLIDATE, EVICT, GENTLE, LOW, ballast, held, moves, service_for, thing, why
+from tests.specs import CONSOLIDATE, EVICT, GENTLE, LOW, ballast, held, moves, service_for, spread, thing, too_old, why
 
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 LOCAL = {"evictLocalStoragePods": True}
@@ -66,6 +66,11 @@ def test_a_plugins_test_gets_plain_evictions_from_a_policy_of_its_own_too():
     assert moves(plan(written, [*BUSY, pod("api", "a")])) == {"api": "b"}
 
 
+def test_a_plugins_test_that_forbids_downtime_may_still_stop_a_job():
+    no_downtime = policy({"pacing": {"allowDowntime": False}}, LowNodeUtilization=LOW)
+    assert list(moves(plan(no_downtime, [*BUSY, JOB, pod("train", "a", owner="Job")]))) == ["train"]
+
+
 # Data in an emptyDir
 
 
@@ -99,8 +104,10 @@ def test_data_that_no_other_pod_has_is_not_thrown_away_for_balance(workload):
     assert why(report, "db-0") == "no other pod has what its emptyDir volume data holds"
 
 
-def test_nor_for_packing_or_for_the_age_of_a_pod_that_serves():
-    objects = [node("a"), node("b"), ballast("b", 2000), *deployment("db", "a", volumes=empty_dirs("data"))]
+@pytest.mark.parametrize("ready", [True, False])
+def test_nor_for_packing_or_for_its_age(ready):
+    db = deployment("db", "a", volumes=empty_dirs("data"), ready=ready)
+    objects = [node("a"), node("b"), ballast("b", 2000), *db]
     packing = policy(GENTLE | {"placement": {"direct": True}}, DefaultEvictor=LOCAL, ConsolidateNodes=CONSOLIDATE)
     for wanted in (packing, policy(GENTLE, DefaultEvictor=LOCAL, PodLifeTime={"maxPodLifeTimeSeconds": 60})):
         assert not plan(wanted, objects).evictions
@@ -129,12 +136,22 @@ def test_nor_does_the_scratch_space_of_interchangeable_replicas():
     assert (row.pod, row.leaves_data) == ("web-0", False)
 
 
-def test_a_hard_rule_and_the_removal_of_a_broken_pod_go_ahead_and_say_what_is_lost():
-    tainted = [node("a", taints=["old"]), node("b"), *database(volumes=empty_dirs("data"))]
-    too_old = policy(GENTLE, DefaultEvictor=LOCAL, PodLifeTime={"maxPodLifeTimeSeconds": 60})
-    broken = [node("a"), node("b"), *database(volumes=empty_dirs("data"), ready=False)]
-    for report in (plan(TAINTS, tainted), plan(too_old, broken)):
-        assert [(row.pod, row.lost_volumes, row.leaves_data) for row in report.evictions] == [("db-0", ("data",), True)]
+def test_a_hard_rule_goes_ahead_and_says_what_is_lost():
+    (row,) = plan(TAINTS, [node("a", taints=["old"]), node("b"), *database(volumes=empty_dirs("data"))]).evictions
+    assert (row.pod, row.lost_volumes, row.leaves_data) == ("db-0", ("data",), True)
+
+
+def test_a_pod_that_never_started_has_no_data_to_keep():
+    stuck = database(volumes=empty_dirs("data"), ready=False, status={"phase": "Pending"})
+    (row,) = plan(too_old(GENTLE, **LOCAL), [node("a"), node("b"), *stuck]).evictions
+    assert (row.pod, row.leaves_data) == ("db-0", False)
+
+
+def test_a_pending_pod_is_told_what_keeps_the_pods_that_are_in_its_way():
+    in_the_way = [*deployment("grafana", "a", 2000, volumes=empty_dirs("data")), *database("b", cpu=1800)]
+    making_room = policy(GENTLE, DefaultEvictor=LOCAL, MakeRoomForPendingPods={})
+    detail = why(plan(making_room, [node("a"), node("b"), *in_the_way, pod("big", None, 3000)]), "big")
+    assert "held back as LostData (1 node)" in detail and "held back as Downtime (1 node)" in detail
 
 
 # Taints that are no hard rule
@@ -154,6 +171,15 @@ def test_a_taint_that_passes_or_only_prefers_moves_only_what_moves_for_free(tain
 def test_a_lasting_taint_beside_it_is_still_a_hard_rule():
     (row,) = plan(TAINTS, [node("a", taints=[PASSING[0], "old"]), node("b"), *database()]).evictions
     assert row.downtime and row.reason.endswith("old:NoSchedule")
+
+
+@pytest.mark.parametrize(("taint", "evictions"), [(PASSING[0], 0), ("old", 1)])
+def test_a_skew_that_comes_from_a_passing_taint_is_no_hard_rule(taint, evictions):
+    nodes = [node("a", taints=[taint]), node("spare"), node("b", zone="b")]
+    rule = spread("db", nodeTaintsPolicy="Honor")
+    db = database("aabb", volumes=empty_dirs("data"), topologySpreadConstraints=[rule])
+    spreading = policy(GENTLE, DefaultEvictor=LOCAL, RemovePodsViolatingTopologySpreadConstraint={})
+    assert len(plan(spreading, nodes + db).evictions) == evictions
 
 
 # Beside an autoscaler

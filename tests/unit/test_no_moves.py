@@ -129,8 +129,6 @@ def test_a_workloads_own_annotation_keeps_its_pods(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_kind_that_bears_it_is_read_even_if_nothing_else_needs_that(kind):
     objects = workload(kind, "@daily 1h")
-    if kind == "Deployment":  # as its controller does
-        objects[1]["metadata"]["annotations"] = {NO_MOVES: "@daily 1h"}
     assert kind in kinds_needed(parse_policy(json.dumps(ANY_POD)).policy, snapshot_of(*objects))
 
 

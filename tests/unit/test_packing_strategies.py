@@ -175,7 +175,7 @@ def test_the_report_says_what_blocks_each_kind_of_node():
         for part in (
             "untolerated taint (1 node)",
             "too small even when empty (1 node)",
-            "would not free enough (1 node)",
+            "would not free enough, with others held back as Protected (1 node)",
         )
     )
 

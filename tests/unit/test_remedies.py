@@ -167,7 +167,7 @@ def test_a_remedy_does_what_its_text_says(remedy):
     def settings(top):
         return parse_policy(json.dumps(testing.policy(top, RemoveDuplicates={})), "policy").policy.settings
 
-    strict = {"placement": {}, "pacing": {"allowDowntime": False}}
+    strict = {"placement": {}, "pacing": {"allowDowntime": False, "allowLostWork": False}}
     ((name, value),) = yaml.safe_load(str(remedy)).items()
     section, key = name.split(".")
     written = settings(strict | {section: strict[section] | {key: value}})

@@ -1,4 +1,4 @@
-"""What the releases at 20b40a6 and 2e7288e wrote against a real control plane. Every later release must open all of it."""
+"""What the releases at 20b40a6 and 2e7288e wrote on a real control plane. Every later one must open all of it."""
 
 import json
 from pathlib import Path

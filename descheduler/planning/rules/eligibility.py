@@ -174,10 +174,9 @@ def _immovable(planning: PlanningState, move: Move, workload: Workload, state: H
 
 
 def _lost_data(planning: PlanningState, disruption: Disruption) -> Refusal | None:
-    """Unlike work, data cannot be made again. So under HardRules not even a removal takes it from a pod that serves."""
+    """Unlike work, data cannot be made again. So under HardRules not even a removal takes it."""
     pod, allowance = disruption.pod, planning.settings.pacing.lost_work
-    removes_ready_pod = pod.ready and not isinstance(disruption, Move)
-    if allowance is True or (is_allowed(disruption, allowance) and not removes_ready_pod):
+    if allowance is True or (allowance == "HardRules" and mends_hard_rule(disruption)):
         return None
     if not (names := volumes_to_keep(planning.cluster, pod)):
         return None
