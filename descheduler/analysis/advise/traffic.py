@@ -9,7 +9,7 @@ from descheduler.simulation.cluster.services import services_of
 _OPEN_CONNECTIONS = (
     "A move keeps new connections from the old pod, but cannot save those that are open. Keep-alive pools, gRPC, long "
     "requests and clients that cache DNS fail if the server exits at once on SIGTERM, as they do in a rollout. "
-    "For a server that loses none of them, see docs/traffic.md#shutting-down-tidily in the manual."
+    "For how to shut a server down tidily, see docs/traffic.md#shutting-down-tidily in the manual."
 )
 
 
