@@ -130,6 +130,7 @@ def test_credentials_and_device_selectors_work_in_the_image(image, tmp_path):
         (tmp_path / found.name).symlink_to(found)
     copy("tests", tmp_path / "tests")
     (tmp_path / "tests/conftest.py").unlink()
-    python, tests = image / "opt/descheduler/bin/python", ("program/test_credentials.py", "unit/test_devices.py")
+    python = image / "opt/descheduler/bin/python"
+    tests = ("program/test_credentials.py", "unit/simulation/cluster/test_devices.py")
     output = run(python, "-EBm", "pytest", "-q", *(f"tests/{name}" for name in tests), cwd=tmp_path)
     assert re.search(r"^\d+ passed in", output, re.M)

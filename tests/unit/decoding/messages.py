@@ -1,0 +1,19 @@
+"""Protobuf messages, written by hand."""
+
+from descheduler.decoding import protobuf
+
+
+def field(number, *parts):
+    """One length-delimited protobuf field."""
+
+    def varint(value):
+        return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
+
+    content = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    return varint(number << 3 | 2) + varint(len(content)) + content
+
+
+def from_protobuf(builder, *pods):
+    listed = field(2, field(1, field(2, "7")), *(field(2, each) for each in pods))
+    protobuf.read_pods([b"k8s\0" + field(1, field(2, "PodList")) + listed], builder)
+    return builder.finish().pods

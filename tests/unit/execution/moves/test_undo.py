@@ -1,0 +1,158 @@
+"""What the undo of a surge does when something else goes wrong as well."""
+
+import pytest
+
+from descheduler.execution import commands, events
+from descheduler.model.pod import DELETION_COST, SURGE
+from descheduler.testing import budget, deployment, node, policy
+from tests.specs import ballast
+from tests.unit.execution.scenarios import SURGING, killed_in_mid_surge, outcomes
+from tests.unit.objects import shared_budget
+from tests.unit.rig import Rig
+from tests.unit.toy_api import DENIAL, Killed
+from tests.unit.toy_cluster import CRASHES, NEVER, controller_of
+
+NODES = [node("old", 64000, taints=["old"]), node("new", 64000), ballast("new", 100)]
+WEB = deployment("web", ["old"])
+IDLE = policy({"pacing": {"waveTimeout": "10s"}}, RemovePodsViolatingInterPodAntiAffinity={})
+
+
+def stop_after(rig, seconds):
+    rig.after(seconds, lambda: rig.tell(events.Stop("told to stop")))
+
+
+def test_a_stop_spares_the_replacement_of_a_pod_on_a_dead_node():
+    rig = Rig([*NODES, *WEB])
+    rig.fate = lambda _: [(20, "Ready")]
+    rig.after(2, lambda: rig.lose_node("old"))
+    stop_after(rig, 3)
+    (log,) = rig.run(SURGING).results
+    assert log.still_surging and "its node old is not Ready" in log.remark
+    rig.pass_time(30)
+    rig.run(IDLE)
+    assert (rig.evicted, list(rig.live("web").values()), rig.litter()) == (["web-0"], ["new"], [])
+
+
+def test_an_old_pod_that_has_failed_is_evicted_and_not_given_back():
+    rig = Rig([*NODES, *WEB])
+    rig.fate = lambda _: [(3, "CrashLoopBackOff"), (6, "Ready")]
+    rig.after(2, lambda: rig.report(rig.pods["web-0"], "Failed"))
+    rig.run(SURGING)
+    rig.pass_time(10)
+    assert (rig.evicted, rig.ready("web"), rig.sent(commands.Readopt), rig.litter()) == (["web-0"], 1, [], [])
+
+
+def test_a_pod_whose_replica_set_has_gone_serves_on_until_another_does():
+    rig = Rig([*NODES, *WEB])
+    rig.fate = lambda _: NEVER
+    killed_in_mid_surge(rig)
+    rig.objects[:] = [item for item in rig.objects if item["kind"] != "ReplicaSet"]
+    rig.pass_time(3600)
+    (log,) = rig.run(IDLE).results
+    assert "no ReplicaSet would adopt it" in log.remark and rig.ready("web") == 1
+    assert controller_of(rig.pods["web-0"])["kind"] == "Deployment"
+
+
+def test_an_undo_takes_no_ready_pod_from_a_budget_that_has_none_to_spare():
+    rig = Rig([*NODES, *WEB, *deployment("api", ["new"]), shared_budget(["web", "api"], 2)])
+    killed_in_mid_surge(rig)
+    rig.fate = lambda _: NEVER
+    rig.delete("api-0")
+    rig.pass_time(3600)
+    (log,) = rig.run(IDLE).results
+    assert "PodDisruptionBudget web-api has no Ready pod to spare" in log.remark and rig.ready("web") == 2
+
+
+@pytest.mark.parametrize("earlier_chart", [False, True])
+@pytest.mark.parametrize("writes", [1, 2, 3, 4], ids=["release", "deletion cost", "label", "mark"])
+def test_a_kill_after_each_write_of_an_undo_is_mended_by_the_next_run(writes, earlier_chart):
+    rig, left = Rig([*NODES, *WEB]), iter(range(writes - 1, -99, -1))
+    rig.fate, rig.api.earlier_chart = lambda _: CRASHES, earlier_chart
+
+    def die_in_turn():
+        if next(left) == 0:
+            raise Killed
+
+    rig.api.after_write = die_in_turn
+    assert rig.run(SURGING) is None
+    rig.pass_time(5)
+    rig.run(IDLE)
+    rig.pass_time(5)
+    assert (rig.live("web"), rig.fewest["web"], rig.api.orphaned, rig.litter()) == ({"web-0": "old"}, 1, [], [])
+
+
+def test_a_pod_that_no_replica_set_adopts_keeps_its_mark():
+    rig = Rig([*NODES, *WEB])
+    rig.fate = lambda _: CRASHES
+    rig.after(0.9, lambda: rig.idle_controllers.add("web"))
+    record = rig.run(SURGING)
+    assert outcomes(record) == {"web-0": "StillSurging"} and record.failures
+    assert SURGE in rig.pods["web-0"]["metadata"]["annotations"] and rig.api.orphaned == []
+
+
+def test_an_undo_that_is_refused_is_an_error():
+    rig = Rig([*NODES, *WEB])
+    rig.fate = lambda _: NEVER
+    rig.after(1, lambda: setattr(rig.api, "fault", lambda *_: DENIAL))
+    stop_after(rig, 2)
+    assert "the surge of default/web-0 could not be undone" in rig.run(SURGING).failures[0]
+
+
+def test_a_deletion_cost_of_the_owners_is_not_overwritten():
+    rig, patches = Rig([*NODES, *deployment("web", ["old"], annotations={DELETION_COST: "7"})]), []
+    rig.fate, rig.api.fault = lambda _: CRASHES, lambda verb, name, body: patches.append(name)
+    rig.run(SURGING)
+    assert set(patches) == {"web-0"} and rig.live("web") == {"web-0": "old"}
+
+
+def test_a_replacement_that_is_ready_goes_whatever_cost_its_template_gives_it():
+    rig = Rig([*NODES, *deployment("web", ["old"], annotations={DELETION_COST: "7"})])
+    rig.pods["web-0"]["metadata"]["annotations"][DELETION_COST] = "1"
+    rig.endpoints_follow = False
+    stop_after(rig, 3)
+    rig.run(SURGING)
+    assert rig.live("web") == {"web-0": "old"}
+
+
+def test_an_undo_spares_a_replacement_that_has_become_a_services_only_endpoint():
+    primary = {
+        "kind": "Service",
+        "metadata": {"name": "writes", "namespace": "default"},
+        "spec": {"selector": {"role": "a"}},
+    }
+    rig = Rig([*NODES, *WEB, primary])
+    rig.on_create, rig.endpoints_follow = lambda new: new["metadata"]["labels"].update(role="a"), False
+    stop_after(rig, 3)
+    (log,) = rig.run(SURGING).results
+    assert "the only endpoint of the Service writes" in log.remark and rig.ready("web") == 2
+
+
+def test_an_expired_surge_is_not_finished_past_a_budget_that_means_never():
+    killed_in_mid_surge(rig := Rig([*NODES, *WEB]))
+    rig.objects.append(budget("web", 0, 1))
+    rig.pass_time(3600)
+    rig.run(IDLE)
+    assert (rig.evicted, rig.live("web")) == ([], {"web-0": "old"})
+
+
+def test_a_pod_that_an_orphaning_delete_leaves_in_mid_surge_is_reported():
+    rig = Rig([*NODES, *WEB])
+    rig.fate, old = lambda _: NEVER, rig.pods["web-0"]
+    rig.after(2, lambda: (old["metadata"].update(ownerReferences=[]), rig.changed(old)))
+    assert "label it pod-template-hash=1, or delete it" in rig.run(SURGING).failures[0]
+    rig.run(IDLE)
+    assert "default/web-0 is outside its ReplicaSet" in rig.disbelieved[0]
+
+
+def test_a_rollout_that_recreates_ends_the_old_pod_at_once():
+    rig = Rig([*NODES, *WEB])
+    rig.fate = lambda _: NEVER
+    killed_in_mid_surge(rig)
+    for item in rig.objects:
+        if item["kind"] == "Deployment":
+            item["spec"]["strategy"] = {"type": "Recreate"}
+    rig.roll_out("web")
+    rig._wanted_of = lambda _, model: 0
+    rig.control("web")
+    rig.run(IDLE)
+    assert "web-0" not in rig.live("web")

@@ -1,0 +1,43 @@
+"""Which moves run side by side, and which wait for the last one."""
+
+import pytest
+
+from descheduler.execution import commands
+from descheduler.testing import budget, deployment, node
+from tests.specs import ballast, taints
+from tests.unit.execution.scenarios import deployments
+from tests.unit.rig import Rig
+
+OLD, NEW = node("old", 64000, taints=["old"]), [node("new", 64000), ballast("new", 100)]
+
+
+def send_times(rig):
+    times = []
+    rig.before = lambda command: times.append(rig.now) if isinstance(command, commands.Evict) else None
+    return times
+
+
+@pytest.mark.parametrize(("nodes", "waits"), [(NEW, False), ([*NEW, node("twin", 64000), ballast("twin", 100)], True)])
+def test_a_move_waits_for_the_last_ones_binding_only_if_its_node_is_not_known(nodes, waits):
+    rig = Rig([OLD, *nodes, *deployments("web", 2, ["old", "old"])])
+    times, schedule = send_times(rig), rig.schedule
+    rig.schedule = lambda new: rig.after(1.5, lambda: schedule(new))
+    rig.run(taints())
+    assert (times[1] - times[0] > 1.5) == waits
+
+
+def test_a_replacement_that_is_not_bound_yet_holds_its_room():
+    small = [node("small", 1200), ballast("small", 100), node("large", 64000), ballast("large", 60000)]
+    rig = Rig([OLD, *small, *deployment("a", ["old", "large"], 700), *deployment("b", ["old", "large"], 700)])
+    schedule = rig.schedule
+    rig.schedule = lambda new: rig.after(1.5, lambda: schedule(new))
+    record = rig.run(taints({"placement": {"direct": True}}))
+    assert [result.eviction.expected for result in record.evictions] == [("small",), ("large",)]
+
+
+def test_moves_under_one_budget_wait_until_the_watch_has_shown_the_last():
+    rig = Rig([OLD, *NEW, *deployment("web", ["old"] * 8, 100), budget("web", 1, 8)])
+    watch = rig.on_change
+    rig.on_change = lambda item, deleted: rig.after(1, lambda: watch(item, deleted))
+    rig.run(taints())
+    assert (len(rig.evicted), rig.refused) == (8, [])
