@@ -1,6 +1,5 @@
 """The command `history`."""
 
-import time
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -50,7 +49,7 @@ def run_history(flags: Namespace, options: Options, progress: StatusLine) -> Any
         past.state,
         scope,
         source=past.source,
-        now=time.time(),
+        now=client.clock.now(),
         from_events=past.from_events,
         only_in_events=past.only_in_events,
     )

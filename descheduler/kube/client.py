@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -19,6 +20,7 @@ import urllib3
 from kubernetes.config import ConfigException
 
 from descheduler.errors import ClusterError, InputError
+from descheduler.kube.clock import Clock
 from descheduler.kube.credentials import Credentials, Login
 from descheduler.kube.transport import pool_for
 from descheduler.model.answer import LONGEST_RETRY_AFTER
@@ -111,7 +113,16 @@ class Client:
     As in the Go descheduler, a `qps` of 0 is 5 a second for each API group, and a negative one is no limit.
     """
 
-    def __init__(self, kubeconfig: str | None, qps: float = 0, burst: int = 0, *, context: str | None = None) -> None:
+    def __init__(
+        self,
+        kubeconfig: str | None,
+        qps: float = 0,
+        burst: int = 0,
+        *,
+        context: str | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.clock = clock or Clock()
         self._qps, self._burst = qps, burst
         self._buckets: dict[str, _Bucket] = {}
         self._secrets: deque[str] = deque(maxlen=4)  # the latest tokens, which no message may quote
@@ -222,8 +233,9 @@ class Client:
             headers["Authorization"] = token
             if (secret := token.split()[-1]) not in self._secrets.copy():
                 self._secrets.append(secret)
+        asked_at = self.clock.uptime()
         try:
-            return session.pool.request(
+            response = session.pool.request(
                 method,
                 configuration.host + path,
                 body=None if body is None else msgspec.json.encode(body),
@@ -237,6 +249,11 @@ class Client:
             raise self._unanswered(path, error) from None
         except ValueError:  # its text would quote the header
             raise ClusterError("the credentials hold characters that cannot be sent", 401) from None
+        with suppress(ValueError, OverflowError):
+            # A 5xx may come from a gateway that has not reached the API server.
+            if response.status < 500 and (date := parsedate_tz(response.headers.get("Date", ""))):
+                self.clock.correct(mktime_tz(date), asked_at=asked_at)
+        return response
 
     def _reply(self, response: urllib3.BaseHTTPResponse, path: str) -> Reply:
         data = b"".join(self.chunks(response, path, time.monotonic() + READ_TIMEOUT))

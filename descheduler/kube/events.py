@@ -20,8 +20,8 @@ _REST_SECONDS = 60.0  # after those, Events are dropped for this long
 log = structlog.get_logger()
 
 
-def micro_time() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+def micro_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 class Subject(NamedTuple):
@@ -60,7 +60,7 @@ class Events:
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
             "metadata": {"name": name, "namespace": subject.namespace},
-            "eventTime": micro_time(),
+            "eventTime": micro_time(self._client.clock.now()),
             "type": "Warning" if warning else "Normal",
             "action": "Descheduled",
             "reason": reason[:128],

@@ -77,7 +77,7 @@ class Elector:
             self._closed.wait(self._election.retry_period)
 
     def _claim(self) -> bool:
-        election, stamp = self._election, micro_time()
+        election, stamp = self._election, micro_time(self._client.clock.now())
         mine = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(election.lease_duration),

@@ -1,6 +1,5 @@
 """Reads what a user may who lacks the rights to read the whole cluster."""
 
-import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
@@ -55,7 +54,7 @@ def read_namespaces(
     for name in sorted({pod.node for pod in snapshot.pods} - {""}):
         node = {"metadata": {"name": name}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
         builder.add("Node", builder.convert("Node", node))
-    snapshot.taken_at = round(time.time(), 3)
+    snapshot.taken_at = round(client.clock.now(), 3)
     return builder.finish(), readable
 
 

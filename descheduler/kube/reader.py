@@ -1,6 +1,5 @@
 """Reads a Snapshot from the API server: only the kinds that the policy needs, and all of each or nothing."""
 
-import time
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
@@ -47,7 +46,7 @@ def read_cluster(
             if attempt == _ATTEMPTS:
                 raise
     read_usage(client, policy, builder)
-    builder.snapshot.taken_at = round(time.time(), 3)
+    builder.snapshot.taken_at = round(client.clock.now(), 3)
     builder.finish()
     return Reading(builder, versions)
 

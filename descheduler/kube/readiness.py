@@ -3,7 +3,6 @@
 The kubelet puts the condition back within ten seconds. So if this process dies, the pod serves again by itself.
 """
 
-import time
 from collections.abc import Iterable
 
 from descheduler.errors import ClusterError
@@ -23,7 +22,7 @@ def stop_traffic(client: Client, pod: Pod) -> None:
         if not is_ready(current):
             return None
         stopped = {"status": "False", "reason": TRAFFIC_STOPPED, "message": _MESSAGE}
-        return _with_ready(current, stopped | {"lastTransitionTime": format_time(time.time())})
+        return _with_ready(current, stopped | {"lastTransitionTime": format_time(client.clock.now())})
 
     write_pod(client, pod, change, suffix="/status")
 

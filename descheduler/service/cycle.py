@@ -69,6 +69,7 @@ class Cycles:
         self._options, self._schedulers, self._lifecycle = options, schedulers, lifecycle
         self._status = StatusLine()
         self.source = Source(options, self._status)
+        self._now = self.source.clock.now
         self.state = SavedState(options, self.source)
         self.leading: Callable[[], bool] = lambda: True
         self.span: Callable[[str], AbstractContextManager[object]] = nullcontext
@@ -77,7 +78,7 @@ class Cycles:
         self.live: LiveCluster | None = None  # of a periodic process
         self.planning = threading.Lock()  # held from a cycle's start until its plan is submitted
         self._tick_counts = CycleCounts()  # of all cycles since the clock last started one
-        self._background: dict[str, float] = {}  # uid, and when its eviction was accepted
+        self._background: dict[str, float] = {}  # uid, and until when its eviction counts
         self._logged_at = 0.0
 
     def run(self, policy: Policy, *, change: str = "") -> CycleResult:
@@ -102,7 +103,7 @@ class Cycles:
         record = self.live.take_standing_record() if self.live else Record()
         for warning in record.warnings + record.errors:
             log.warning(warning)
-        began = min([time.time(), *(each.began for each in record.results), *(each.began for each in record.holds)])
+        began = min([self._now(), *(each.began for each in record.results), *(each.began for each in record.holds)])
         if self.state.add_to_history(record, started_at=began) and (problem := self.state.write()):
             log.warning(problem)
 
@@ -111,7 +112,7 @@ class Cycles:
         policy = Policy(Settings(pacing=Pacing(wave_timeout=_CLEAN_UP_WAIT, min_ready_seconds=0)), ())
         reading, config = self._read(policy), self._config(policy, clean_up=True)
         left, record = list(disbelieved_marks(reading.builder.snapshot, config)), Record()
-        if has_leftovers(reading.builder.snapshot, config, time.time()):
+        if has_leftovers(reading.builder.snapshot, config, self._now()):
             record = self._carry_out_alone(Request(moves=[], config=config, counts=CycleCounts()), reading)
         ended = [each for each in record.results if not each.still_surging]
         done = [f"{'finish' if each.evicted else 'undo'} the surge of {each.pod.key}" for each in ended]
@@ -135,7 +136,7 @@ class Cycles:
         return CycleResult(plan, None, plan.failures, frozenset(snapshot.nodes))
 
     def _live_run(self, policy: Policy, change: str) -> CycleResult:
-        started_at, reading = time.time(), None
+        started_at, reading = self._now(), None
         with ExitStack() as stack:
             with self.planning:
                 try:
@@ -156,7 +157,7 @@ class Cycles:
                 finish = self._submit(request, plan, reading)
             record = finish()
             in_background = (result for result in record.evictions if result.outcome == Outcome.BACKGROUND)
-            self._background |= {result.pod.uid: time.time() for result in in_background}
+            self._background |= {result.pod.uid: time.monotonic() + BACKGROUND_SECONDS for result in in_background}
             failures = plan.failures + record.failures
             try:
                 self.state.add_to_history(record, started_at=started_at)
@@ -174,7 +175,7 @@ class Cycles:
         counts.share_limits_with(self._tick_counts)
         config = self._config(self._with_guard_warning(self._with_usable_landings(policy)))
         snapshot.warnings += [*disbelieved_marks(snapshot, config), *(self.live.open_surges() if self.live else ())]
-        plan = self._plan(_without_expired_taints(snapshot), config.policy, counts)
+        plan = self._plan(_without_expired_taints(snapshot, self._now()), config.policy, counts)
         request = Request(
             moves=plan.evictions,
             config=config,
@@ -193,14 +194,14 @@ class Cycles:
             assert reading is not None
             snapshot, state = reading.builder.snapshot, self.state.store.state
             watched = (pod for pod in snapshot.pods if pod.uid in state.succeeded) if state.succeeded else ()
-            has_failed = any(fails_after_success(snapshot, pod, time.time()) for pod in watched)
+            has_failed = any(fails_after_success(snapshot, pod, self._now()) for pod in watched)
             has_inherited = state.starting or state.down or state.unreplaced or has_failed
             has_limit_events = settings.eviction_failure_event_notification and plan.skipped
             if (
                 request.moves
                 or has_inherited
                 or has_limit_events
-                or has_leftovers(snapshot, request.config, time.time())
+                or has_leftovers(snapshot, request.config, self._now())
             ):
                 return partial(self._carry_out_alone, request, reading, plan)
             return Record
@@ -288,7 +289,7 @@ class Cycles:
         if self.webhook is None:
             why = "since its webhook needs --secure-port and --tls-cert-file"
             return without(policy, Feature.DIRECT, why=why)
-        if (until := self.state.store.state.no_direct_until) > time.time():
+        if (until := self.state.store.state.no_direct_until) > self._now():
             return without(
                 policy, Feature.DIRECT, why=f"until {format_time(until)}, since a gate or a nomination failed"
             )
@@ -328,15 +329,14 @@ class Cycles:
 
     def _count_background(self, cluster: Cluster, counts: CycleCounts) -> None:
         """Evictions that are still under way are not asked for again, and count against every limit."""
-        self._background = {uid: at for uid, at in self._background.items() if at > time.time() - BACKGROUND_SECONDS}
+        self._background = {uid: until for uid, until in self._background.items() if until > time.monotonic()}
         for pod in cluster.pods:
             under_way = EVICTION_IN_PROGRESS in pod.annotations or pod.uid in self._background
             if under_way and REQUEST_EVICT_ONLY in pod.annotations and pod.active:
                 counts.charge(cluster.journal, pod, cluster.workload(pod))
 
 
-def _without_expired_taints(snapshot: Snapshot) -> Snapshot:
+def _without_expired_taints(snapshot: Snapshot, now: float) -> Snapshot:
     """The executor removes those before it starts a move."""
-    now = time.time()
     expired = (node for node in snapshot.nodes.values() if node.steered_until is not None and node.steered_until <= now)
     return replace(snapshot, nodes=snapshot.nodes | {node.name: replace(node, steered_until=None) for node in expired})

@@ -47,7 +47,7 @@ class LiveCluster:
         self._client, self._builder, self._versions, self._count = client, reading.builder, reading.versions, count
         self._lock: AbstractContextManager[object] = state.lock
         self._has_stated_version = has_stated_version  # of Kubernetes, by --kubernetes-version
-        self._epoch = time.time() - time.monotonic()  # Unix time that no change of the clock can disturb
+        self._now = client.clock.steady_now
         self._cache = ClusterCache(reading.builder)
         self._executor = Executor(config, self._cache, state.store)
         effects = Effects(
@@ -92,7 +92,7 @@ class LiveCluster:
         version = server_version(self._client)
         with self._lock:
             snapshot = self._cache.snapshot
-            snapshot.usage, snapshot.taken_at = measured.snapshot.usage, round(time.time(), 3)
+            snapshot.usage, snapshot.taken_at = measured.snapshot.usage, round(self._client.clock.now(), 3)
             snapshot.warnings = [*self._builder.doubts(), *warnings, *measured.snapshot.warnings]
             if not self._has_stated_version and version != snapshot.version:
                 snapshot.version = version
@@ -214,6 +214,3 @@ class LiveCluster:
     def _announce(self, announcement: commands.Announcing) -> None:
         self._count(announcement)
         self.recorder.announce(announcement)
-
-    def _now(self) -> float:
-        return self._epoch + time.monotonic()

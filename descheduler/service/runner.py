@@ -130,7 +130,7 @@ class Runner:
 
     def _record_failed_start(self, state: SavedState, error: DeschedulerError) -> None:
         if not self._options.dry_run:
-            state.record_failed_start(error, started_at=time.time())
+            state.record_failed_start(error)
 
     @property
     def _longest_cycle(self) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.decoding.saved import read_snapshot
+from descheduler.kube.clock import Clock
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
 from descheduler.planning.policy import Policy
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
 class Source:
     def __init__(self, options: Options, progress: Callable[[str], None]) -> None:
         self._options, self._progress = options, progress
+        self.clock = Clock()  # the local time, until the client has had an answer
 
     @cached_property
     def client(self) -> "Client":
         from descheduler.kube.client import Client
 
-        return Client(self._options.kubeconfig, self._options.qps, self._options.burst, context=self._options.context)
+        options = self._options
+        return Client(options.kubeconfig, options.qps, options.burst, context=options.context, clock=self.clock)
 
     @property
     def name(self) -> str:

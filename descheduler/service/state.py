@@ -1,7 +1,6 @@
 """Reads and writes the state ConfigMap, for a store that other threads use meanwhile."""
 
 import threading
-import time
 from collections import Counter
 from contextlib import suppress
 
@@ -23,7 +22,7 @@ class SavedState:
 
     def __init__(self, options: Options, source: Source) -> None:
         self._config_map = None if options.snapshot_file else options.state
-        self._source, self._at = source, options.at
+        self._source, self._at, self._now = source, options.at, source.clock.now
         self.store = StateStore()
         self.lock = threading.RLock()  # guards the store, and the executor that changes it
         self._one_request = threading.Lock()  # an older answer must not be taken in after a newer one
@@ -33,7 +32,7 @@ class SavedState:
         if problem := self.read():
             snapshot.warnings.append(f"the state ConfigMap {problem}")
         with self.lock:
-            self.store.trim(self._at or time.time())
+            self.store.trim(self._at or self._now())
             return self.store.new_counts()
 
     def write(self) -> str:
@@ -44,7 +43,7 @@ class SavedState:
 
         def change(data: dict[str, str]) -> dict[str, str]:
             with self.lock:
-                return self.store.stored_over(data, time.time())
+                return self.store.stored_over(data, self._now())
 
         with self._one_request:
             try:
@@ -57,14 +56,14 @@ class SavedState:
 
     def add_to_history(self, record: Record, *, started_at: float) -> bool:
         """False if the record holds nothing worth keeping."""
-        if run := past_run(record, started_at=started_at, finished_at=time.time()):
+        if run := past_run(record, started_at=started_at, finished_at=self._now()):
             with self.lock:
                 self.store.add_run(run)
         return run is not None
 
     def note_cycle(self, plan: Plan, record: Record, failures: list[str]) -> None:
         summary: dict[str, object] = {
-            "finishedAt": format_time(time.time()),
+            "finishedAt": format_time(self._now()),
             "planned": len(plan.evictions),
             "evicted": len(record.evictions),
             "outcomes": Counter(str(result.outcome) for result in record.evictions),
@@ -74,7 +73,7 @@ class SavedState:
         with self.lock:
             self.store.note_last_run(summary)
 
-    def record_failed_start(self, error: DeschedulerError, *, started_at: float) -> None:
+    def record_failed_start(self, error: DeschedulerError, *, started_at: float | None = None) -> None:
         """Nobody reads the log of a CronJob that does nothing. So it leaves a line in the history, and an Event."""
         is_unreachable = isinstance(error, ClusterError) and error.status in (401, 495)
         if not self._config_map or is_unreachable:
@@ -84,7 +83,7 @@ class SavedState:
         problem = f"the run failed before it had a plan: {' '.join(str(error).split())}"
         with suppress(DeschedulerError):  # the kubeconfig may be what is wrong
             self.read()  # the last run may have failed in the same way, and then the two share a line
-            self.add_to_history(Record(errors=[problem]), started_at=started_at)
+            self.add_to_history(Record(errors=[problem]), started_at=started_at or self._now())
             self.write()
             subject = Subject("v1", "ConfigMap", *self._config_map, uid="")
             Events(self._source.client).emit(subject, "RunFailed", problem, warning=True)
@@ -99,7 +98,7 @@ class SavedState:
             try:
                 data = read_config_map(self._source.client, *self._config_map)
                 with self.lock:
-                    self.store.absorb(data, self._at or time.time())
+                    self.store.absorb(data, self._at or self._now())
             except ClusterError as error:
                 return f"cannot be read, so earlier back-offs are not known: {error}"
             except ValueError as error:

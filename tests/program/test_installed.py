@@ -11,6 +11,7 @@ from descheduler.cli.main import main
 from descheduler.errors import ClusterError
 from descheduler.execution.state.format import PastHold, PastMove, PastRun, State
 from descheduler.kube.client import Client
+from descheduler.kube.clock import Clock
 from descheduler.kube.resources import RESOURCES
 from descheduler.testing import NOW, deployment, node, replicas
 from tests.specs import taints
@@ -81,6 +82,7 @@ def ask(monkeypatch, capsys):
     def run(objects, *words, only="", code=0, output="json"):
         fake = SimpleNamespace(
             namespace="default",
+            clock=Clock(),
             get=lambda path, **_: answer(objects, path, only),
             read=lambda path, *_, **__: answer(objects, path, only),
             chunks=lambda body, *_: [json.dumps(body).encode()],

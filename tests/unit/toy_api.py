@@ -1,11 +1,11 @@
 """Stands in for the Client, so that the real writes to pods run against the toy cluster, one request at a time."""
 
 import copy
+from types import SimpleNamespace
 
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Reply, Unanswered
 from descheduler.model.pod import SURGE
-from descheduler.testing import NOW, ago
 from tests.unit.toy_cluster import app_of, controller_of, is_live, is_ready, is_stopped, name_of
 
 LOST = "the write takes effect, and its answer is lost"
@@ -20,6 +20,7 @@ class Killed(BaseException):
 class ToyApi:
     def __init__(self, cluster):
         self._cluster = cluster
+        self.clock = SimpleNamespace(now=lambda: cluster.now)
         self.fault = lambda verb, name, body: None  # a Reply, or LOST; the verbs are patch, evict and their dry runs
         self.after_write = lambda: None  # may raise Killed
         self.earlier_chart = False  # its admission policy lets no Deployment become a pod's controller
@@ -66,8 +67,7 @@ class ToyApi:
         if not dry:
             was_ready, conditions = is_ready(pod), pod["status"]["conditions"]
             _merge(pod, copy.deepcopy(patch))
-            if was_ready and is_stopped(pod):  # the writer's clock is the toy's
-                pod["status"]["conditions"][0]["lastTransitionTime"] = ago(NOW - self._cluster.now)
+            if was_ready and is_stopped(pod):
                 self._cluster.note_traffic_stop(pod, conditions)
             self._cluster.changed(pod)
             if not controller_of(pod) and SURGE not in pod["metadata"]["annotations"]:

@@ -138,8 +138,8 @@ class Rounds:
                 self._given_up[pod.uid] = _CAME_BACK
         step = drain_step(COMMAND, structs.replace(self._strategy, given_up=dict(self._given_up)))
         policy = structs.replace(self._config.policy, steps=(step,))
-        plan = Planner(cluster, policy, self._config.schedulers, time.time(), self._new_counts()).run(advise=False)
-        return _Round(cluster, policy, plan)
+        planner = Planner(cluster, policy, self._config.schedulers, self._source.clock.now(), self._new_counts())
+        return _Round(cluster, policy, planner.run(advise=False))
 
     def _new_counts(self) -> CycleCounts:
         counts = CycleCounts(avoided=self._counts.avoided)
@@ -190,7 +190,7 @@ class Rounds:
             return True
         is_recent = now < self._progressed_at + self._config.wave_seconds
         is_in_flux = any(pod.released for pod in pods if pod.active)
-        return is_recent and (is_in_flux or any(is_settling(cluster, skip, time.time()) for skip in skips))
+        return is_recent and (is_in_flux or any(is_settling(cluster, skip, self._source.clock.now()) for skip in skips))
 
     def _patience_with(self, *, is_node_ready: bool) -> float:
         """For a terminating pod."""
