@@ -16,7 +16,7 @@ from descheduler.planning.placement.no_fit_cache import NoFitCache
 from descheduler.planning.placement.placer import Mode, Placer
 from descheduler.planning.plan import PlannedMove, Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.remedies import Remedy
+from descheduler.planning.remedies import Limit, Remedy
 from descheduler.planning.rules.eligibility import first_objection, objections_to
 from descheduler.planning.rules.quotas import charge_growth
 from descheduler.planning.rules.surge import surge_obstacle
@@ -283,7 +283,7 @@ class MoveChecker:
             detail = f"{workload} can spare no more: {available} of {state.replicas} pods are {condition}"
             most = spare_with(allowance=state.replicas)
             more_would_help = not self._waves.exhausted(workload, min(most, 1) if surge else most)
-            return Refusal(Code.PACING, intern(detail), "pacing.maxUnavailablePerWorkload" if more_would_help else "")
+            return Refusal(Code.PACING, intern(detail), Limit.UNAVAILABLE if more_would_help else "")
         return {workload: places}
 
 

@@ -21,7 +21,7 @@ from descheduler.planning.placement.scheduler_queue import assume_pending
 from descheduler.planning.plan import NodeUsage, Plan, Skip
 from descheduler.planning.policy import Policy, Step
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.remedies import Remedy
+from descheduler.planning.remedies import Limit, Remedy
 from descheduler.planning.remedy_trials import RemedyTrials
 from descheduler.planning.rules.no_moves import malformed_no_moves
 from descheduler.planning.state import PlanningState
@@ -136,7 +136,7 @@ class Planner:
         plan.notes = list(planning.notes)
         plan.warnings += [*planning.warnings, *advice]
         if closed := planning.settings.pacing.closed(planning.now):
-            refusal = Refusal(Code.OUTSIDE_WINDOW, closed, "pacing.windows")
+            refusal = Refusal(Code.OUTSIDE_WINDOW, closed, Limit.WINDOWS)
             plan.skipped += [Skip(eviction.pod, eviction.step, refusal) for eviction in planning.planned.values()]
             plan.warnings.append(closed)
         else:

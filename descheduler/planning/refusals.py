@@ -55,7 +55,7 @@ class Refusal(Struct, frozen=True, gc=False):
 
     code: Code
     detail: str
-    remedy: str = ""  # what would change the outcome: a `Remedy`, or free text that is only shown
+    remedy: str = ""  # what would change the outcome: a `SettingChange`, or free text that is only shown
 
     def __bool__(self) -> bool:
         return False

@@ -11,6 +11,10 @@ from descheduler.planning.config.settings import Settings, Share
 _Change = Callable[[Settings], Settings]
 
 
+def _top(**values: object) -> _Change:
+    return lambda settings: replace(settings, **values)
+
+
 def _placement(**values: object) -> _Change:
     return lambda settings: replace(settings, placement=replace(settings.placement, **values))
 
@@ -19,13 +23,22 @@ def _pacing(**values: object) -> _Change:
     return lambda settings: replace(settings, pacing=replace(settings.pacing, **values))
 
 
-class Remedy(StrEnum):
-    """A remedy that is one setting. As a `str` it is the text that reports show.
+class SettingChange(StrEnum):
+    """As a `str` it is the text that reports show.
 
     Compare with `is`: a plugin's remedy is free text, and has no meaning here even if the words are the same.
     """
 
-    _change: _Change
+    applied_to: _Change
+
+    def __new__(cls, text: str, change: _Change = lambda settings: settings) -> Self:
+        remedy = str.__new__(cls, text)
+        remedy._value_, remedy.applied_to = text, change
+        return remedy
+
+
+class Remedy(SettingChange):
+    """One setting, and its new value."""
 
     DIRECT = "placement.direct: true", _placement(direct=True)
     STEER = "placement.steer: true", _placement(steer=True)
@@ -39,28 +52,23 @@ class Remedy(StrEnum):
     UNAVAILABLE_75 = "pacing.maxUnavailablePerWorkload: 75%", _pacing(max_unavailable_per_workload=Share("75%"))
     UNAVAILABLE_100 = "pacing.maxUnavailablePerWorkload: 100%", _pacing(max_unavailable_per_workload=Share("100%"))
 
-    def __new__(cls, text: str, change: _Change) -> Self:
-        remedy = str.__new__(cls, text)
-        remedy._value_, remedy._change = text, change
-        return remedy
 
-    def applied_to(self, settings: Settings) -> Settings:
-        return self._change(settings)
+class Limit(SettingChange):
+    """Names a limit, and leaves its new value to the operator. A trial lifts it, if it is one that trials heed."""
 
-
-# These name a limit, and leave its new value to the operator.
-_WITHOUT_LIMIT: dict[str, _Change] = {
-    "maxNoOfPodsToEvictTotal": lambda settings: replace(settings, max_no_of_pods_to_evict_total=None),
-    "maxNoOfPodsToEvictPerNode": lambda settings: replace(settings, max_no_of_pods_to_evict_per_node=None),
-    "maxNoOfPodsToEvictPerNamespace": lambda settings: replace(settings, max_no_of_pods_to_evict_per_namespace=None),
-    "pacing.maxUnavailablePerWorkload": Remedy.UNAVAILABLE_100.applied_to,
-    "pacing.maxNotReadyNodes": _pacing(max_not_ready_nodes=Share("100%")),
-}
+    TOTAL = "maxNoOfPodsToEvictTotal", _top(max_no_of_pods_to_evict_total=None)
+    PER_NODE = "maxNoOfPodsToEvictPerNode", _top(max_no_of_pods_to_evict_per_node=None)
+    PER_NAMESPACE = "maxNoOfPodsToEvictPerNamespace", _top(max_no_of_pods_to_evict_per_namespace=None)
+    UNAVAILABLE = "pacing.maxUnavailablePerWorkload", Remedy.UNAVAILABLE_100.applied_to
+    NOT_READY_NODES = "pacing.maxNotReadyNodes", _pacing(max_not_ready_nodes=Share("100%"))
+    IN_FLIGHT = "pacing.maxInFlight"
+    WORKLOADS_DOWN = "pacing.maxWorkloadsDown"
+    WINDOWS = "pacing.windows"
 
 
 def with_remedies(settings: Settings, remedies: Iterable[str]) -> Settings:
     """Those that are no setting change nothing here."""
     for remedy in remedies:
-        if change := remedy.applied_to if isinstance(remedy, Remedy) else _WITHOUT_LIMIT.get(remedy):
-            settings = change(settings)
+        if isinstance(remedy, SettingChange):
+            settings = remedy.applied_to(settings)
     return settings

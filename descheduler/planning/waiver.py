@@ -6,13 +6,11 @@ from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
 from descheduler.planning.checker import MoveChecker, _Terms
 from descheduler.planning.disruptions import Disruption
-from descheduler.planning.placement.placer import Placer
+from descheduler.planning.placement.placer import NO_NODE_FIT, Placer
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.rules.eligibility import objections_to
 from descheduler.planning.rules.waves import Accounts
 from descheduler.planning.state import PlanningState
-
-_NO_NODE_FIT = "DefaultEvictor nodeFit: false"
 
 
 class _PlacerWithoutNodeFit(Placer):
@@ -26,7 +24,7 @@ class WaivingChecker(MoveChecker):
     def __init__(self, planning: PlanningState, *, remedies: Collection[str]) -> None:
         super().__init__(planning)
         self._remedies = remedies
-        if _NO_NODE_FIT in remedies:
+        if NO_NODE_FIT.remedy in remedies:
             self.placer = _PlacerWithoutNodeFit(planning)
 
     def obstacles(self, disruption: Disruption) -> Iterator[Refusal]:

@@ -8,19 +8,19 @@ from msgspec import Struct, field
 
 from descheduler.analysis.explain.blockers import TracingChecker
 from descheduler.model.pod import Pod
-from descheduler.planning.config.evictor import NOT_SELECTED
+from descheduler.planning.config.evictor import NotSelected
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.disruptions import Room
 from descheduler.planning.plan import Plan, PlannedMove, Skip
 from descheduler.planning.planner import MOST_PODS_PLANNED_TWICE, Planner
 from descheduler.planning.policy import Policy, Step
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.remedies import Limit
 from descheduler.planning.remedy_trials import RemedyTrials
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler.profile import Schedulers
 
 _DRY_RUN = "ProfileInDryRun"
-_WINDOWS = "pacing.windows"
 
 
 class Blocker(Struct):
@@ -104,7 +104,7 @@ class PlanTrace:
             return view(detail=_eviction(eviction), evicts=True)
         if planned := self._in_dry_run.get((pod, step)):
             detail = f"it would be evicted, but the profile {step.profile} is in dry run ({planned.reason})"
-            remedies = [f"take dryRun off the profile {step.profile}", *([_WINDOWS] if self._closed() else [])]
+            remedies = [f"take dryRun off the profile {step.profile}", *([Limit.WINDOWS] if self._closed() else [])]
             also = [Blocker(str(each.code), each.detail) for each in self._closed()]
             return view(code=_DRY_RUN, detail=detail, also=also, remedy=_only(remedies), remedies=remedies)
         if (skip := self._skips.get((pod, step))) is not None:
@@ -120,7 +120,7 @@ class PlanTrace:
     def _closed(self) -> list[Refusal]:
         planning = self._planner.planning
         closed = planning.settings.pacing.closed(planning.now)
-        return [Refusal(Code.OUTSIDE_WINDOW, closed, _WINDOWS)] if closed else []
+        return [Refusal(Code.OUTSIDE_WINDOW, closed, Limit.WINDOWS)] if closed else []
 
     def _blockers(self, skip: Skip) -> list[Refusal]:
         checker = self._planner.checker
@@ -131,7 +131,7 @@ class PlanTrace:
     def _remedies(self, skip: Skip, blockers: list[Refusal]) -> list[str]:
         """One for each blocker, or none at all unless they move the pod."""
         remedies = list(dict.fromkeys(blocker.remedy for blocker in blockers))
-        untried = [remedy for remedy in remedies if remedy != _WINDOWS]
+        untried = [remedy for remedy in remedies if remedy is not Limit.WINDOWS]
         if not all(remedies) or (untried and not self._trials.would_move(skip, untried)):
             return []
         return list(map(str, remedies))
@@ -174,7 +174,7 @@ def grounds(views: list[StrategyVerdict], eviction: PlannedMove | None) -> str:
 
 def _distance(view: StrategyVerdict) -> tuple[bool, bool, int]:
     """Sort key: one strategy is enough to evict the pod, so blame the closest one that is meant for it."""
-    is_for_others = any(detail in NOT_SELECTED for detail in (view.detail, *(each.detail for each in view.also)))
+    is_for_others = any(isinstance(detail, NotSelected) for detail in (view.detail, *(b.detail for b in view.also)))
     return is_for_others, not view.remedies, len(view.also)
 
 

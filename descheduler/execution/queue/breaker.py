@@ -13,6 +13,7 @@ from descheduler.model.duration import format_duration
 from descheduler.planning.config.settings import Pacing
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.remedies import Limit
 from descheduler.planning.workloads.health import is_starting
 from descheduler.simulation.cluster.pods import Workload
 
@@ -64,7 +65,7 @@ class Breaker:
             return None
         if load.total >= self._pacing.max_in_flight:
             detail = f"pacing.maxInFlight ({self._pacing.max_in_flight}) replacements are still starting"
-            return Refusal(Code.DEFERRED, detail, "pacing.maxInFlight")
+            return Refusal(Code.DEFERRED, detail, Limit.IN_FLIGHT)
         if eviction.step.drains and eviction.surge:  # if it fails, the old pod is still there
             return None
         if load.awaited >= self._window and not eviction.step.drains:
@@ -72,7 +73,7 @@ class Breaker:
         if eviction.downtime and len(down := self._down(load)) >= self._most_down:
             names = ", ".join(sorted(down)[:3])
             detail = f"pacing.maxWorkloadsDown ({self._most_down}) is reached; not back yet: {names}"
-            return Refusal(Code.DOWNTIME, detail, "pacing.maxWorkloadsDown")
+            return Refusal(Code.DOWNTIME, detail, Limit.WORKLOADS_DOWN)
         for node in self.unproven(eviction.expected, now):
             doubts = load.hanging[node] + (1 if self._suspected(node, now) else 0)
             if node in load.being_tried or doubts > 1:

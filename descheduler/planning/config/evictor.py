@@ -1,6 +1,7 @@
 """DefaultEvictor: the pods that a profile never evicts."""
 
 from collections.abc import Iterator
+from enum import StrEnum
 from functools import cache, cached_property
 from typing import Annotated, Literal, get_args
 
@@ -40,9 +41,6 @@ _DESCRIPTIONS = {
     "StatefulSetPods": "it belongs to a StatefulSet",
     "SingleReplicaPods": "it is its workload's only replica",
 }
-_OTHER_NAMESPACE = "its namespace does not match namespaceLabelSelector"
-_OTHER_LABELS = "it does not match the DefaultEvictor's labelSelector"
-NOT_SELECTED = (_OTHER_NAMESPACE, _OTHER_LABELS)  # the profile is meant for other pods
 _LIFTING_SWITCHES = {
     "PodsWithLocalStorage": "evictLocalStoragePods: true",
     "SystemCriticalPods": "evictSystemCriticalPods: true",
@@ -50,6 +48,13 @@ _LIFTING_SWITCHES = {
     "PodsWithPVC": "ignorePvcPods: false",
     "PodsWithoutPDB": "ignorePodsWithoutPDB: false",
 }
+
+
+class NotSelected(StrEnum):
+    """The objections which show that a profile is meant for other pods."""
+
+    NAMESPACE = "its namespace does not match namespaceLabelSelector"
+    LABELS = "it does not match the DefaultEvictor's labelSelector"
 
 
 class Named(Arguments, frozen=True, kw_only=True):
@@ -166,7 +171,7 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
             if not (by_name or pod.namespace in snapshot.namespaces):
                 yield "its Namespace could not be read, and namespaceLabelSelector needs it", ""
             elif not namespace_selector.matches(snapshot.namespace_labels(pod.namespace)):
-                yield _OTHER_NAMESPACE, "DefaultEvictor namespaceLabelSelector"
+                yield NotSelected.NAMESPACE, "DefaultEvictor namespaceLabelSelector"
         if pod.annotations:
             if pod.annotations.get(EVICT, "").strip().lower() == "false":
                 yield f'it is annotated {EVICT}: "false"', "remove the annotation"
@@ -185,7 +190,7 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
         if threshold is not None and pod.shape.priority is not None and pod.priority >= threshold:
             yield f"its priority {pod.priority} is not below priorityThreshold", "DefaultEvictor priorityThreshold"
         if pod_selector.requirements and not pod_selector.matches(pod.labels):
-            yield _OTHER_LABELS, "DefaultEvictor labelSelector"
+            yield NotSelected.LABELS, "DefaultEvictor labelSelector"
         if self.min_replicas > 1 and len(pod.owners) == 1:
             active = health(cluster, pod).by_owner.get(pod.owners[0].name, 0)
             replicas = active if pod.active else active + 1

@@ -17,7 +17,7 @@ from descheduler.planning.drains.step import COMMAND, REASON, Draining, drain_st
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.workloads.owners import against_moving
+from descheduler.planning.workloads.owners import against_moving, gets_own_node
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 
@@ -131,9 +131,9 @@ def _would_be_lost(cluster: Cluster, pod: Pod, *, earlier: int) -> Refusal | Non
         if job.failures_left <= earlier + uncounted:
             return Refusal(Code.JOB_WOULD_FAIL, f"an eviction would fail the Job {job.name}", FORCE)
     refusal = against_moving(cluster, pod)
-    # A pod that has a node to itself is given a new one.
-    is_replaced = refusal is None or (refusal.code == Code.BOUND_TO_NODE and not refusal.remedy)
-    return None if refusal is None or is_replaced else replace(refusal, remedy=FORCE)
+    if refusal is None or (refusal.code == Code.BOUND_TO_NODE and gets_own_node(cluster, pod)):
+        return None
+    return replace(refusal, remedy=FORCE)
 
 
 def _hardest_first(pod: Pod) -> tuple[int, bool, int, int, str]:

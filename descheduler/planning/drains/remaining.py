@@ -9,12 +9,12 @@ from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.plan import Plan, Skip
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.remedies import Remedy
+from descheduler.planning.remedies import Remedy, SettingChange
 from descheduler.planning.workloads.budgets import budgets_for, pods_under
 from descheduler.planning.workloads.health import is_starting
 from descheduler.simulation.cluster.cluster import Cluster
 
-_FLAGS = {
+_FLAGS: dict[SettingChange, str] = {
     Remedy.ALLOW_DOWNTIME: "--allow-downtime",
     Remedy.ALLOW_PENDING: "add a node, or pass --allow-pending if an autoscaler will",
     Remedy.ALLOW_UNKNOWN: "--allow-pending",
@@ -30,10 +30,8 @@ def strategy_of(policy: Policy) -> NodeDrain:
 
 def with_flags_as_remedies(skip: Skip) -> Skip:
     """The command has no policy whose settings could be changed."""
-    remedy = skip.refusal.remedy
-    if isinstance(remedy, Remedy) or remedy.startswith("pacing."):
-        flag = next((flag for known, flag in _FLAGS.items() if known is remedy), "")
-        return replace(skip, refusal=replace(skip.refusal, remedy=flag))
+    if isinstance(remedy := skip.refusal.remedy, SettingChange):
+        return replace(skip, refusal=replace(skip.refusal, remedy=_FLAGS.get(remedy, "")))
     return skip
 
 

@@ -25,7 +25,7 @@ from descheduler.simulation.scheduler.forecast import Forecast
 from descheduler.simulation.scheduler.unknowns import unjudgeable
 
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
-_NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
+NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
 
 
 class Mode(Struct, frozen=True, gc=False):
@@ -65,7 +65,7 @@ class Placer:
         if removal.step.drains or gets_own_node(self._cluster, pod):
             return PlannedMove(disruption=removal, node=pod.node, waits=True)
         if self._fails_node_fit(removal):
-            return _NO_NODE_FIT
+            return NO_NODE_FIT
         if not (checked and pod.ready):
             return PlannedMove(disruption=removal, node=pod.node, waits=not checked)
         return self._forecast(removal, self._usable, mode)
@@ -75,7 +75,7 @@ class Placer:
         if pod.finished:
             return PlannedMove(disruption=move, node=pod.node)
         if not checked and self._fails_node_fit(move):
-            return _NO_NODE_FIT
+            return NO_NODE_FIT
         goal = self._planning.callbacks[move.step].goal(move)
         wanted = self._destinations(move) & goal
         if move.rank < Rank.HARD:  # to mend a hard rule, even a node that will soon go is better

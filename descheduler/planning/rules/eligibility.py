@@ -9,7 +9,7 @@ from descheduler.model.owners import JOB
 from descheduler.model.pod import DO_NOT_DISRUPT, EVICT, EVICTION_IN_PROGRESS, REQUEST_EVICT_ONLY, SAFE_TO_EVICT, Pod
 from descheduler.planning.disruptions import Disruption, Move, Rank, is_allowed, mends_hard_rule
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.remedies import Remedy
+from descheduler.planning.remedies import Limit, Remedy
 from descheduler.planning.rules.no_moves import no_moves_refusal
 from descheduler.planning.rules.quotas import quota_obstacle
 from descheduler.planning.state import PlanningState
@@ -155,7 +155,7 @@ def _history(planning: PlanningState, disruption: Disruption, workload: Workload
 def _immovable(planning: PlanningState, move: Move, workload: Workload, state: Health) -> Iterator[Refusal]:
     pod, cycle = move.pod, planning.cycle
     if planning.incident:
-        yield Refusal(Code.INCIDENT, planning.incident, "pacing.maxNotReadyNodes")
+        yield Refusal(Code.INCIDENT, planning.incident, Limit.NOT_READY_NODES)
     elif cycle.moves_halted:
         yield Refusal(Code.INCIDENT, cycle.moves_halted)
     if pod.annotations and (mark := _opt_out(pod, planning.now)):
@@ -239,15 +239,15 @@ def _limits(planning: PlanningState, pod: Pod) -> Refusal | None:
     settings, cycle = planning.settings, planning.cycle
     limit = settings.max_no_of_pods_to_evict_total
     if limit is not None and cycle.total >= limit:
-        return _reached(Code.TOTAL_LIMIT, "maxNoOfPodsToEvictTotal", limit)
+        return _reached(Code.TOTAL_LIMIT, Limit.TOTAL, limit)
     limit = settings.max_no_of_pods_to_evict_per_node
     if limit is not None and cycle.evicted_by_node.get(pod.node, 0) >= limit:
-        return _reached(Code.NODE_LIMIT, "maxNoOfPodsToEvictPerNode", limit)
+        return _reached(Code.NODE_LIMIT, Limit.PER_NODE, limit)
     limit = settings.max_no_of_pods_to_evict_per_namespace
     if limit is not None and cycle.evicted_by_namespace.get(pod.namespace, 0) >= limit:
-        return _reached(Code.NAMESPACE_LIMIT, "maxNoOfPodsToEvictPerNamespace", limit)
+        return _reached(Code.NAMESPACE_LIMIT, Limit.PER_NAMESPACE, limit)
     return None
 
 
-def _reached(code: Code, key: str, limit: int) -> Refusal:
+def _reached(code: Code, key: Limit, limit: int) -> Refusal:
     return Refusal(code, f"{key} ({limit}) is reached", remedy=key)
