@@ -15,3 +15,11 @@ class ClusterError(DeschedulerError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+
+class MissingPermission(ClusterError):
+    """No run can do without these."""
+
+    def __init__(self, *rules: str) -> None:
+        self.why = f"for lack of permission to {', '.join(rules)}"
+        super().__init__(f"nothing is evicted, {self.why}", 403)

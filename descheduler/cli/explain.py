@@ -12,7 +12,7 @@ from descheduler.analysis.explain.subjects import Subject, find_subject
 from descheduler.analysis.explain.trace import PlanInputs
 from descheduler.analysis.explain.without_plan import explain_without_plan
 from descheduler.cli.policies import demanding, given_policy
-from descheduler.errors import ClusterError
+from descheduler.errors import ClusterError, MissingPermission
 from descheduler.execution.state.format import PastMove
 from descheduler.model.node import Node
 from descheduler.model.snapshot import Snapshot
@@ -81,10 +81,9 @@ def run_explain(flags: Namespace, options: Options, progress: StatusLine) -> Any
         found.sources, found.missing = installed.sources, installed.missing
         found.notes += [_NO_FLAGS] if policy and not options.policy_file else []
         has_state = bool(state.store.state.last_run or state.store.state.runs)
-        state_unread = any(warning.startswith("the state ConfigMap") for warning in snapshot.warnings)
-        if options.state and has_state and not state_unread:
+        if options.state and has_state and not state.read_problem:
             found.sources.append(f"the back-offs in the ConfigMap {'/'.join(options.state)}")
-        elif options.state and not state_unread:
+        elif options.state and not state.read_problem:
             found.notes.append(f"No run is recorded in {'/'.join(options.state)}, so no back-off is known.")
         if lack:
             found.missing.append(f"nodes, volumes and other namespaces' pods, and so what each strategy wants: {lack}")
@@ -100,7 +99,7 @@ def _read(source: Source, policy: Policy | None, namespaces: list[str]) -> tuple
     except ClusterError as error:
         if error.status != 403:
             raise
-        why = str(error).removeprefix("nothing is evicted, ")
+        why = error.why if isinstance(error, MissingPermission) else str(error)
     from descheduler.kube.namespaced import NAMESPACED_KINDS, read_namespaces
 
     wanted = [namespace or source.client.namespace for namespace in namespaces]

@@ -51,7 +51,16 @@ class Events:
         self._silences = 0
         self._resting_until = 0.0
 
-    def emit(self, subject: Subject, reason: str, note: str, *, warning: bool = False, throttled: bool = True) -> None:
+    def emit(
+        self,
+        subject: Subject,
+        reason: str,
+        note: str,
+        *,
+        warning: bool = False,
+        throttled: bool = True,
+        annotations: dict[str, str] | None = None,
+    ) -> None:
         """An Event that goes with an eviction need not wait for the rate limit, since that has."""
         if time.monotonic() < self._resting_until:
             return
@@ -59,7 +68,7 @@ class Events:
         event = {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
-            "metadata": {"name": name, "namespace": subject.namespace},
+            "metadata": {"name": name, "namespace": subject.namespace, "annotations": annotations},
             "eventTime": micro_time(self._client.clock.now()),
             "type": "Warning" if warning else "Normal",
             "action": "Descheduled",

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from descheduler.decoding import wire
 from descheduler.decoding.builder import SnapshotBuilder
-from descheduler.errors import ClusterError
+from descheduler.errors import ClusterError, MissingPermission
 from descheduler.kube.client import Client
 from descheduler.kube.lists import BrokenList, list_objects, list_pods_quickly
 from descheduler.kube.prometheus import query_prometheus
@@ -105,7 +105,7 @@ def _read_objects(
     for kind in sorted(extra_kinds(snapshot) - snapshot.kinds):
         read(kind)
     if missing:
-        raise ClusterError(f"nothing is evicted, for lack of permission to {', '.join(missing)}", 403)
+        raise MissingPermission(*missing)
     return versions
 
 

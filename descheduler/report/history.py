@@ -80,20 +80,16 @@ def history_of(
     from_events: bool = False,
     only_in_events: Iterable[PastMove] = (),
 ) -> History:
-    runs = [_run_row(run, scope) for run in reversed(state.runs)]
+    runs = [_run_row(run, scope, from_events=from_events) for run in reversed(state.runs)]
     if scope.names:
         runs = [run for run in runs if run.evictions or run.without_eviction or run.moves_cut or run.holds]
-    unrecorded = [_move_row(move) for move in only_in_events if scope.covers(move)]
-    for move in [row for run in runs for row in (*run.evictions, *run.without_eviction)] if from_events else unrecorded:
-        move.downtime_seconds = None
-    pauses = list(_pauses(state, scope, now))
     return History(
         source=source,
         last_run=state.last_run,
         runs=runs,
-        backoffs=pauses,
+        backoffs=list(_pauses(state, scope, now)),
         from_events=from_events,
-        only_in_events=unrecorded,
+        only_in_events=[_move_row(move, from_events=True) for move in only_in_events if scope.covers(move)],
     )
 
 
@@ -129,19 +125,22 @@ def write_history(history: History, terminal: Terminal) -> None:
         terminal.heading("Only in Events: a drain, a run by hand, or a run that is under way")
         _write_moves(history.only_in_events, terminal)
     for run in history.runs:
-        since = "Since " if history.from_events else ""
-        terminal.heading(f"{since}{run.started_at}: {count(len(run.evictions), 'eviction')}")
-        _write_moves(run.evictions, terminal)
-        if run.without_eviction:
-            terminal.paragraph("Without an eviction:")
-            _write_moves(run.without_eviction, terminal)
-        if run.holds:
-            terminal.paragraph("Evictions by others, on nodes that were being drained:")
-            _write_holds(run.holds, terminal)
-        if run.moves_cut:
-            terminal.paragraph(f"and {count(run.moves_cut, 'move')} that did not fit in the state ConfigMap.", "dim")
-        for error in run.errors:
-            terminal.paragraph(f"Error: {error}", "red")
+        _write_run(run, terminal, from_events=history.from_events)
+
+
+def _write_run(run: RunRow, terminal: Terminal, *, from_events: bool) -> None:
+    terminal.heading(f"{'Since ' if from_events else ''}{run.started_at}: {count(len(run.evictions), 'eviction')}")
+    _write_moves(run.evictions, terminal)
+    if run.without_eviction:
+        terminal.paragraph("Without an eviction:")
+        _write_moves(run.without_eviction, terminal)
+    if run.holds:
+        terminal.paragraph("Evictions by others, on nodes that were being drained:")
+        _write_holds(run.holds, terminal)
+    if run.moves_cut:
+        terminal.paragraph(f"and {count(run.moves_cut, 'move')} that did not fit in the state ConfigMap.", "dim")
+    for error in run.errors:
+        terminal.paragraph(f"Error: {error}", "red")
 
 
 def _headline(history: History) -> str:
@@ -201,13 +200,13 @@ def _seconds(seconds: float) -> str:
     return format_duration(max(round(seconds), 1))
 
 
-def _run_row(run: PastRun, scope: Scope) -> RunRow:
+def _run_row(run: PastRun, scope: Scope, *, from_events: bool) -> RunRow:
     moves = [move for move in run.moves if scope.covers(move)]
     return RunRow(
         started_at=format_time(run.started_at),
         finished_at=format_time(run.finished_at),
-        evictions=[_move_row(move) for move in moves if move.evicted],
-        without_eviction=[_move_row(move) for move in moves if not move.evicted],
+        evictions=[_move_row(move, from_events=from_events) for move in moves if move.evicted],
+        without_eviction=[_move_row(move, from_events=from_events) for move in moves if not move.evicted],
         moves_cut=run.moves_cut,
         errors=list(run.errors),
         holds=[_hold_row(hold) for hold in run.holds if scope.covers(hold)],
@@ -229,7 +228,7 @@ def _hold_row(hold: PastHold) -> HoldRow:
     )
 
 
-def _move_row(move: PastMove) -> MoveRow:
+def _move_row(move: PastMove, *, from_events: bool) -> MoveRow:
     namespace, _, workload = move.workload.partition("/")
     return MoveRow(
         at=format_time(move.at),
@@ -243,7 +242,7 @@ def _move_row(move: PastMove) -> MoveRow:
         outcome=move.outcome,
         cause=move.cause,
         surge=move.surge,
-        downtime_seconds=move.downtime_seconds,
+        downtime_seconds=None if from_events else move.downtime_seconds,
         replacement=move.replacement,
     )
 

@@ -8,6 +8,7 @@ from msgspec import UNSET, UnsetType
 
 from descheduler.analysis.readiness import Caveat, caveats_of_moves
 from descheduler.analysis.savings import Saving, Spend, saving_of, spend_of
+from descheduler.execution.moves.groups import EMPTIED
 from descheduler.execution.record import MoveResult, Record
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.disruptions import Drain, Group, Room
@@ -27,7 +28,6 @@ MOST_CAUSES = 1_000
 MOST_EXPECTED_NAMES = 10_000
 MOST_STEERED_NAMES = 200_000
 NAMES_WHEN_CUT = 3
-_EMPTIED = "Emptied"
 
 
 class Reporter:
@@ -156,7 +156,7 @@ class Reporter:
 
         def held_for(drain: Drain) -> float:
             if record:
-                return record.left_tainted.get(drain.node, 0) if results.get(drain) == _EMPTIED else 0
+                return record.left_tainted.get(drain.node, 0) if results.get(drain) == EMPTIED else 0
             return drain.hold if may_taint else 0
 
         return [
@@ -175,7 +175,7 @@ class Reporter:
 def _emptied(evictions: list[PlannedMove], results: dict[Group, str]) -> list[str]:
     """After a live run, only the nodes that were seen empty count."""
     drains = dict.fromkeys(eviction.group for eviction in evictions if isinstance(eviction.group, Drain))
-    return [drain.node for drain in drains if results.get(drain, _EMPTIED) == _EMPTIED]
+    return [drain.node for drain in drains if results.get(drain, EMPTIED) == EMPTIED]
 
 
 def _skip_row(skip: Skip) -> SkipRow:

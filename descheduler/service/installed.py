@@ -89,26 +89,37 @@ class Installed:
 
     def past(self, namespaces: Iterable[str]) -> Past:
         """From the state, and from the Events in `namespaces`, where "" is all or else the context's."""
-        state = self.state
-        source = f"the ConfigMap {'/'.join(state)}" if state else "a state ConfigMap"
+        source = f"the ConfigMap {'/'.join(self.state)}" if self.state else ""
+        recorded, events = self._recorded(source), self._events_by_namespace(namespaces)
+        told = state_from_events(item for items in events.values() for item in items or ())
+        readable = [namespace for namespace, items in events.items() if items is not None]
+        if isinstance(recorded, State):
+            unseen = (_DRAINS_UNSEEN,) if len(readable) < len(events) else ()
+            return Past(recorded, source, missing=unseen, only_in_events=evictions_not_in(recorded, of=told))
+        if not readable:
+            raise ClusterError(f"no history can be read: {recorded}; events may not be listed either, so try -n", 403)
+        missing = [f"back-offs, downtime, and moves whose Events have expired (after an hour, by default): {recorded}"]
+        if readable != [""] and "" in events:
+            missing.append("other namespaces: no permission to list their events")
+        where = "all namespaces" if readable == [""] else f"the namespace {', '.join(readable)}"
+        return Past(told, f"the Events of {where}", from_events=True, missing=tuple(missing))
+
+    def _recorded(self, source: str) -> State | str:
+        """Or why there is no state."""
+        if self.state is None:
+            return str(self._installation)
         try:
-            found = read_object(self._client, "ConfigMap", *state) if state else None
-            why = f"{source} does not exist" if state else str(self._installation)
+            if (found := read_object(self._client, "ConfigMap", *self.state)) is None:
+                return f"{source} does not exist"
         except ClusterError as error:
             if error.status != 403:
                 raise
-            found, why = None, f"no permission to get {source}"
-        if found is None:
-            return self._past_from_events(namespaces, why)
+            return f"no permission to get {source}"
         try:
             text = (found.get("data") or {}).get(KEY)
-            recorded = State(FORMAT_VERSION) if text is None else parse_state(text)
+            return State(FORMAT_VERSION) if text is None else parse_state(text)
         except ValueError as error:
             raise InputError(f"{source} is damaged ({error}); the next live run sets it aside") from None
-        events = self._events_by_namespace(namespaces)
-        told = state_from_events(item for items in events.values() for item in items or ())
-        missing = (_DRAINS_UNSEEN,) if None in events.values() else ()
-        return Past(recorded, source, missing=missing, only_in_events=evictions_not_in(recorded, of=told))
 
     def _events_by_namespace(self, namespaces: Iterable[str]) -> dict[str, list[dict[str, object]] | None]:
         """None for one whose Events may not be listed."""
@@ -118,18 +129,6 @@ class Installed:
         if "" in events:
             events[self._client.namespace] = self._events(self._client.namespace)
         return events
-
-    def _past_from_events(self, namespaces: Iterable[str], why: str) -> Past:
-        events = self._events_by_namespace(namespaces)
-        readable = [namespace for namespace, items in events.items() if items is not None]
-        if not readable:
-            raise ClusterError(f"no history can be read: {why}; events may not be listed either, so try -n", 403)
-        missing = [f"back-offs, downtime, and moves whose Events have expired (after an hour, by default): {why}"]
-        if readable != [""] and "" in events:
-            missing.append("other namespaces: no permission to list their events")
-        where = "all namespaces" if readable == [""] else f"the namespace {', '.join(readable)}"
-        state = state_from_events(item for items in events.values() for item in items or ())
-        return Past(state, f"the Events of {where}", from_events=True, missing=tuple(missing))
 
     def _events(self, namespace: str) -> list[dict[str, object]] | None:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 
 from descheduler.decoding.builder import SnapshotBuilder, put_in_order
-from descheduler.errors import ClusterError
+from descheduler.errors import ClusterError, MissingPermission
 from descheduler.execution import commands, events
 from descheduler.execution.batch import Batch
 from descheduler.execution.cache import ClusterCache
@@ -202,9 +202,7 @@ class LiveCluster:
             if error.status != 403 and not (error.status == 404 and kind in DEVICE_KINDS):
                 raise
             if kind in ESSENTIAL:
-                raise ClusterError(
-                    f"nothing is evicted, for lack of permission to list {RESOURCES[kind]}", 403
-                ) from None
+                raise MissingPermission(f"list {RESOURCES[kind]}") from None
             with self._lock:
                 self._executor.take(events.Relisted(kind, set[str]()), self._now())
                 self._builder.snapshot.kinds.discard(kind)

@@ -3,7 +3,7 @@
 import structlog
 from msgspec.structs import replace
 
-from descheduler.errors import ClusterError
+from descheduler.errors import ClusterError, MissingPermission
 from descheduler.kube.client import Client
 from descheduler.kube.permissions import Feature, is_missing, rules_for
 from descheduler.model.duration import Duration
@@ -25,7 +25,7 @@ def permitted(client: Client, policy: Policy, options: Options) -> Policy:
     for rule in missing:
         log.warning(f"missing permission: {rule}", effect=rule.cost or "the run cannot go on")
     if needed := [str(rule) for rule in missing if not rule.cost]:
-        raise ClusterError(f"nothing is evicted, for lack of permission to {', '.join(needed)}", 403)
+        raise MissingPermission(*needed)
     for feature in Feature:
         if lacking := [str(rule) for rule in missing if feature in rule.features]:
             policy = without(policy, feature, why=f"for lack of permission to {', '.join(lacking)}")

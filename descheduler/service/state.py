@@ -24,13 +24,15 @@ class SavedState:
         self._config_map = None if options.snapshot_file else options.state
         self._source, self._at, self._now = source, options.at, source.clock.now
         self.store = StateStore()
+        self.read_problem = ""  # at the start of the latest cycle
         self.lock = threading.RLock()  # guards the store, and the executor that changes it
         self._one_request = threading.Lock()  # an older answer must not be taken in after a newer one
 
     def new_counts(self, snapshot: Snapshot) -> CycleCounts:
         """For a new cycle, with what the ConfigMap says. What goes wrong joins the snapshot's warnings."""
-        if problem := self.read():
-            snapshot.warnings.append(f"the state ConfigMap {problem}")
+        self.read_problem = self.read()
+        if self.read_problem:
+            snapshot.warnings.append(f"the state ConfigMap {self.read_problem}")
         with self.lock:
             self.store.trim(self._at or self._now())
             return self.store.new_counts()

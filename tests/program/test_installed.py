@@ -10,6 +10,7 @@ import pytest
 from descheduler.cli.main import main
 from descheduler.errors import ClusterError
 from descheduler.execution.state.format import PastHold, PastMove, PastRun, State
+from descheduler.execution.state.from_events import annotations_of
 from descheduler.kube.client import Client
 from descheduler.kube.clock import Clock
 from descheduler.kube.resources import RESOURCES
@@ -51,10 +52,13 @@ def chart(namespace="kube-system", name="descheduler", label="descheduler", **po
     ]
 
 
-def event(kind, name, reason, message, second):
-    about = {"namespace": "shop", "kind": kind, "name": name}
-    written = {"eventTime": f"2026-01-01T00:00:{second:02}.000000Z", "reason": reason, "message": message}
-    return {"kind": "CoreEvent", "metadata": {"namespace": "shop", "name": "e"}, "involvedObject": about} | written
+def event(annotations, second=0):
+    metadata = {"namespace": "shop", "name": "e"} | ({"annotations": annotations} if annotations else {})
+    return {"kind": "CoreEvent", "metadata": metadata, "eventTime": f"2026-01-01T00:00:{second:02}.000000Z"}
+
+
+def told(pod, outcome, workload="shop/Deployment/web", **more):
+    return annotations_of(PastMove(at=NOW, workload=workload, pod=pod, strategy="S", outcome=outcome, **more))
 
 
 def answer(objects, url, only):
@@ -155,15 +159,16 @@ def test_among_several_installations_the_user_chooses(ask):
 
 
 def test_with_one_namespace_the_events_are_the_history(ask):
-    failure = "the move of web-8 from a to b failed: CrashLoopBackOff: exit 1 (Error) (S: cpu (90%) is high)"
-    hold = "the eviction of web-7 from a was held for 1m5s, and was let through with downtime: no room"
+    hold = PastHold(
+        at=NOW, workload="shop/Deployment/web", pod="web-7", node="a", seconds=65, end="Downtime", detail="no room"
+    )
     events = [
-        event("Pod", "web-9", "S", "pod eviction from a node by sigs.k8s.io/descheduler", 1),
-        event("Deployment", "web", "S", "moved web-9 from a to b: a taint", 2),
-        event("Pod", "web-8", "S", "pod eviction from a node by sigs.k8s.io/descheduler", 3),
-        event("Deployment", "web", "ReplacementFailed", failure, 4),
-        event("Deployment", "web", "SurgeUndone", "the surge of web-0 from a has evicted nothing: late (S: why)", 5),
-        event("Deployment", "web", "EvictionHoldDowntime", hold, 6),
+        event(told("web-9", "Moved", reason="a taint"), 2),
+        event(told("web-9", "Evicted"), 1),
+        event(told("web-8", "Evicted"), 3),
+        event(told("web-8", "Failed", cause="CrashLoopBackOff: exit 1 (Error)", reason="cpu (90%) is high"), 4),
+        event(told("web-0", "Undone", evicted=False), 5),
+        event(annotations_of(hold), 6),
     ]
     words = [*CLUSTER, *chart(), *events], "history", "deployment/web", "-n", "shop"
     (run,) = ask(*words, only="shop")["runs"]
@@ -175,6 +180,18 @@ def test_with_one_namespace_the_events_are_the_history(ask):
     assert [(row["seconds"], row["end"], row["detail"]) for row in run["holds"]] == [(65, "Downtime", "no room")]
     shown = ask(*words, only="shop", output="table")
     assert "Missing: back-offs, downtime" in shown and "no downtime" not in shown
+
+
+@pytest.mark.parametrize("key", ["descheduler.alpha.kubernetes.io/move", "descheduler.alpha.kubernetes.io/hold"])
+def test_an_event_without_facts_of_its_own_namespace_is_passed_over(ask, key):
+    good = {"at": NOW, "workload": "shop/Deployment/web", "pod": "p", "strategy": "S", "outcome": "Moved"}
+    good |= {"node": "a", "end": "Moved"}
+    changes = ({"at": 1e300}, {"pod": 1}, {"workload": "pay/Deployment/quiet"}, {"workload": ""})
+    texts = ["", "{", "[]", "{}", '{"more":' + "[" * 100_000, *(json.dumps(good | change) for change in changes)]
+    objects = [*CLUSTER, event(None), event({"other": "x"}), *(event({key: text}) for text in texts)]
+    assert ask(objects, "history")["runs"] == []
+    objects.append(event({key: json.dumps(good | {"seconds": 1e308, "downtimeSeconds": 1e308, "workload": "shop"})}))
+    assert "shop/p" in ask(objects, "history", output="table")
 
 
 def test_with_one_namespace_explain_does_not_claim_that_a_pod_stays(ask):

@@ -4,11 +4,15 @@ from contextlib import suppress
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 
 from descheduler.errors import ClusterError
 from descheduler.execution.commands import AnnounceHold, AnnounceRefusal, Announcing, News
 from descheduler.execution.io.writers import Writers
-from descheduler.execution.record import HoldEnd, HoldResult, MoveResult
+from descheduler.execution.record import HoldEnd, HoldResult, MoveResult, Outcome
+from descheduler.execution.state.format import PastHold, PastMove
+from descheduler.execution.state.from_events import annotations_of
+from descheduler.execution.state.history import past_hold, past_move
 from descheduler.kube.client import Client
 from descheduler.kube.events import Events, Subject
 from descheduler.kube.lookups import words_about
@@ -49,7 +53,8 @@ class EventRecorder:
         match announcement.news:
             case News.EVICTED:
                 log_eviction(eviction)
-                self._emit(Subject.of(result.pod), eviction.step.name, _note(eviction.node))
+                facts = replace(past_move(result), outcome="Evicted", evicted=True)
+                self._emit(Subject.of(result.pod), eviction.step.name, _note(eviction.node), facts)
             case News.RELEASED:
                 log_eviction(eviction, "Released pod for a surge")
             case News.LANDED:
@@ -79,7 +84,7 @@ class EventRecorder:
         note = f"the eviction of {pod.name} from {pod.node} {waited}, and {_HOLD_ENDS[hold.end]}"
         note += f": {hold.detail}" if hold.detail else ""
         subject = Subject.owner(pod.namespace, hold.owner) if hold.owner else Subject.of(pod)
-        self._emit(subject, f"EvictionHold{hold.end}", note, warning=is_harmful, throttled=False)
+        self._emit(subject, f"EvictionHold{hold.end}", note, past_hold(hold), warning=is_harmful, throttled=False)
 
     def _refused(self, refusal: AnnounceRefusal) -> None:
         eviction, answer = refusal.eviction, refusal.answer
@@ -88,10 +93,21 @@ class EventRecorder:
             note = f"{_note(eviction.node)} failed: {answer.message}"
             self._emit(Subject.of(eviction.pod), "EvictionFailed", note, warning=True)
 
-    def _emit(self, subject: Subject, reason: str, note: str, *, warning: bool = False, throttled: bool = True) -> None:
+    def _emit(
+        self,
+        subject: Subject,
+        reason: str,
+        note: str,
+        facts: PastMove | PastHold | None = None,
+        *,
+        warning: bool = False,
+        throttled: bool = True,
+    ) -> None:
         """Nothing waits for an Event. If the API server cannot keep up with them, the newest are dropped."""
         emit = partial(self._events.emit, subject, reason, note, warning=warning, throttled=throttled)
-        self._writers.submit("events", emit, most_waiting=_MOST_WAITING)
+        self._writers.submit(
+            "events", partial(emit, annotations=facts and annotations_of(facts)), most_waiting=_MOST_WAITING
+        )
 
     def limits(self, plan: Plan, settings: Settings) -> None:
         if not settings.eviction_failure_event_notification:
@@ -119,14 +135,20 @@ class EventRecorder:
         way = f"from {eviction.node or 'no node'}" + (f" to {result.landed}" if result.landed else "")
         cause = f"{eviction.step.name}: {eviction.reason}"
         if failure:
+            reason, outcome = "ReplacementFailed", str(Outcome.FAILED)
             note = f"the move of {pod.name} {way} failed: {failure} ({cause})"
-            self._emit(owner, "ReplacementFailed", note, warning=True, throttled=False)
         elif result.newly_evicted:
-            verb = "moved" if result.landed else "evicted"
-            self._emit(owner, eviction.step.name, f"{verb} {pod.name} {way}: {eviction.reason}", throttled=False)
+            reason, outcome = eviction.step.name, "Moved" if result.landed else "Evicted"
+            note = f"{outcome.lower()} {pod.name} {way}: {eviction.reason}"
         elif eviction.surge:
+            reason, outcome = (
+                ("SurgeUnderWay", Outcome.SURGING) if result.still_surging else ("SurgeUndone", Outcome.UNDONE)
+            )
             note = f"the surge of {pod.name} {way} has evicted nothing: {result.remark} ({cause})"
-            self._emit(owner, f"Surge{'UnderWay' if result.still_surging else 'Undone'}", note, throttled=False)
+        else:
+            return
+        facts = replace(past_move(result), outcome=outcome)
+        self._emit(owner, reason, note, facts, warning=bool(failure), throttled=False)
 
 
 def _note(node: str) -> str:

@@ -17,14 +17,14 @@ _MOST_HOLDS = 250  # in one run; those that did not simply move come first
 def past_run(record: Record, *, started_at: float, finished_at: float) -> PastRun | None:
     """None for a run that did nothing, so that idle runs do not push the others out."""
     moves = tuple(
-        _past_move(result)
+        past_move(result)
         for result in record.results
         if result.newly_evicted or result.eviction.surge or result.failure
     )
     if not (moves or record.errors or record.holds):
         return None
     errors = tuple(error[:_LONGEST_TEXT] for error in record.errors[:5])
-    holds = tuple(map(_past_hold, sorted(record.holds, key=lambda hold: not hold.detail)[:_MOST_HOLDS]))
+    holds = tuple(map(past_hold, sorted(record.holds, key=lambda hold: not hold.detail)[:_MOST_HOLDS]))
     return PastRun(
         started_at=round(started_at, 3), finished_at=round(finished_at, 3), moves=moves, errors=errors, holds=holds
     )
@@ -56,7 +56,7 @@ def _cut_to(run: PastRun, room: int) -> PastRun:
     return run
 
 
-def _past_move(result: MoveResult) -> PastMove:
+def past_move(result: MoveResult) -> PastMove:
     return PastMove(
         at=round(result.began, 3),
         workload=str(result.workload),
@@ -74,7 +74,7 @@ def _past_move(result: MoveResult) -> PastMove:
     )
 
 
-def _past_hold(hold: HoldResult) -> PastHold:
+def past_hold(hold: HoldResult) -> PastHold:
     return PastHold(
         at=round(hold.began, 3),
         workload=str(hold.workload),

@@ -75,9 +75,7 @@ def test_a_released_state_shows_its_back_offs():
     assert "shop/Deployment/web" in shown and "2026-01-01T00:20:00Z" in shown
 
 
-@pytest.mark.parametrize(
-    ("seconds_later", "unrecorded"), [([2], []), ([2, 20], [20]), ([-600, 2], [-600]), ([900], [900])]
-)
+@pytest.mark.parametrize(("seconds_later", "unrecorded"), [([0], []), ([0, 20], [20]), ([-600, 0], [-600]), ([2], [2])])
 def test_a_recorded_eviction_stands_for_one_event_of_its_own_time_although_the_name_is_reused(
     seconds_later, unrecorded
 ):
