@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -250,9 +250,9 @@ class Client:
         except ValueError:  # its text would quote the header
             raise ClusterError("the credentials hold characters that cannot be sent", 401) from None
         with suppress(ValueError, OverflowError):
-            # A 5xx may come from a gateway that has not reached the API server.
-            if response.status < 500 and (date := parsedate_tz(response.headers.get("Date", ""))):
-                self.clock.correct(mktime_tz(date), asked_at=asked_at)
+            date = parsedate_to_datetime(response.headers.get("Date", ""))
+            if date.tzinfo and response.status < 500:  # a 5xx may come from a gateway, and not from the API server
+                self.clock.correct(date.timestamp(), asked_at=asked_at)
         return response
 
     def _reply(self, response: urllib3.BaseHTTPResponse, path: str) -> Reply:
