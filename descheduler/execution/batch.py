@@ -9,7 +9,6 @@ from descheduler.execution.commands import Command, Replan, Reread
 from descheduler.execution.config import Request
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.active_moves import ActiveMoves
-from descheduler.execution.moves.groups import EMPTIED
 from descheduler.execution.moves.phase import Phase
 from descheduler.execution.moves.surge import Surge
 from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
@@ -19,7 +18,7 @@ from descheduler.execution.queue.accounts import accounts_of
 from descheduler.execution.queue.breaker import Breaker
 from descheduler.execution.queue.dispatcher import CheckedMove, Dispatcher
 from descheduler.execution.queue.move_queue import MoveQueue, QueuedMove
-from descheduler.execution.record import Record
+from descheduler.execution.record import EMPTIED, Record
 from descheduler.execution.results.backoff_policy import BackoffPolicy
 from descheduler.execution.results.write_results import WriteResults
 from descheduler.execution.state.store import StateStore

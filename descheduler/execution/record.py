@@ -10,6 +10,8 @@ from descheduler.planning.disruptions import Group
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.simulation.cluster.pods import Workload
 
+EMPTIED = "Emptied"  # the result of a group whose node was seen empty
+
 
 class Outcome(StrEnum):
     """What became of a replacement. The names are stable: reports and metrics carry them."""

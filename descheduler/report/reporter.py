@@ -8,8 +8,7 @@ from msgspec import UNSET, UnsetType
 
 from descheduler.analysis.readiness import Caveat, caveats_of_moves
 from descheduler.analysis.savings import Saving, Spend, saving_of, spend_of
-from descheduler.execution.moves.groups import EMPTIED
-from descheduler.execution.record import MoveResult, Record
+from descheduler.execution.record import EMPTIED, MoveResult, Record
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.disruptions import Drain, Group, Room
 from descheduler.planning.plan import Plan, PlannedMove, Skip

@@ -7,6 +7,7 @@ import uuid
 from contextlib import suppress
 from functools import cached_property
 
+from descheduler.execution.state.from_events import state_from_events
 from descheduler.model.pod import DELETION_COST
 from descheduler.testing import node, pod
 from tests.cluster.kubelets import TICK_SECONDS, is_ready
@@ -233,6 +234,10 @@ class Stage:
     def events(self):
         found = self.plane.items(f"/apis/events.k8s.io/v1/namespaces/{self.namespace}/events")
         return [event for event in found if "descheduler" in event.get("reportingController", "")]
+
+    def told_by_events(self):
+        [run] = state_from_events(self.plane.items(f"{self.core}/events")).runs
+        return run
 
     def spawn(self, command, **more):
         self._runs.append(Run(command, self.folder, **more))

@@ -27,6 +27,7 @@ FIRST_ROLE = [
 def failure_events(stage):
     events = [event for event in stage.events() if event["reason"] == "ReplacementFailed"]
     assert {event["type"] for event in events} == {"Warning"}
+    assert sum(move.outcome == "Failed" and bool(move.cause) for move in stage.told_by_events().moves) == len(events)
     return {event["regarding"]["name"]: event["note"] for event in events}
 
 

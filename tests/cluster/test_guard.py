@@ -110,6 +110,7 @@ def test_kubectl_drain_moves_each_pod_once_and_takes_down_only_what_cannot_surge
     assert sum(event.get("count", 1) for event in kills if event["involvedObject"]["name"] == "pair") == 2
     wait_for("the history", lambda: holds(stage) == {**dict.fromkeys(moved, "Moved"), "db-0": "Downtime"})
     assert {"EvictionHeld", "EvictionHoldMoved", "EvictionHoldDowntime"} <= {each["reason"] for each in stage.events()}
+    wait_for("the Events", lambda: {hold.pod: hold.end for hold in stage.told_by_events().holds} == holds(stage))
     metrics = guard.request("GET", "/metrics")[1]
     assert 'descheduler_guarded_evictions_total{end="Moved"} 4.0' in metrics and "descheduler_open_holds 0.0" in metrics
     stage.assert_tidy()

@@ -277,6 +277,9 @@ def test_a_run_that_must_stop_gives_the_pod_back(stage, endpoints, proxy, slow, 
     assert (run.code, run.evicted, run.rows["web"]["outcome"]) == (0, [], "Undone")
     assert_unharmed(stage, endpoints)
     assert stage.names("web") == [slow] and [event["reason"] for event in stage.events()] == ["SurgeUndone"]
+    assert [(move.pod, move.outcome, move.evicted) for move in stage.told_by_events().moves] == [
+        (slow, "Undone", False)
+    ]
 
 
 @trial

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.moves.active_move import ActiveMove
-from descheduler.execution.record import Outcome
+from descheduler.execution.record import EMPTIED, Outcome
 from descheduler.planning.disruptions import Drain, Group
 
-EMPTIED = "Emptied"
 _BIND_SECONDS = 15.0  # after the last old pod has gone; longer than the scheduler's longest back-off
 
 
