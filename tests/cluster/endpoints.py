@@ -31,13 +31,7 @@ class Endpoints:
     def await_all(self):
         """Until every Service has had a ready endpoint."""
         names = {item["metadata"]["name"] for item in self._stage.plane.items(f"{self._stage.core}/services")}
-        for attempt in range(3):
-            with suppress(TimeoutError):
-                return wait_for("every Service to have an endpoint", lambda: names <= self._served, 5)
-            for name in names - self._served:  # a change makes the controller look at the Service again
-                change = {"metadata": {"annotations": {"attempt": str(attempt)}}}
-                self._stage.plane.call("PATCH", f"{self._stage.core}/services/{name}", change)
-        return wait_for("every Service to have an endpoint", lambda: names <= self._served)
+        wait_for("every Service to have an endpoint", lambda: names <= self._served)
 
     def gaps(self):
         """The Services that had a ready endpoint, and at some later moment none."""

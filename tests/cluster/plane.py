@@ -139,6 +139,19 @@ class Plane:
         )  # fmt: skip
         wait_for("kube-apiserver", self._ready, 120)
 
+    def restart_api_server(self):
+        """Its clients start afresh too, or they would work from stale caches well into the next test.
+
+        client-go doubles each watch's back-off up to a minute, and waits once more when the server is back and calls
+        the watch too old. Until then the scheduler binds no pod, and a new Service gets no endpoint.
+        """
+        clients = {name: each.args for name, each in self.processes.items() if name not in ("etcd", "kube-apiserver")}
+        for name in (*clients, "kube-apiserver"):
+            self.stop(name)
+        self.start_api_server()
+        for name, command in clients.items():
+            self.spawn(*command, name=name)
+
     def start_controllers(self, controllers="deployment,replicaset,statefulset,disruption", *, name=None):
         self.spawn(
             "kube-controller-manager", f"--kubeconfig={self.admin_config}", "--secure-port=0", "--leader-elect=false",

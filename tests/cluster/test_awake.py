@@ -89,8 +89,7 @@ def test_a_surge_that_outlasts_its_cycle_is_finished_counted_and_kept_in_the_his
 
 def test_a_surge_survives_a_restart_of_the_api_server(stage, endpoints):
     run = slow_surge(stage, endpoints)
-    stage.plane.stop("kube-apiserver")
-    stage.plane.start_api_server()
+    stage.plane.restart_api_server()
     with Endpoints(stage) as watched_afresh:
         watched_afresh.await_all()
         assert_surge_ends_well(stage, watched_afresh)

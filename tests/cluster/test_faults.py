@@ -158,8 +158,7 @@ def test_an_unanswered_eviction_is_looked_up_not_sent_again(drain, proxy, fault,
 def test_the_api_server_restarts_in_mid_cycle(drain):
     run = drain.start(taints())
     wait_for("the first landing", lambda: '"Replacement"' in run.log)
-    drain.plane.stop("kube-apiserver")
-    drain.plane.start_api_server()
+    drain.plane.restart_api_server()
     assert run.code in (0, 1)
     drain.settle()
     drain.run(taints())
