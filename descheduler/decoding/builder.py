@@ -49,6 +49,7 @@ from descheduler.model.snapshot import (
 _DECODERS = {kind: msgspec.json.Decoder(struct) for kind, struct in wire.KINDS.items()}
 MALFORMED = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
 _MOST_WARNINGS = 20
+_STORAGE = (wire.Claim, wire.Volume, wire.StorageClass, wire.CsiNode, wire.CsiDriver, wire.Attachment)
 
 
 class _Identity(wire.Wire):
@@ -157,88 +158,92 @@ class SnapshotBuilder:
         """Raises one of MALFORMED, having added nothing."""
         if isinstance(raw, wire.Pod):
             self.snapshot.pods.append(self.pods.pod(raw))
+            return
+        meta, namespace = raw.metadata, intern(raw.metadata.namespace or "default")
+        if kind == "Namespace":
+            self.snapshot.namespaces[meta.name] = {"kubernetes.io/metadata.name": meta.name, **(meta.labels or {})}
         else:
-            self._add_other(kind, raw)
+            self._add_other(kind, namespace, raw)
+        if meta.annotations and meta.annotations.no_moves is not None and (kind == "Namespace" or kind in BUILT_IN):
+            self.snapshot.no_moves[Bearer.of(kind, namespace, meta.name)] = meta.annotations.no_moves
 
-    def _add_other(self, kind: str, raw: wire.Object) -> None:
-        snapshot, storage, meta = self.snapshot, self.snapshot.storage, raw.metadata
-        namespace, share = intern(meta.namespace or "default"), self.pods.share
+    def _add_other(self, kind: str, namespace: str, raw: wire.Object) -> None:
+        snapshot, name = self.snapshot, raw.metadata.name
         match raw:
             case wire.Node():
-                node = snapshot.nodes[intern(meta.name)] = node_of(raw)
+                node = snapshot.nodes[intern(name)] = node_of(raw)
                 if self._images:
                     self._images.set(node.name, (raw.status and raw.status.images) or ())
-            case wire.Budget():
-                snapshot.budgets[namespace, meta.name] = budget_of(raw)
+            case wire.DeviceSlice():
+                snapshot.devices.slices.append(slice_of(raw))
+            case wire.DeviceClass():
+                snapshot.devices.classes[name] = device_class_of(raw)
+            case wire.DeviceClaim():
+                snapshot.devices.claims[namespace, name] = device_claim_of(raw)
+            case _ if isinstance(raw, _STORAGE):
+                self._add_storage(namespace, name, raw)
+            case wire.NodeMetrics():
+                snapshot.usage.setdefault(METRICS_API, Usage()).nodes[name] = {**amounts(raw.usage)}
+            case wire.PodMetrics():
+                used = [amounts(container.usage) for container in raw.containers or ()]
+                cpu, memory = (sum(each.get(resource, 0) for each in used) for resource in ("cpu", "memory"))
+                snapshot.usage.setdefault(METRICS_API, Usage()).pods[f"{namespace}/{name}"] = (cpu, memory)
+            case wire.PrometheusResult(values=shares):
+                percent = {node: {PROMETHEUS_RESOURCE: round(v * 100, 9)} for node, v in shares.items() if 0 <= v <= 1}
+                snapshot.usage[raw.query] = Usage(percent)
+            case _:
+                self._add_workload_part(kind, namespace, name, raw)
+
+    def _add_workload_part(self, kind: str, namespace: str, name: str, raw: wire.Object) -> None:
+        snapshot = self.snapshot
+        match raw:
             case wire.Controller():
-                self._add_controller(kind, meta, raw.spec, raw.status or wire.ControllerStatus())
-            case wire.Service():
-                if raw.spec.selector:
-                    service = Service(
-                        share(meta.name),
-                        self.pods.share_selector(selector_of(raw.spec.selector)),
-                        publishes_not_ready=bool(raw.spec.publish_not_ready_addresses),
-                        cloud_balancer=cloud_balancer(raw),
-                    )
-                    snapshot.services.setdefault(namespace, []).append(service)
+                self._add_controller(kind, namespace, raw, raw.spec)
             case wire.PlainSelected():
                 spec = wire.ControllerSpec(raw.spec.replicas, LabelSelector(raw.spec.selector), raw.spec.template)
                 spec.min_ready_seconds = raw.spec.min_ready_seconds
-                self._add_controller(kind, meta, spec, raw.status or wire.ControllerStatus())
+                self._add_controller(kind, namespace, raw, spec)
             case wire.Deployment():
-                snapshot.deployments[namespace, meta.name] = deployment_of(raw)
+                snapshot.deployments[namespace, name] = deployment_of(raw)
+            case wire.Budget():
+                snapshot.budgets[namespace, name] = budget_of(raw)
+            case wire.Service() if raw.spec.selector:
+                selector = self.pods.share_selector(selector_of(raw.spec.selector))
+                publishes_not_ready = bool(raw.spec.publish_not_ready_addresses)
+                service = Service(self.pods.share(name), selector, publishes_not_ready, cloud_balancer(raw))
+                snapshot.services.setdefault(namespace, []).append(service)
             case wire.Autoscaler():
                 target, most = raw.spec.scale_target_ref, raw.spec.max_replicas
-                snapshot.autoscalers[namespace, meta.name] = Autoscaler(target.kind, target.name, most)
+                snapshot.autoscalers[namespace, name] = Autoscaler(target.kind, target.name, most)
+            case wire.PriorityClass():
+                snapshot.priorities[name] = raw.value
             case wire.Quota():
                 quota = quota_of(raw)
                 snapshot.quotas.setdefault(namespace, []).append(quota)
             case wire.NetworkPolicy():
                 snapshot.hash_policies += hash_selectors(raw)
-            case wire.PriorityClass():
-                snapshot.priorities[meta.name] = raw.value
+
+    def _add_storage(self, namespace: str, name: str, raw: wire.Object) -> None:
+        storage, share = self.snapshot.storage, self.pods.share
+        match raw:
             case wire.Claim():
                 raw.spec.volume_name = share(raw.spec.volume_name)
-                storage.claims[namespace, share(meta.name)] = _claim_of(raw)
+                storage.claims[namespace, share(name)] = _claim_of(raw)
             case wire.Volume():
-                storage.volumes[share(meta.name)] = share(_volume_of(raw))
+                storage.volumes[share(name)] = share(_volume_of(raw))
             case wire.StorageClass():
-                storage.classes[meta.name] = _class_of(raw)
+                storage.classes[name] = _class_of(raw)
             case wire.CsiNode():
-                installed = frozenset(driver.name for driver in raw.spec.drivers or ())
-                storage.installed[intern(meta.name)] = share(installed)
+                storage.installed[intern(name)] = share(frozenset(driver.name for driver in raw.spec.drivers or ()))
                 for driver in raw.spec.drivers or ():
                     if driver.allocatable and driver.allocatable.count is not None:
-                        storage.attach_limits.setdefault(driver.name, {})[intern(meta.name)] = driver.allocatable.count
+                        storage.attach_limits.setdefault(driver.name, {})[intern(name)] = driver.allocatable.count
             case wire.CsiDriver():
-                storage.drivers[meta.name] = CsiDriver(
-                    required_on_node=bool(raw.spec.prevent_pod_scheduling_if_missing),
-                    tracks_capacity=bool(raw.spec.storage_capacity),
-                )
-            case wire.DeviceSlice():
-                snapshot.devices.slices.append(slice_of(raw))
-            case wire.DeviceClass():
-                snapshot.devices.classes[meta.name] = device_class_of(raw)
-            case wire.DeviceClaim():
-                snapshot.devices.claims[namespace, meta.name] = device_claim_of(raw)
+                required, tracks = bool(raw.spec.prevent_pod_scheduling_if_missing), bool(raw.spec.storage_capacity)
+                storage.drivers[name] = CsiDriver(required_on_node=required, tracks_capacity=tracks)
             case wire.Attachment():
                 volume = share(raw.spec.source.persistent_volume_name or "")
-                storage.attachments[meta.name] = intern(raw.spec.node_name), volume
-            case wire.NodeMetrics():
-                snapshot.usage.setdefault(METRICS_API, Usage()).nodes[meta.name] = {**amounts(raw.usage)}
-            case wire.PodMetrics():
-                used = [amounts(container.usage) for container in raw.containers or ()]
-                cpu, memory = (sum(each.get(name, 0) for each in used) for name in ("cpu", "memory"))
-                snapshot.usage.setdefault(METRICS_API, Usage()).pods[f"{namespace}/{meta.name}"] = (cpu, memory)
-            case wire.PrometheusResult():
-                percent = {
-                    node: {PROMETHEUS_RESOURCE: round(v * 100, 9)} for node, v in raw.values.items() if 0 <= v <= 1
-                }
-                snapshot.usage[raw.query] = Usage(percent)
-            case _ if kind == "Namespace":
-                snapshot.namespaces[meta.name] = {"kubernetes.io/metadata.name": meta.name, **(meta.labels or {})}
-        if meta.annotations and meta.annotations.no_moves is not None and (kind == "Namespace" or kind in BUILT_IN):
-            snapshot.no_moves[Bearer.of(kind, namespace, meta.name)] = meta.annotations.no_moves
+                storage.attachments[name] = intern(raw.spec.node_name), volume
 
     def doubt(self, kind: str, raw: bytes | memoryview | msgspec.Raw, error: Exception) -> None:
         """Sets aside a live object that cannot be read, along with the decisions that it touches."""
@@ -276,9 +281,9 @@ class SnapshotBuilder:
         snapshot.doubted_namespaces = {space for kind, space, _ in self._doubts if kind == "PodDisruptionBudget"}
 
     def _add_controller(
-        self, kind: str, meta: wire.Meta, spec: wire.ControllerSpec, status: wire.ControllerStatus
+        self, kind: str, namespace: str, raw: wire.Controller | wire.PlainSelected, spec: wire.ControllerSpec
     ) -> None:
-        kind, namespace = intern(kind), intern(meta.namespace or "default")
+        kind, meta, status = intern(kind), raw.metadata, raw.status or wire.ControllerStatus()
         parent = next((owner for owner in self.pods.owners(meta) if owner.controller), None)
         name = self.pods.share(meta.name)  # its pods hold the name and the uid too
         # Old revisions of a Deployment outnumber the live ones, and make no pods.

@@ -10,7 +10,7 @@ import msgspec
 from descheduler.decoding import wire
 from descheduler.decoding.builder import MALFORMED
 from descheduler.decoding.documents import MAX_FILE_BYTES
-from descheduler.decoding.layouts import Entry, Layout, Layouts, Role, names_a_kind
+from descheduler.decoding.layouts import Entry, FolderLayout, Layouts, Role, names_a_kind
 from descheduler.decoding.members import Member, blaming
 from descheduler.decoding.partial import name_namespaces
 from descheduler.decoding.streams import text_of
@@ -82,7 +82,7 @@ class Folder:
     def __init__(self, path: str, snapshot: Snapshot, add: Callable[[Iterator[bytes], str], None]) -> None:
         self._path, self._snapshot, self._add = path, snapshot, add
         self._left_out, self._unrelated, self._malformed = _Tally(), _Tally(), _Tally()
-        self._layouts: set[Layout] = set()
+        self._layouts: set[FolderLayout] = set()
         self._listed: dict[str, set[str]] = {}  # by kind: the namespaces for which a bundle has a list
         self._failures: dict[str, str] = {}  # by kind: why a bundle's collector could not list it
         self._has_all_namespaces = self._found_any = False
@@ -93,13 +93,13 @@ class Folder:
         for member in members():
             with blaming(member.shown):
                 self._read_member(member, layouts.entry(member.name))
-        if not (self._found_any or self._layouts - {Layout.PLAIN}):
+        if not (self._found_any or self._layouts - {FolderLayout.PLAIN}):
             raise InputError(f"snapshot {self._path}: the directory holds no .json or .yaml file")
         self._report_skipped()
         self._report_failures(kinds_before)
-        if Layout.BUNDLE in self._layouts:
+        if FolderLayout.BUNDLE in self._layouts:
             self._check_bundle()
-        if Layout.INSIGHTS in self._layouts:
+        if FolderLayout.INSIGHTS in self._layouts:
             self._mark_partial(
                 "an Insights archive holds only unhealthy pods and a few others, and no budgets but OpenShift's own"
             )
@@ -137,7 +137,7 @@ class Folder:
 
     def _read_objects(self, text: Iterator[bytes], entry: Entry) -> None:
         head = _start_of(text)
-        if entry.layout is Layout.BUNDLE:
+        if entry.layout is FolderLayout.BUNDLE:
             if not (head.strip() or entry.namespace or entry.kind in ("Node", "Pod", _BUDGET)):
                 self._failures.setdefault(entry.kind, "its file is empty")  # as when the collector lacked the right
                 return

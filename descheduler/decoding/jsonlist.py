@@ -69,6 +69,10 @@ class _Scanner:
         outer = (levels <= 3).nonzero()[0]
         return list(zip(marks[outer].tolist(), (levels[outer] * steps[outer]).tolist(), strict=True))
 
+    def expect_closed(self, items: int) -> None:
+        if self.depth or self.in_string:
+            raise ValueError(f"cut off after item {items}")
+
     def _quotes(self, chunk: bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint64]]:
         """The chunk in whole words, and its quotes that are not escaped."""
         data = self._padded(chunk)
@@ -102,9 +106,7 @@ def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
         offset, start, pending = len(pending), 0, pending + chunk
         for position, level in scanner.brackets(chunk):
             position += offset
-            if not item_level:
-                if abs(level) == 3:
-                    continue
+            if not item_level and abs(level) < 3:
                 envelope += pending[start:position]
                 start = position
                 if level == 1:
@@ -113,28 +115,26 @@ def split(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 if pending[position] == _OPEN_LIST and (level == 1 or _ITEMS.search(envelope[-200:])):
                     envelope += b"["
                     item_level, start, count = level + 1, position + 1, 0
-                elif level == -1:
-                    yield Envelope(envelope + b"}")
-                    envelope, start = bytearray(), position + 1
             elif level == -item_level:
                 yield pending[start : position + 1]
                 start, count = position + 1, count + 1
-            elif level in (item_level, 1 - item_level):
+            elif level in (item_level, 1 - item_level):  # an item begins, or the list ends
                 expected = b"," if count and level > 0 else b""
                 if pending[start:position].strip(_SPACE) != expected or pending[position] not in b"{]":
                     raise ValueError(f"the list is malformed after item {count}")
-                start = position
-                if level == -1:  # the document was a bare list
-                    yield Envelope(b'{"kind":"List"}')
-                    envelope, start = bytearray(), position + 1
-                if level < 0:
-                    item_level = 0
+                start, item_level = position, max(level, 0)
+            if level == -1:  # the document ends, which may have been a bare list
+                yield Envelope(b'{"kind":"List"}' if envelope == b"[" else envelope + b"}")
+                envelope, start = bytearray(), position + 1
         pending = pending[start:]
-        if len(pending) + len(envelope) > MAX_OBJECT_BYTES:
-            raise ValueError(f"one object is larger than {MAX_OBJECT_BYTES >> 20} MiB")
-    if scanner.depth or scanner.in_string:
-        raise ValueError(f"cut off after item {count}")
+        _expect_within_limit(len(pending) + len(envelope))
+    scanner.expect_closed(count)
     _expect_nothing(pending)
+
+
+def _expect_within_limit(size: int) -> None:
+    if size > MAX_OBJECT_BYTES:
+        raise ValueError(f"one object is larger than {MAX_OBJECT_BYTES >> 20} MiB")
 
 
 def _expect_nothing(between: bytes | bytearray) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from descheduler.decoding import wire
 
 
-class Layout(Enum):
+class FolderLayout(Enum):
     PLAIN = "a directory"
     BUNDLE = "a support bundle"
     INSIGHTS = "an Insights archive"
@@ -25,15 +25,15 @@ class Role(Enum):
 
 
 class Entry(NamedTuple):
-    layout: Layout
+    layout: FolderLayout
     role: Role
     kind: str = ""
     namespace: str = ""  # of a bundle's list
 
 
 _MARKERS = {
-    Layout.BUNDLE: re.compile(r"(?<![^/])cluster-resources/(nodes|namespaces|pods/[^/]+)\.json\Z"),
-    Layout.INSIGHTS: re.compile(
+    FolderLayout.BUNDLE: re.compile(r"(?<![^/])cluster-resources/(nodes|namespaces|pods/[^/]+)\.json\Z"),
+    FolderLayout.INSIGHTS: re.compile(
         r"(?<![^/])(insights-operator/gathers\.json|config/id|config/(node|pod/[^/]+)/[^/]+\.json)\Z"
     ),
 }
@@ -75,7 +75,7 @@ class Layouts:
     """Finds the bundles and archives among the names of some files, at any depth."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._roots: dict[str, Layout] = {}
+        self._roots: dict[str, FolderLayout] = {}
         for name in names:
             for layout, marker in _MARKERS.items():
                 if found := marker.search(name):
@@ -86,13 +86,13 @@ class Layouts:
         for end in (0, *(slash.end() for slash in re.finditer("/", name))):
             if layout := self._roots.get(name[:end]):
                 return _entry(layout, name[end:])
-        return Entry(Layout.PLAIN, Role.UNKNOWN)
+        return Entry(FolderLayout.PLAIN, Role.UNKNOWN)
 
 
-def _entry(layout: Layout, name: str) -> Entry:
+def _entry(layout: FolderLayout, name: str) -> Entry:
     if "/" not in name and name != "analysis.json":  # where people put what the collector did not save
         return Entry(layout, Role.UNKNOWN)
-    if layout is Layout.INSIGHTS:
+    if layout is FolderLayout.INSIGHTS:
         kind = next((kind for kind, pattern in _INSIGHTS_FILES.items() if pattern.fullmatch(name)), "")
         return Entry(layout, Role.OBJECTS if kind else Role.UNRELATED, kind)
     if name == "cluster-info/cluster_version.json":

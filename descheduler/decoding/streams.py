@@ -27,11 +27,6 @@ _LONGEST_HEADING = 1024
 _DUMP_FAREWELL = re.compile(rb"\nCluster info dumped to standard output\s*\Z")
 
 
-def objects_in(file: IO[bytes]) -> Iterator[bytes]:
-    """Each item of a list, then its document's Envelope. Raises ValueError if the file is malformed."""
-    return objects_of(text_of(unpacked(chunks_of(file))))
-
-
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK), b"")
 
@@ -43,6 +38,7 @@ def text_of(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def objects_of(text: Iterable[bytes]) -> Iterator[bytes]:
+    """Each item of a list, then its document's Envelope. Raises ValueError if the text is malformed."""
     chunks = _without_logs(text)
     head = next((chunk for chunk in chunks if chunk.strip()), b"")
     chunks = chain([head], chunks)

@@ -146,13 +146,7 @@ class Client:
         time.sleep(seconds)
 
     def send(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        throttled: bool = True,
-        timeout: float = READ_TIMEOUT,
+        self, method: str, path: str, body: object = None, *, throttled: bool = True, timeout: float = READ_TIMEOUT
     ) -> Reply:
         """One attempt, whatever the status."""
         if throttled:

@@ -15,16 +15,20 @@ _SERVING_AGAIN = Answer(Result.REPLACED, "it changed after its traffic was stopp
 
 def classify(reply: Reply) -> Answer:
     message = reply.message
-    details: dict[str, Any] = found if isinstance(found := reply.body.get("details"), dict) else {}
-    causes = {cause.get("reason") for cause in details.get("causes") or () if isinstance(cause, dict)}
-    pause = reply.retry_after if reply.retry_after is not None else details.get("retryAfterSeconds")
-    pause = float(pause) if isinstance(pause, int | float) else None
     if 200 <= reply.status < 300:
         return Answer(Result.ACCEPTED)
     if reply.status == 429 and "Eviction triggered evacuation" in message:
         return Answer(Result.IN_BACKGROUND, message)
     if message.startswith("admission webhook") or "ValidatingAdmissionPolicy" in message:
         return Answer(Result.DENIED, message)
+    return _refusal_by_the_api_server(reply, message)
+
+
+def _refusal_by_the_api_server(reply: Reply, message: str) -> Answer:
+    details: dict[str, Any] = found if isinstance(found := reply.body.get("details"), dict) else {}
+    causes = {cause.get("reason") for cause in details.get("causes") or () if isinstance(cause, dict)}
+    pause = reply.retry_after if reply.retry_after is not None else details.get("retryAfterSeconds")
+    pause = float(pause) if isinstance(pause, int | float) else None
     match reply.status:
         case 429 if "DisruptionBudget" in causes or "disruption budget" in message:
             return Answer(Result.BUDGET_SPENT if pause is None else Result.BUDGET_STALE, message, pause)

@@ -50,7 +50,8 @@ def list_objects(
     path, deadline = RESOURCES[kind].path(namespace), time.monotonic() + LIST_SECONDS
     query: dict[str, object] = {"resourceVersion": 0} if cached else {"limit": PAGE}
     timeout, wishes = (_FIRST_BYTE_FROM_CACHE, _PACKED) if cached else (READ_TIMEOUT, None)
-    while True:
+    page: _List | None = None
+    while page is None or page.metadata.more:
         try:
             response = client.read(path, query, timeout=timeout, wishes=wishes)
         except ClusterError as error:
@@ -71,11 +72,10 @@ def list_objects(
                 raise ValueError("the answer is not such a list")
         except (ClusterError, *MALFORMED) as error:
             raise BrokenList(f"the list of {RESOURCES[kind]} did not arrive whole: {error}") from None
-        if not page.metadata.more:
-            return page.metadata.resource_version
         if page.metadata.more == query.get("continue"):
             raise BrokenList(f"the list of {RESOURCES[kind]} repeats a page")
         query = {"limit": PAGE, "continue": page.metadata.more}
+    return page.metadata.resource_version
 
 
 def list_pods_quickly(client: Client, builder: SnapshotBuilder) -> str:

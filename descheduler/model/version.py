@@ -18,10 +18,3 @@ def find_version(text: str) -> Version | None:
     """Reads 1.36, v1.36.2 and v1.36.2-eks-1a2b3c4 alike."""
     match = _VERSION.fullmatch(text.strip())
     return Version(int(match[1]), int(match[2])) if match else None
-
-
-def parse_version(text: str) -> Version:
-    version = find_version(text)
-    if version is None:
-        raise ValueError(f"{text[:40]!r} is not a Kubernetes version, such as 1.36")
-    return version

@@ -161,7 +161,7 @@ class Planner:
         with self.planning.cluster.journal.trial() as transaction:
             try:
                 step.strategy.plan(self.contexts[step])
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - a plugin's code may raise anything
                 why = str(error) if isinstance(error, DeschedulerError) else repr(error)
                 return f"{step.name} failed and evicts nothing: {why}"
             transaction.keep()

@@ -109,16 +109,9 @@ class Findings:
 
     def _bind(self, kind: inspect.Type, value: Any, place: Place, unknown: str) -> Any:
         match kind:
-            case inspect.UnionType() if words := _words_beside_bool(kind):
-                if str(value).lower() in ("true", "false"):
-                    return _scalar(inspect.BoolType(), value)
-                if value in words:
-                    return str(value)
-                raise self._fail(place, f"expected true, false or {' or '.join(words)}, found {_describe(value)}")
-            case inspect.UnionType():
-                return self._bind(
-                    next(t for t in kind.types if not isinstance(t, inspect.NoneType)), value, place, unknown
-                )
+            case inspect.UnionType() if not _words_beside_bool(kind):
+                given = next(each for each in kind.types if not isinstance(each, inspect.NoneType))
+                return self._bind(given, value, place, unknown)
             case inspect.Metadata():
                 return self._bind(kind.type, value, place, unknown)
             case inspect.StructType() if isinstance(value, dict):
@@ -132,13 +125,12 @@ class Findings:
             case inspect.StructType() | inspect.DictType():
                 raise self._fail(place, f"expected keys and values, found {_describe(value)}")
             case inspect.VarTupleType() | inspect.ListType():
-                raise self._fail(
-                    place, f"expected a list, found {_describe(value)}; write [a, b], or start each entry with -"
-                )
+                advice = "write [a, b], or start each entry with -"
+                raise self._fail(place, f"expected a list, found {_describe(value)}; {advice}")
             case inspect.AnyType():
                 return value
         try:
-            return _scalar(kind, value)
+            return _switch_or_word(kind, value) if isinstance(kind, inspect.UnionType) else _scalar(kind, value)
         except ValueError as error:
             raise self._fail(place, str(error)) from None
 
@@ -185,6 +177,14 @@ def _words_beside_bool(kind: inspect.UnionType) -> list[str]:
     return [str(word) for each in kind.types if isinstance(each, inspect.LiteralType) for word in each.values]
 
 
+def _switch_or_word(kind: inspect.UnionType, value: object) -> bool | str:
+    if str(value).lower() in ("true", "false"):
+        return str(value).lower() == "true"
+    if value in (words := _words_beside_bool(kind)):
+        return str(value)
+    raise ValueError(f"expected true, false or {' or '.join(words)}, found {_describe(value)}")
+
+
 def _describe(value: object) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
@@ -222,9 +222,7 @@ def _number(kind: inspect.IntType | inspect.FloatType, value: object) -> float:
     if written and (is_percentage or not written["percent"]):
         value = float(written["number"])
     expected = "a whole number" if whole else "a number"
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise ValueError(f"expected {expected}, found {_describe(value)}")
-    if whole and value % 1:
+    if type(value) is bool or not isinstance(value, int | float) or not math.isfinite(value) or (whole and value % 1):
         raise ValueError(f"expected {expected}, found {_describe(value)}")
     if kind.ge is not None and value < kind.ge:
         raise ValueError(f"{value:g} is too small; the least is {kind.ge}")

@@ -24,7 +24,7 @@ class Plugins(Mapping[str, type[Strategy]]):
             try:
                 found = point.load()
             except Exception as error:
-                raise InputError(f"the plugin {name} ({point.value}) cannot be loaded: {error!r}") from None
+                raise InputError(f"the plugin {name} ({point.value}) cannot be loaded: {error!r}") from error
             if not (isinstance(found, type) and issubclass(found, Strategy)):
                 raise InputError(f"the plugin {name} ({point.value}) is not a descheduler.Strategy")
             self._loaded[name] = found

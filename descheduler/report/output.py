@@ -1,6 +1,8 @@
 """Writes any report to standard output, in the format asked for."""
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
@@ -19,34 +21,25 @@ from descheduler.report.terminal import Terminal
 from descheduler.report.text import write_plan
 
 AnyReport = Report | Capacity | Explanation | Overview | Diff | Advice | History
+_TABLES: dict[type, Callable[[Any, Terminal], None]] = {
+    Report: write_plan,
+    Capacity: write_capacity,
+    Explanation: write_explanation,
+    Overview: write_overview,
+    Diff: write_diff,
+    Advice: write_advice,
+    History: write_history,
+}
 
 
 def write_report(report: AnyReport, output: str) -> None:
     if output == "json":
         _write_json(report)
     elif output == "table":
-        _write_table(report, Terminal(sys.stdout))
+        _TABLES[type(report)](report, Terminal(sys.stdout))
     else:
         sys.stdout.write(_document(report, output))
     sys.stdout.flush()
-
-
-def _write_table(report: AnyReport, terminal: Terminal) -> None:
-    match report:
-        case Report():
-            write_plan(report, terminal)
-        case Capacity():
-            write_capacity(report, terminal)
-        case Explanation():
-            write_explanation(report, terminal)
-        case Overview():
-            write_overview(report, terminal)
-        case History():
-            write_history(report, terminal)
-        case Diff():
-            write_diff(report, terminal)
-        case Advice():
-            write_advice(report, terminal)
 
 
 def _document(report: AnyReport, output: str) -> str:

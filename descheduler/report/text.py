@@ -14,14 +14,7 @@ def write_plan(report: Report, terminal: Terminal) -> None:
     terminal.paragraph(wording.headline(report), "bold")
     if departures := wording.departures(report):
         terminal.paragraph(departures, "yellow", hanging="")
-    if report.evictions:
-        terminal.line()
-        write_evictions(report.evictions, terminal)
-    for heading, rows in wording.side_lists(report).items():
-        terminal.heading(heading)
-        write_evictions(rows, terminal)
-    if legend := wording.legend(report.evictions + report.undone + report.abandoned + report.dry_run_evictions):
-        terminal.paragraph(legend, "dim", hanging="")
+    _moves(report, terminal)
     if report.groups:
         terminal.heading("Nodes that are emptied, or where room is made")
         for line in wording.group_lines(report):
@@ -48,6 +41,17 @@ def write_evictions(rows: list[EvictionRow], terminal: Terminal) -> None:
         "red" if row.failed else "yellow" if row.downtime or row.lost_work or row.leaves_data else "" for row in rows
     ]
     terminal.table([name.upper() for name in header], list(map(wording.eviction_cells, rows)), prose=2, styles=styles)
+
+
+def _moves(report: Report, terminal: Terminal) -> None:
+    if report.evictions:
+        terminal.line()
+        write_evictions(report.evictions, terminal)
+    for heading, rows in wording.side_lists(report).items():
+        terminal.heading(heading)
+        write_evictions(rows, terminal)
+    if legend := wording.legend(report.evictions + report.undone + report.abandoned + report.dry_run_evictions):
+        terminal.paragraph(legend, "dim", hanging="")
 
 
 def _held_back(report: Report, terminal: Terminal) -> None:

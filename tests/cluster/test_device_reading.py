@@ -10,7 +10,7 @@ from descheduler.kube.client import Client
 from descheduler.kube.lists import list_pods_quickly
 from descheduler.kube.reader import read_cluster
 from descheduler.model.devices import DEVICE_KINDS
-from descheduler.model.version import parse_version
+from descheduler.model.version import find_version
 from tests.cluster.plane import version_of, wait_for
 from tests.cluster.random_cluster import RandomCluster
 
@@ -21,7 +21,7 @@ def fields(snapshot):
 
 def test_devices_are_read_only_when_claimed_and_survive_protobuf_and_a_snapshot(new_plane, tmp_path):
     version = version_of("kube-apiserver")
-    if parse_version(version) < (1, 34):
+    if find_version(version) < (1, 34):
         pytest.skip("resource.k8s.io/v1 came with Kubernetes 1.34")
     with new_plane("--feature-gates=ImageVolume=true") as plane:
         client = Client(str(plane.admin_config), qps=-1)

@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 
 from descheduler.decoding.saved import read_snapshot
-from descheduler.model.version import parse_version
+from descheduler.model.version import find_version
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler import filters, scores
@@ -56,7 +56,7 @@ def real_choice(plane, probe, log):
 def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
     cases, wrong_filter, wrong_score, exercised = 0, [], [], Counter()
     version = version_of("kube-scheduler")
-    devices = min(parse_version(version), parse_version(version_of("kube-apiserver"))) >= (1, 34)
+    devices = min(find_version(version), find_version(version_of("kube-apiserver"))) >= (1, 34)
     with new_plane("--feature-gates=ImageVolume=true") as plane:
         plane.start_scheduler(PROFILES, "--vmodule=schedule_one=10")
         schedulers, log = read_schedulers(str(plane.scheduler_config)), (plane.folder / "kube-scheduler.log").open()

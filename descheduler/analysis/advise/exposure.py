@@ -25,7 +25,7 @@ class Exposure(NamedTuple):
 
 def exposure_of(cluster: Cluster, now: float) -> Exposure:
     found = Exposure(defaultdict(list), defaultdict(list))
-    endpoints: dict[tuple[Endpoints, str], list[Replicas]] = defaultdict(list)  # by Service and node
+    others: list[Replicas] = []  # their workload stays up, but one of their Services may not
     budgeted = {budget.namespace for budget in cluster.snapshot.budgets.values()}
     under_budgets: list[Replicas] = []
     for workload, pods in cluster.index.workloads.items():
@@ -38,16 +38,22 @@ def exposure_of(cluster: Cluster, now: float) -> Exposure:
         if _goes_down(cluster, serving, now):
             found.down[workload] += [group[0] for group in serving]
         elif workload.namespace in cluster.snapshot.services:
-            for group in serving:
-                for service in endpoints_of(cluster, group[0]) if _is_on_one_node(group) else ():
-                    endpoints[service, group[0].node].append(group)
-    for (service, _), groups in endpoints.items():
-        if sum(map(len, groups)) >= service.ready and _may_go_at_once(cluster, groups):
-            for group in groups:
-                found.down[cluster.workload(group[0])].append(group[0])
+            others += serving
+    for pod in _last_endpoints(cluster, others):
+        found.down[cluster.workload(pod)].append(pod)
     for pod in _kept_for_good(cluster, under_budgets):
         found.blocking[cluster.workload(pod)].append(pod)
     return found
+
+
+def _last_endpoints(cluster: Cluster, serving: list[Replicas]) -> Iterator[Pod]:
+    endpoints: dict[tuple[Endpoints, str], list[Replicas]] = defaultdict(list)  # by Service and node
+    for group in filter(_is_on_one_node, serving):
+        for service in endpoints_of(cluster, group[0]):
+            endpoints[service, group[0].node].append(group)
+    for (service, _), groups in endpoints.items():
+        if sum(map(len, groups)) >= service.ready and _may_go_at_once(cluster, groups):
+            yield from (group[0] for group in groups)
 
 
 def _alike(pods: list[Pod]) -> list[Replicas]:

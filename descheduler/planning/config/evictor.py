@@ -1,6 +1,6 @@
 """DefaultEvictor: the pods that a profile never evicts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from functools import cache, cached_property
 from typing import Annotated, Literal, get_args
@@ -29,17 +29,24 @@ _OffByDefault = Literal[
     "SingleReplicaPods",
     "PodsWithHostPath",
 ]
-_DESCRIPTIONS = {
-    "PodsWithLocalStorage": "it has an emptyDir, hostPath or local volume",
-    "DaemonSetPods": "it belongs to a DaemonSet",
-    "SystemCriticalPods": "it has system-critical priority",
-    "FailedBarePods": "it has failed, and has no owner",
-    "PodsWithHostPath": "it has a hostPath or local volume",
-    "PodsWithPVC": "it has a PersistentVolumeClaim",
-    "PodsWithoutPDB": "no PodDisruptionBudget selects it",
-    "PodsWithResourceClaims": "it has resource claims",
-    "StatefulSetPods": "it belongs to a StatefulSet",
-    "SingleReplicaPods": "it is its workload's only replica",
+# What each protection says of a pod that it keeps, and how it knows one.
+_PROTECTIONS: dict[str, tuple[str, Callable[[Cluster, Pod], bool]]] = {
+    "PodsWithLocalStorage": (
+        "it has an emptyDir, hostPath or local volume",
+        lambda cluster, pod: pod.shape.local_storage or claims_host_volume(cluster.snapshot, pod),
+    ),
+    "DaemonSetPods": ("it belongs to a DaemonSet", lambda _, pod: pod.owned_by("DaemonSet")),
+    "SystemCriticalPods": ("it has system-critical priority", lambda _, pod: pod.priority >= SYSTEM_CRITICAL),
+    "FailedBarePods": ("it has failed, and has no owner", lambda _, p: not p.owners and p.status.phase == "Failed"),
+    "PodsWithHostPath": (
+        "it has a hostPath or local volume",
+        lambda cluster, pod: pod.shape.host_paths or claims_host_volume(cluster.snapshot, pod),
+    ),
+    "PodsWithPVC": ("it has a PersistentVolumeClaim", lambda _, pod: bool(pod.claims)),
+    "PodsWithoutPDB": ("no PodDisruptionBudget selects it", lambda cluster, pod: not budgets_for(cluster, pod)),
+    "PodsWithResourceClaims": ("it has resource claims", lambda _, pod: pod.shape.device_claims),
+    "StatefulSetPods": ("it belongs to a StatefulSet", lambda _, pod: pod.owned_by("StatefulSet")),
+    "SingleReplicaPods": ("it is its workload's only replica", lambda c, p: p.active and health(c, p).replicas <= 1),
 }
 _LIFTING_SWITCHES = {
     "PodsWithLocalStorage": "evictLocalStoragePods: true",
@@ -117,7 +124,7 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
     ignore_pvc_pods: bool = False
     ignore_pods_without_pdb: bool = field(name="ignorePodsWithoutPDB", default=False)
 
-    @property
+    @cached_property
     def _switches(self) -> dict[str, bool]:
         return {
             "PodsWithLocalStorage": self.evict_local_storage_pods,
@@ -132,7 +139,7 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
     def protections(self) -> list[str]:
         flipped = {name for name, on in self._switches.items() if on}
         flipped.update(self.pod_protections.default_disabled, self.pod_protections.extra_enabled)
-        return [name for name in _DESCRIPTIONS if (name in get_args(_OnByDefault)) != (name in flipped)]
+        return [name for name in _PROTECTIONS if (name in get_args(_OnByDefault)) != (name in flipped)]
 
     @property
     def protects_host_data(self) -> bool:
@@ -143,9 +150,8 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
         return [raw.compiled() if raw else Selector() for raw in (self.label_selector, self.namespace_label_selector)]
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        if any(self._switches.values()) and (
-            self.pod_protections.default_disabled or self.pod_protections.extra_enabled
-        ):
+        listed = self.pod_protections.default_disabled or self.pod_protections.extra_enabled
+        if listed and any(self._switches.values()):
             yield "podProtections", "cannot be mixed with the older evict* and ignore* switches; move those into it"
 
     def cautions(self) -> Iterator[tuple[str, str]]:
@@ -154,16 +160,13 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
         if self.pod_protections.config.claims.protected_storage_classes and "PodsWithPVC" not in self.protections:
             yield "podProtections", "config.PodsWithPVC has no effect until PodsWithPVC is in extraEnabled"
 
-    def objection(self, cluster: Cluster, pod: Pod, now: float) -> tuple[str, str] | None:
-        return next(self.objections(cluster, pod, now), None)
-
     def objections(self, cluster: Cluster, pod: Pod, now: float) -> Iterator[tuple[str, str]]:
         """All that keeps the pod, each with the setting that would lift it. None would move a DaemonSet's pod."""
         for why, remedy in self._objections(cluster, pod, now):
             yield why, "" if pod.fixed else remedy
 
     def _objections(self, cluster: Cluster, pod: Pod, now: float) -> Iterator[tuple[str, str]]:
-        snapshot, (pod_selector, namespace_selector) = cluster.snapshot, self._selectors
+        snapshot, (_, namespace_selector) = cluster.snapshot, self._selectors
         if pod.terminating:
             yield "it is already terminating", ""
         if namespace_selector.requirements:
@@ -181,10 +184,16 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
                 yield "it is a static or mirror pod", ""
             if self.no_eviction_policy == "Mandatory" and PREFER_NO_EVICTION in pod.annotations:
                 yield f"it is annotated {PREFER_NO_EVICTION}", "DefaultEvictor noEvictionPolicy: Preferred"
+        yield from self._unless_annotated(cluster, pod, now)
+
+    def _unless_annotated(self, cluster: Cluster, pod: Pod, now: float) -> Iterator[tuple[str, str]]:
+        """The objections that the evict annotation overrides."""
+        snapshot, (pod_selector, _) = cluster.snapshot, self._selectors
         if not pod.owners and pod.status.phase != "Failed":
             yield "it has no owner, so nothing would replace it", f"annotate it with {EVICT}"
         for name in self.protections:
-            if self._protects(name, cluster, pod):
+            _, applies = _PROTECTIONS[name]
+            if applies(cluster, pod) and (name != "PodsWithPVC" or self._has_protected_claim(snapshot, pod)):
                 yield _objection(name, by_switches=any(self._switches.values()))
         threshold = self.priority_threshold.resolve(snapshot) if self.priority_threshold else None
         if threshold is not None and pod.shape.priority is not None and pod.priority >= threshold:
@@ -201,29 +210,10 @@ class DefaultEvictor(Arguments, frozen=True, kw_only=True):
             if since is None or now - since < self.min_pod_age.seconds:
                 yield f"it is younger than minPodAge ({self.min_pod_age})", "DefaultEvictor minPodAge"
 
-    def _protects(self, name: str, cluster: Cluster, pod: Pod) -> bool:
-        match name:
-            case "PodsWithLocalStorage":
-                return pod.shape.local_storage or claims_host_volume(cluster.snapshot, pod)
-            case "PodsWithHostPath":
-                return pod.shape.host_paths or claims_host_volume(cluster.snapshot, pod)
-            case "DaemonSetPods" | "StatefulSetPods":
-                return pod.owned_by(name.removesuffix("Pods"))
-            case "SystemCriticalPods":
-                return pod.priority >= SYSTEM_CRITICAL
-            case "FailedBarePods":
-                return not pod.owners and pod.status.phase == "Failed"
-            case "PodsWithPVC" if not pod.claims:
-                return False
-            case "PodsWithPVC":
-                classes = {named.name for named in self.pod_protections.config.claims.protected_storage_classes}
-                claims = [cluster.snapshot.storage.claims.get((pod.namespace, claim)) for claim in pod.claims]
-                return any(not (classes and c and c.storage_class) or c.storage_class in classes for c in claims)
-            case "PodsWithoutPDB":
-                return not budgets_for(cluster, pod)
-            case "PodsWithResourceClaims":
-                return pod.shape.device_claims
-        return pod.active and health(cluster, pod).replicas <= 1
+    def _has_protected_claim(self, snapshot: Snapshot, pod: Pod) -> bool:
+        classes = {named.name for named in self.pod_protections.config.claims.protected_storage_classes}
+        claims = [snapshot.storage.claims.get((pod.namespace, claim)) for claim in pod.claims]
+        return any(not (classes and c and c.storage_class) or c.storage_class in classes for c in claims)
 
 
 @cache
@@ -235,4 +225,4 @@ def _objection(protection: str, *, by_switches: bool) -> tuple[str, str]:
         remedy = f"take {protection} out of podProtections.extraEnabled"
     else:
         remedy = f"add {protection} to podProtections.defaultDisabled"
-    return f"{_DESCRIPTIONS[protection]} ({protection})", remedy
+    return f"{_PROTECTIONS[protection][0]} ({protection})", remedy

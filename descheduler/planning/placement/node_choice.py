@@ -22,8 +22,7 @@ MOST_STEERED = 250  # new taints for one move; each is two writes to the API ser
 _SURE = 0.9
 _STEERING_ROUNDS = 4
 _AGAINST_PREFERENCES = Refusal(
-    Code.WISHES,
-    "each better node is worse for its soft spread, preferred affinities or soft taints, or will go",
+    Code.WISHES, "each better node is worse for its soft spread, preferred affinities or soft taints, or will go"
 )
 
 

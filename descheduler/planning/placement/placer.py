@@ -180,7 +180,7 @@ class Placer:
             try:
                 harmed = callbacks.harm(move.pod, move.rank)
                 wanted = wanted if harmed is None else wanted & ~harmed
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - a plugin's code may raise anything
                 self._skip_guard(step, error)
             if not wanted.item(example) and (example := first(wanted & fitting)) is None:
                 return Refusal(Code.WOULD_LOOP, f"on every better node it would make work for {step.name}")
@@ -191,7 +191,7 @@ class Placer:
             try:
                 overloaded = callbacks.overloads(move.pod, wanted & fitting) if callbacks.guards else None
                 wanted = wanted if overloaded is None else wanted & ~overloaded
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - a plugin's code may raise anything
                 self._skip_guard(step, error)
             if not some(wanted & fitting):
                 return Refusal(Code.WOULD_LOOP, f"with it, every better node would be over the target of {step.name}")

@@ -59,6 +59,12 @@ def objections_to(planning: PlanningState, disruption: Disruption) -> Iterator[R
     if has_windows and (refusal := no_moves_refusal(cluster.snapshot, pod, planning.now)) is not None:
         yield refusal
     yield from _out_of_reach(planning, disruption)
+    yield from _against_its_cost(planning, disruption)
+
+
+def _against_its_cost(planning: PlanningState, disruption: Disruption) -> Iterator[Refusal]:
+    """What the eviction would cost the workload, and the limits that it would exceed."""
+    cluster, pod = planning.cluster, disruption.pod
     workload, is_move = cluster.workload(pod), isinstance(disruption, Move)
     state = health_of(cluster, workload)
     if (refusal := _history(planning, disruption, workload, state)) is not None:

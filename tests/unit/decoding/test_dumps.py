@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from descheduler.decoding.saved import SnapshotWriter, read_snapshot
-from descheduler.decoding.streams import objects_in
+from descheduler.decoding.streams import chunks_of, objects_of, text_of, unpacked
 from descheduler.errors import InputError
 from descheduler.testing import node, pod
 from tests.specs import thing
@@ -79,7 +79,8 @@ def test_a_dump_reads_alike_in_pieces_of_any_size(size):
             return super().read(size)
 
     data = dump().encode("utf-16")
-    pieces, whole = (list(map(json.loads, objects_in(file))) for file in (Trickle(data), io.BytesIO(data)))
+    texts = (text_of(unpacked(chunks_of(file))) for file in (Trickle(data), io.BytesIO(data)))
+    pieces, whole = (list(map(json.loads, objects_of(text))) for text in texts)
     assert pieces == whole and len(whole) == len(OBJECTS) + 1 + 4
 
 

@@ -40,6 +40,24 @@ GENEROUS = {
 }
 
 
+def obstruct(item, objects, rng):
+    """Gives some pods a reason to stay."""
+    name, twist = item["metadata"]["name"], rng.randrange(16)
+    if twist == 0:
+        item["spec"]["volumes"] = [{"name": "cache", "emptyDir": {}}]
+    elif twist == 1:
+        item["spec"]["volumes"] = [*mounts(name), {"name": "logs", "hostPath": {"path": "/var/log"}}]
+        objects += volume(name) if rng.random() < 0.7 else []
+    elif twist == 2:
+        item["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true"
+    elif twist == 3:
+        item["status"]["conditions"][0]["status"] = "False"
+    elif twist == 4:
+        item["spec"]["priority"] = rng.choice([1000, 2_000_000_000])
+    elif twist == 5:
+        item["metadata"]["ownerReferences"] = []
+
+
 def obstructed_world(seed):
     """A random cluster and policy, with several reasons at once for pods to stay."""
     rng = random.Random(seed)
@@ -47,22 +65,8 @@ def obstructed_world(seed):
     for item in list(objects):
         if item["kind"] == "Node" and rng.random() < 0.08:
             item["status"]["conditions"][0]["status"] = "False"
-        if item["kind"] != "Pod":
-            continue
-        name, twist = item["metadata"]["name"], rng.randrange(16)
-        if twist == 0:
-            item["spec"]["volumes"] = [{"name": "cache", "emptyDir": {}}]
-        elif twist == 1:
-            item["spec"]["volumes"] = [*mounts(name), {"name": "logs", "hostPath": {"path": "/var/log"}}]
-            objects += volume(name) if rng.random() < 0.7 else []
-        elif twist == 2:
-            item["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true"
-        elif twist == 3:
-            item["status"]["conditions"][0]["status"] = "False"
-        elif twist == 4:
-            item["spec"]["priority"] = rng.choice([1000, 2_000_000_000])
-        elif twist == 5:
-            item["metadata"]["ownerReferences"] = []
+        if item["kind"] == "Pod":
+            obstruct(item, objects, rng)
     evictor = rng.choice(
         [
             {},

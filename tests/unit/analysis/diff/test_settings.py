@@ -252,11 +252,16 @@ def values_of(kind, key):
                 for group in values_of(field.type, field.encode_name):
                     yield [base | {field.encode_name: value} for value in group]
         case inspect.VarTupleType() | inspect.ListType():
-            for group in values_of(kind.item_type, key):
-                yield [[value] for value in group] if len(group) > 1 else [[], group]
+            groups = values_of(kind.item_type, key)
+            yield from ([[value] for value in group] if len(group) > 1 else [[], group] for group in groups)
         case inspect.DictType():
-            for group in values_of(kind.value_type, key):
-                yield [{"cpu": value} for value in group]
+            yield from ([{"cpu": value} for value in group] for group in values_of(kind.value_type, key))
+        case _:
+            yield from scalars_of(kind, key)
+
+
+def scalars_of(kind, key):
+    match kind:
         case inspect.BoolType():
             yield [False, True]
         case inspect.IntType() | inspect.FloatType():

@@ -1,8 +1,11 @@
 """Protections, and the selectors that narrow sources and destinations."""
 
+from typing import get_args
+
 import pytest
 
 from descheduler.errors import InputError
+from descheduler.planning.config import evictor
 from descheduler.testing import ago, node, plan, pod
 from tests.specs import EVICT, held, mounts, moves, taints, thing, too_old, volume
 
@@ -90,3 +93,8 @@ def test_the_policys_node_selector_narrows_sources():
     pods = [pod(f"on-{name}", name) for name in "abc"]
     assert list(moves(plan(too_old({"nodeSelector": "x"}), nodes + pods))) == ["on-a", "on-b"]
     assert list(moves(plan(too_old({"nodeSelector": "x=1"}), nodes + pods))) == ["on-a"]
+
+
+@pytest.mark.parametrize("name", get_args(evictor._OffByDefault))
+def test_every_protection_that_a_policy_may_add_is_applied(name):
+    assert name in evictor.DefaultEvictor(pod_protections=evictor.Protections(extra_enabled=(name,))).protections
