@@ -2,6 +2,7 @@
 
 import copy
 import ssl
+from contextlib import suppress
 from urllib.parse import unquote
 
 import urllib3
@@ -40,6 +41,10 @@ def _context(settings: Configuration, certificate: bytes | None) -> ssl.SSLConte
     verify_as_go_does(context)
     if settings.verify_ssl and not settings.ssl_ca_cert:
         context.load_default_certs()
+    elif settings.ssl_ca_cert:
+        # OpenSSL's first load of a CA file corrupts memory if two threads make it at once, as two connections would.
+        with suppress(OSError):  # each connection loads the file again, and reports what is wrong with it
+            context.load_verify_locations(settings.ssl_ca_cert)
     try:
         if certificate:
             with passing_file(certificate) as path:

@@ -17,6 +17,8 @@ import yaml
 
 from descheduler.errors import ClusterError, InputError
 from descheduler.kube.client import Client
+from descheduler.kube.credentials import Login
+from descheduler.kube.transport import pool_for
 from tests.program.loopback import PRIVATE_NAME, Authority, Proxy, Server
 
 CA = Authority("cluster")
@@ -124,6 +126,12 @@ def test_a_ca_without_key_identifiers_is_trusted_and_another_is_not(api, kubecon
     with pytest.raises(ClusterError, match="not trusted"):
         Client(kubeconfig({"token": "t"}, **{"tls-server-name": "another.invalid"})).get("/version")
     assert len(api.requests) == 1
+
+
+def test_the_ca_is_loaded_before_any_thread_can_connect(kubeconfig):
+    """Two threads that load it first can crash the process, though only once in thousands of tries."""
+    pool = pool_for(Login(kubeconfig({"token": "t"}), None).load().configuration)
+    assert len(pool.connection_pool_kw["ssl_context"].get_ca_certs()) == 1
 
 
 def test_a_context_is_chosen_by_name_and_brings_its_namespace(api, kubeconfig):
