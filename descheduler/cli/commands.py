@@ -73,7 +73,9 @@ def _snapshot(_: Namespace, options: Options, progress: StatusLine) -> None:
 
 
 def _clean_up(_: Namespace, options: Options, progress: StatusLine) -> None:
-    done = Cycles(replace(options, state=None), read_schedulers(None), Lifecycle()).clean_up()
+    lifecycle = Lifecycle()
+    with lifecycle.supervisor.watching():
+        done = Cycles(replace(options, state=None), read_schedulers(None), lifecycle).clean_up()
     progress()
     print("\n".join(f"Done: {plain(line)}" for line in done) or "Nothing was left behind.")
 

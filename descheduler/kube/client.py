@@ -53,6 +53,11 @@ class Reply(NamedTuple):
         return str(self.body.get("message") or f"HTTP {self.status}")[:500]
 
 
+def retry_after(response: urllib3.BaseHTTPResponse) -> float | None:
+    header = response.headers.get("Retry-After", "")
+    return float(header) if header.isdecimal() else None
+
+
 class _Bucket:
     """A rate limit that allows a burst."""
 
@@ -253,12 +258,10 @@ class Client:
         data = b"".join(self.chunks(response, path, time.monotonic() + READ_TIMEOUT))
         if response.status >= 300:  # a proxy's error page may echo the request
             data = self._redact(data.decode(errors="replace")).encode()
-        body, retry_after = {}, None
+        body = {}
         with suppress(msgspec.MsgspecError, ValueError, RecursionError):
             body = msgspec.json.decode(data, type=dict[str, Any])
-        if (header := response.headers.get("Retry-After", "")).isdecimal():
-            retry_after = float(header)
-        return Reply(response.status, body, retry_after)
+        return Reply(response.status, body, retry_after(response))
 
     def _unanswered(self, path: str, error: BaseException) -> ClusterError:
         cause = next((arg for arg in error.args if isinstance(arg, ssl.SSLError)), None)

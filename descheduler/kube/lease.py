@@ -9,8 +9,9 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import structlog
 
 from descheduler.errors import ClusterError, DeschedulerError
@@ -18,10 +19,29 @@ from descheduler.kube.client import Client
 from descheduler.kube.events import micro_time
 from descheduler.kube.resources import RESOURCES
 from descheduler.options import Election
+from descheduler.supervisor import IO_SECONDS, Supervisor
 
 log = structlog.get_logger()
 # "IDENTITY HOST:PORT". It names its writer, since the Go descheduler keeps it when it takes the Lease.
 ADDRESS = "descheduler.alpha.kubernetes.io/leader-address"
+
+
+class _Metadata(msgspec.Struct):
+    annotations: dict[str, str] | None = None
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    lease_transitions: int | None = None
+
+
+class _Lease(msgspec.Struct):
+    """What an answer must look like. A proxy may say 200 with anything."""
+
+    kind: Literal["Lease"]
+    metadata: _Metadata
+    spec: _Spec | None = None
 
 
 class Elector:
@@ -31,9 +51,15 @@ class Elector:
     """
 
     def __init__(
-        self, client: Client, election: Election, *, address: str = "", follow: Callable[[str], None] = lambda _: None
+        self,
+        client: Client,
+        election: Election,
+        supervisor: Supervisor,
+        *,
+        address: str = "",
+        follow: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._client, self._election = client, election
+        self._client, self._election, self._supervisor = client, election, supervisor
         self._address, self._follow = address, follow
         self._path = RESOURCES["Lease"].path(election.namespace, election.name)
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
@@ -42,8 +68,7 @@ class Elector:
         self._until = 0.0
         self._seen: tuple[object, float] = (None, 0)  # the record, and when it last changed by this machine's clock
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True, name="lease")
-        self._thread.start()
+        self._thread = supervisor.start("lease", self._run)
 
     def leading(self) -> bool:
         """True only for renewDeadline after the last renewal began, which ends before anyone may take over."""
@@ -57,7 +82,7 @@ class Elector:
             self._until = 0
             try:
                 lease = self._send("GET", self._path)
-                if lease and lease["spec"].get("holderIdentity") == self.identity:
+                if lease and (lease.get("spec") or {}).get("holderIdentity") == self.identity:
                     lease["spec"] |= {"holderIdentity": "", "leaseDurationSeconds": 1}
                     self._send("PUT", self._path, lease)
             except DeschedulerError as error:
@@ -65,6 +90,7 @@ class Elector:
 
     def _run(self) -> None:
         while not (self._closed.is_set() or (self.elected and not self.leading())):
+            self._supervisor.pulse(IO_SECONDS + self._election.retry_period)
             began = time.monotonic()
             try:
                 if self._claim() and (self.leading() or not self.elected):
@@ -119,8 +145,12 @@ class Elector:
         reply = self._client.send(method, path, body, throttled=False, timeout=timeout)
         if reply.status == 409 or (reply.status, method) == (404, "GET"):
             return None
-        if reply.status >= 300 or not reply.body:
+        if reply.status >= 300:
             raise ClusterError(reply.message, reply.status)
+        try:
+            msgspec.convert(reply.body, _Lease)
+        except msgspec.ValidationError as error:
+            raise ClusterError(f"the answer is no Lease: {error}") from None
         return reply.body
 
 

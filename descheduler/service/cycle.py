@@ -236,6 +236,7 @@ class Cycles:
             reading,
             config,
             self.state,
+            supervisor=self._lifecycle.supervisor,
             webhook=self.webhook,
             stopping=self._stopping,
             count=self.count,

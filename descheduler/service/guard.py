@@ -8,6 +8,7 @@ from contextlib import suppress
 from descheduler.errors import ClusterError
 from descheduler.kube.lookups import read_node
 from descheduler.planning.config.drains import Drains
+from descheduler.planning.drains.guard import is_worth_holding
 from descheduler.service.cycle import Cycles
 
 # Anyone who reaches the port can ask, so the reads that they cause are few.
@@ -16,21 +17,21 @@ _FRESH_SECONDS = 0.25
 
 
 class GuardCalls:
-    """Each method has a thread of its own, so that no answer waits behind one that needs a forecast."""
+    """Several threads call it at once."""
 
     def __init__(self, cycles: Cycles, drains: Callable[[], Drains]) -> None:
         self._cycles, self._drains = cycles, drains
         self._read: dict[str, tuple[float, bool]] = {}  # by node: when, and whether it was being drained
+        self._known: set[str] = set()  # the keys of the pods that the guard has to do with
         self._spent_until = 0.0
         self._reading = threading.Lock()
 
-    def answer_at_once(self, namespace: str, name: str, uid: str) -> tuple[int, str] | None:
-        """None if only `answer` can tell."""
-        live = self._cycles.live
-        verdict = live.answer_eviction_at_once(namespace, name, uid) if live and self._drains().guard else None
-        if verdict is None or (verdict.unseen_node and self._is_draining(verdict.unseen_node)):
-            return None
-        return verdict.code, verdict.message
+    def repeats(self, asked: list[str]) -> dict[str, tuple[str, str, float]]:
+        """The next table for the webhook's process, which has refused the pods `asked` from the last one."""
+        if (live := self._cycles.live) is None or not self._drains().guard:
+            return {}
+        repeats, self._known = live.exchange_holds(asked)
+        return repeats
 
     def answer(self, namespace: str, name: str, uid: str) -> tuple[int, str] | None:
         """None while the guard has yet to read the cluster."""
@@ -38,10 +39,14 @@ class GuardCalls:
             return 0, ""
         if (live := self._cycles.live) is None or not live.is_awake:
             return None
-        verdict = live.answer_eviction(namespace, name, uid)
-        if verdict.unseen_node and self._is_draining(verdict.unseen_node):
-            verdict = live.answer_eviction(namespace, name, uid, node_was_read=True)
-        return verdict.code, verdict.message
+        pod, node = live.look_up(namespace, name)
+        is_open = pod and node and pod.key not in self._known and not self._drains().is_draining(node)
+        if pod and is_open and not (is_worth_holding(pod) and self._is_draining(pod.node)):
+            return 0, ""  # most evictions are of this kind, and must not wait for the executor's lock
+        answer = live.answer_eviction(namespace, name, uid)
+        if answer.unseen_node and self._is_draining(answer.unseen_node):
+            answer = live.answer_eviction(namespace, name, uid, node_was_read=True)
+        return answer.code, answer.message
 
     def _is_draining(self, name: str) -> bool:
         with self._reading:

@@ -1,9 +1,11 @@
-"""Signals, and the pulse that /healthz takes."""
+"""What ends the process: a signal, or a failure that its supervisor has noticed."""
 
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from descheduler.supervisor import Supervisor
 
 
 class Interrupted(BaseException):
@@ -14,7 +16,7 @@ class Lifecycle:
     def __init__(self) -> None:
         self.signalled = False
         self._acting: set[object] = set()
-        self._due = float("inf")
+        self.supervisor = Supervisor()
 
     def catch_signals(self, *more: signal.Signals) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, *more):
@@ -34,12 +36,6 @@ class Lifecycle:
         deadline = time.monotonic() + seconds
         while self._acting and time.monotonic() < deadline:
             time.sleep(0.02)
-
-    def expect_pulse_within(self, seconds: float) -> None:
-        self._due = time.monotonic() + seconds
-
-    def healthy(self) -> bool:
-        return time.monotonic() < self._due
 
     def _on_signal(self, *_: object) -> None:
         first, self.signalled = not self.signalled, True

@@ -11,7 +11,7 @@ from descheduler.execution.batch import Batch
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.executor import Executor
-from descheduler.execution.guard.guard import Verdict
+from descheduler.execution.guard.guard import GuardAnswer
 from descheduler.execution.io.effects import Effects, Webhook
 from descheduler.execution.io.event_recorder import EventRecorder
 from descheduler.execution.io.loop import ANNOUNCEMENTS, Loop
@@ -20,17 +20,19 @@ from descheduler.kube.client import Client
 from descheduler.kube.reader import ESSENTIAL, Reading, kinds_to_read, read_usage, server_version
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.devices import DEVICE_KINDS
+from descheduler.model.node import Node
 from descheduler.model.pod import Pod
-from descheduler.model.snapshot import Snapshot
+from descheduler.model.snapshot import AUTOSCALER, Snapshot
 from descheduler.planning.policy import Policy
 from descheduler.service.state import SavedState
+from descheduler.supervisor import Supervisor
 
 _POLL_SECONDS = 0.02
 _ANNOUNCEMENT_SECONDS = 5.0  # a report waits this long for the kubelet's words about a failure
 
 
 class LiveCluster:
-    """Several threads may call it. It starts from a reading, and from then on lists only what it cannot watch."""
+    """Several threads may call it. It starts from a reading, and from then on watches what it has read."""
 
     def __init__(
         self,
@@ -39,6 +41,7 @@ class LiveCluster:
         config: RunConfig,
         state: SavedState,
         *,
+        supervisor: Supervisor,
         webhook: Webhook | None,
         stopping: Callable[[], str],
         count: Callable[[commands.Announcing], None],
@@ -55,11 +58,13 @@ class LiveCluster:
             builder=reading.builder,
             announce=self._announce,
             webhook=webhook,
-            stopping=stopping,
+            stopping=lambda: supervisor.failure or stopping(),
             save_state=state.write,
         )
-        self._loop = Loop(self._executor, effects, builder=reading.builder, lock=self._lock, now=self._now)
-        self.is_awake = False
+        self._loop = Loop(
+            self._executor, effects, builder=reading.builder, lock=self._lock, now=self._now, supervisor=supervisor
+        )
+        self._supervisor, self.is_awake = supervisor, False
         self.recorder = EventRecorder(client, self._loop.writers)
 
     def start(self) -> None:
@@ -72,9 +77,8 @@ class LiveCluster:
 
     @property
     def failure(self) -> str:
-        """The fault of our own that has stopped the executor, if any."""
-        has_died = self._loop.has_ended and not self._executor.ended
-        return self._executor.failure or ("the executor's thread has died" if has_died else "")
+        """The error that stops the executor, if any."""
+        return self._executor.failure or self._supervisor.failure
 
     def stop(self, why: str) -> None:
         """Returns when the executor has cleared up."""
@@ -121,7 +125,7 @@ class LiveCluster:
             time.sleep(_POLL_SECONDS)
         self._loop.writers.wait(key=ANNOUNCEMENTS, patience=_ANNOUNCEMENT_SECONDS)
 
-    def answer_eviction(self, namespace: str, name: str, uid: str, *, node_was_read: bool = False) -> Verdict:
+    def answer_eviction(self, namespace: str, name: str, uid: str, *, node_was_read: bool = False) -> GuardAnswer:
         self._loop.expect_another_call()
         with self._lock:
             was_idle = self._executor.is_idle
@@ -131,8 +135,17 @@ class LiveCluster:
             self._loop.wake()
         return verdict
 
-    def answer_eviction_at_once(self, namespace: str, name: str, uid: str) -> Verdict | None:
-        return self._executor.guard.answer_at_once(namespace, name, self._now(), uid=uid)
+    def exchange_holds(self, asked: list[str]) -> tuple[dict[str, tuple[str, str, float]], set[str]]:
+        """Tells the guard which pods were asked for again, and returns its `repeats` and its `known_keys`."""
+        with self._lock:
+            guard, now = self._executor.guard, self._now()
+            guard.note_repeats(asked, now)
+            return guard.repeats(now), guard.known_keys()
+
+    def look_up(self, namespace: str, name: str) -> tuple[Pod | None, Node | None]:
+        """Without the lock, since it only reads single entries. What it misses may be there all the same."""
+        pod = self._cache.named(namespace, name) if self._cache.has_names else None
+        return pod, self._cache.snapshot.nodes.get(pod.node) if pod else None
 
     def uncordoned(self, names: Iterable[str]) -> list[str]:
         with self._lock:
@@ -184,7 +197,7 @@ class LiveCluster:
             self._loop.relist("Pod")
         done: set[str] = set()
         warnings: list[str] = []
-        wanted = ["Node", "Pod"]
+        wanted = self._loop.kinds  # also those that no policy needs any more, since the cache still holds them
         while wanted:  # what one list brings may call for another
             warnings += filter(None, map(self._relist, self._loop.unwatched(wanted)))
             done.update(wanted)
@@ -196,13 +209,16 @@ class LiveCluster:
 
     def _relist(self, kind: str) -> str:
         """Returns a warning, if the cycle can go on without the kind."""
+        if problem := self._loop.why_unwatchable(kind):
+            raise ClusterError(f"nothing is evicted: {problem}", 403)
         try:
             self._loop.relist(kind)
         except ClusterError as error:
-            if error.status != 403 and not (error.status == 404 and kind in DEVICE_KINDS):
+            if error.status != 403 and not (error.status == 404 and kind in (*DEVICE_KINDS, AUTOSCALER)):
                 raise
             if kind in ESSENTIAL:
                 raise MissingPermission(f"list {RESOURCES[kind]}") from None
+            self._loop.forget(kind)
             with self._lock:
                 self._executor.take(events.Relisted(kind, set[str]()), self._now())
                 self._builder.snapshot.kinds.discard(kind)

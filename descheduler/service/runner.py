@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -22,26 +22,19 @@ from descheduler.service.cycle import CycleResult, Cycles
 from descheduler.service.lifecycle import Interrupted, Lifecycle
 from descheduler.service.source import Source
 from descheduler.service.state import SavedState
+from descheduler.supervisor import IO_SECONDS
 
 if TYPE_CHECKING:
     from descheduler.kube.lease import Elector
     from descheduler.service.webhook.port import WebhookPort
 
 log = structlog.get_logger()
-STUCK_SECONDS = 900  # for reading and planning, on top of pacing.cycleTimeout
-_IDLE_PULSE = 60
+_MAIN_SECONDS = 300  # for one round of the main thread, which may write the state
 _WAKE_SECONDS = 10
 _Observer = Callable[[CycleResult | None, float], None]
 _POLL_SECONDS = 0.05
 _SWITCH_SECONDS = 0.0005  # beside a plan, any other thread waits this long for the interpreter after each read or write
 _REPORT_SECONDS = 5.0  # for the last reports, once the executor has cleared up
-
-
-class _Start(NamedTuple):
-    """Of one cycle."""
-
-    at: float
-    change: str  # empty if the clock has started it
 
 
 class Runner:
@@ -56,11 +49,12 @@ class Runner:
             self._record_failed_start(SavedState(options, Source(options, lambda _: None)), error)
             raise
         self._lifecycle = Lifecycle()
+        self._supervisor = self._lifecycle.supervisor
         self._cycles = Cycles(options, schedulers, self._lifecycle)
-        self._running: dict[threading.Thread, _Start] = {}  # the cycles of a periodic process
+        self._scheduled: threading.Thread | None = None  # the latest cycle that the clock has started
         self._is_first = True
         self._next_wake = time.monotonic() + _WAKE_SECONDS
-        self._fatal: BaseException | None = None  # what one of them has met, and the process cannot go on after
+        self._fatal: BaseException | None = None  # what a cycle has met, and the process cannot go on after
         self._observe: _Observer = lambda *_: None
         self._webhook: WebhookPort | None = None
         self._elector: Elector | None = None
@@ -71,17 +65,16 @@ class Runner:
         if self._options.periodic:
             share_one_arena()
         try:
-            with ExitStack() as stack:
+            with self._supervisor.watching(), ExitStack() as stack:
                 self._start(stack)
                 if self._options.periodic:
                     self._repeat(stack)
                     return 0
-                self._lifecycle.expect_pulse_within(self._longest_cycle)
                 failures = self._cycle().failures
         except Interrupted:
             return 0
-        if failures:
-            raise DeschedulerError("; ".join(failures))
+        if failures or self._supervisor.failure:
+            raise DeschedulerError("; ".join(failures) or self._supervisor.failure)
         return 0
 
     def _start(self, stack: ExitStack) -> None:
@@ -91,7 +84,7 @@ class Runner:
 
             monitoring = Monitoring(options)
             self._observe, self._cycles.count = monitoring.observe, monitoring.count
-            self._webhook = monitoring.serve(stack, self._lifecycle.healthy, self._is_ready)
+            self._webhook = monitoring.serve(stack, self._supervisor, self._is_ready)
             self._cycles.webhook = self._webhook
             if self._webhook and options.periodic and not options.dry_run:
                 from descheduler.service.guard import GuardCalls
@@ -132,11 +125,9 @@ class Runner:
         if not self._options.dry_run:
             state.record_failed_start(error)
 
-    @property
-    def _longest_cycle(self) -> float:
-        return self._policy.settings.pacing.cycle_timeout.seconds + STUCK_SECONDS
-
     def _cycle(self, change: str = "") -> CycleResult:
+        if not self._options.ask:  # nobody knows when the user will answer
+            self._supervisor.pulse(self._policy.settings.pacing.cycle_timeout.seconds + IO_SECONDS)
         began, outcome = time.monotonic(), None
         try:
             outcome = self._cycles.run(self._review(), change=change)
@@ -153,16 +144,16 @@ class Runner:
         self._lift_gates()
         elector = self._elect(stack)
         tick = threading.Event()
-        stack.enter_context(ticks(self._options, tick.set))
+        stack.enter_context(ticks(self._options, self._supervisor, tick.set))
         stack.callback(self._wind_down)  # before the Lease is given up
         with self._lifecycle.acting():
             if self._options.schedule and not self._options.snapshot_file:  # its first tick may be hours away
-                threading.Thread(target=self._wake, daemon=True, name="first read").start()
+                self._supervisor.start("first read", self._wake)
             while not self._lifecycle.signalled:
+                self._check_health()
                 if elector and not elector.leading():
                     log.warning("Leader lost")
                     return
-                self._check_health()
                 self._start_cycle_if_due(tick)
                 self._wake_for_the_guard()
                 self._cycles.record_between_cycles()
@@ -183,7 +174,7 @@ class Runner:
         is_needed = self._policy.settings.drains.guard and not self._options.dry_run and self._cycles.live is None
         if is_needed and not self._cycles.planning.locked() and time.monotonic() > self._next_wake:
             self._next_wake = time.monotonic() + _WAKE_SECONDS
-            threading.Thread(target=self._wake, daemon=True, name="first read").start()
+            self._supervisor.start("first read", self._wake)
 
     def _wake(self) -> None:
         try:
@@ -194,23 +185,22 @@ class Runner:
 
     def _wind_down(self) -> None:
         if live := self._cycles.live:
-            live.stop("the process was told to stop" if self._cycles.leading() else "leadership was lost")
+            why = "the process was told to stop" if self._cycles.leading() else "leadership was lost"
+            live.stop(self._supervisor.failure or why)
             self._lifecycle.await_actors(_REPORT_SECONDS)
             self._cycles.record_between_cycles()
 
     def _check_health(self) -> None:
         if self._fatal:
             raise self._fatal
-        if self._cycles.live and (failure := self._cycles.live.failure):
-            raise DeschedulerError(failure)
-        self._running = {thread: start for thread, start in self._running.items() if thread.is_alive()}
-        if all(time.monotonic() < start.at + self._longest_cycle for start in self._running.values()):
-            self._lifecycle.expect_pulse_within(_IDLE_PULSE)
+        if self._supervisor.failure:
+            raise DeschedulerError(self._supervisor.failure)
+        self._supervisor.pulse(_MAIN_SECONDS)
 
     def _start_cycle_if_due(self, tick: threading.Event) -> None:
         """Scheduled cycles never overlap. One that a change calls for starts beside the others' moves."""
         live, change = self._cycles.live, ""
-        is_scheduled_running = any(not start.change for start in self._running.values())
+        is_scheduled_running = self._scheduled is not None and self._scheduled.is_alive()
         if is_scheduled_running and self._options.schedule:  # like a CronJob under Forbid; an overdue interval waits
             tick.clear()
         if self._cycles.planning.locked():
@@ -224,9 +214,8 @@ class Runner:
             return
         if change:
             log.info("Planning after a change", cause=change)
-        thread = threading.Thread(target=self._run_cycle, args=(change,), daemon=True, name="cycle")
-        self._running[thread] = _Start(time.monotonic(), change)
-        thread.start()
+        thread = self._supervisor.start("cycle", lambda: self._run_cycle(change))
+        self._scheduled = self._scheduled if change else thread
 
     def _run_cycle(self, change: str) -> None:
         try:
@@ -251,16 +240,16 @@ class Runner:
             return None
         from descheduler.kube.lease import Elector
 
-        client, election = self._cycles.source.client, self._options.election
-        if self._webhook:
-            elector = Elector(client, election, address=self._webhook.address, follow=self._webhook.follow)
+        client, election, port = self._cycles.source.client, self._options.election, self._webhook
+        if port:
+            elector = Elector(client, election, self._supervisor, address=port.address, follow=port.follow)
         else:
-            elector = Elector(client, election)
+            elector = Elector(client, election, self._supervisor)
         stack.callback(elector.close)
         self._elector, self._cycles.leading = elector, elector.leading
         log.info("Waiting for the lease", identity=elector.identity)
         while not elector.elected:
-            self._lifecycle.expect_pulse_within(_IDLE_PULSE)
+            self._check_health()
             time.sleep(0.1)
         return elector
 

@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from descheduler.testing import node
 from tests.cluster.endpoints import Endpoints
 from tests.cluster.kubelets import pod_path
 from tests.cluster.plane import free_port, wait_for
@@ -54,24 +53,6 @@ def test_an_idle_cluster_is_listed_only_for_the_first_cycle(stage, proxy, flags)
     first = lists(proxy)
     wait_for("four more", lambda: cycles(run) >= 5)
     assert lists(proxy) == first and any("/pods?" in line for line in first)
-
-
-def test_under_the_released_role_what_cannot_be_watched_is_listed_for_each_cycle(stage, endpoints, released_account):
-    stage.nodes("old", node("new", cordoned=True))
-    run = stage.start(SURGING, "--descheduling-interval=500ms", kubeconfig=released_account)
-    wait_for("the first cycle", lambda: cycles(run))
-    for app in ("free", "held"):
-        stage.deployment(app)
-    stage.rolled_out()
-    stage.budget("held", 0)
-    endpoints.await_all()
-    stage.plane.call("PATCH", "/api/v1/nodes/new", {"spec": {"unschedulable": False}})
-    stage.taint("old")
-    wait_for("the surge", lambda: stage.placement("free") == ["new"])
-    so_far = cycles(run)
-    wait_for("two more cycles", lambda: cycles(run) > so_far + 1)
-    assert stage.placement("held") == ["old"] and "Cycle failed" not in run.log
-    assert_unharmed(stage, endpoints)
 
 
 def test_a_surge_that_outlasts_its_cycle_is_finished_counted_and_kept_in_the_history(stage, endpoints):

@@ -23,6 +23,7 @@ from descheduler.service.http.server import serve
 from descheduler.service.telemetry.metrics import Metrics
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler.profile import Schedulers
+from descheduler.supervisor import Supervisor
 from descheduler.testing import NOW, node, pod
 from tests.cluster.charts import CHART
 from tests.cluster.plane import free_port, wait_for
@@ -160,7 +161,7 @@ def test_the_first_failure_raises_its_alert_and_every_panel_has_data(ended, rend
     guard(metrics, ended({}), None, HoldEnd.MOVED, HoldEnd.LET_THROUGH, HoldEnd.CALLED_OFF, HoldEnd.DELETED)
     command = [tool("prometheus"), f"--config.file={tmp_path}/prometheus.json", f"--storage.tsdb.path={tmp_path}/data"]
     with (
-        serve(Serving("127.0.0.1", port), metrics.render, lambda: True),
+        serve(Serving("127.0.0.1", port), Supervisor(), metrics.render),
         subprocess.Popen([*command, f"--web.listen-address={address}"]) as prometheus,
     ):
         try:

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from descheduler.model.pod import LANDING_GATE
 from descheduler.options import Serving
 from descheduler.service.webhook.port import serve_with_webhook
-from descheduler.service.webhook.relay import Relay
+from descheduler.service.webhook.relay import RELAYED_PATH, Relay
+from descheduler.supervisor import Supervisor
 from tests.cluster.plane import free_port, wait_for
 from tests.reviews import review
 
@@ -68,7 +69,7 @@ def mounted(secret, folder):
 @pytest.fixture
 def start():
     with ExitStack() as stack:
-        yield lambda serving: stack.enter_context(serve_with_webhook(serving, bytes, lambda: True))
+        yield lambda serving: stack.enter_context(serve_with_webhook(serving, Supervisor(), bytes))
 
 
 def test_the_api_server_trusts_a_pod_that_still_has_the_old_certificate(stage, render, start, tmp_path):
@@ -106,8 +107,8 @@ def test_replicas_trust_each_other_in_mid_renewal_and_nobody_else_of_their_issue
     addresses = {serving.port: start(serving).address for serving in (old, new, other)}
 
     def is_answered(follower, leader):
-        relay = Relay(follower.cert_file, seconds=5)
+        relay = Relay(follower.cert_file)
         relay.follow(addresses[leader.port])
-        return relay.ask(review()) is not None
+        return relay.ask(RELAYED_PATH, review(), 5) is not None
 
     assert [is_answered(old, new), is_answered(new, old), is_answered(new, other)] == [True, True, False]

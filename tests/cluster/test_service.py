@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 
 from descheduler.options import Serving
 from descheduler.service.http.server import MOST_CLIENTS, serve
-from descheduler.service.lifecycle import Lifecycle
+from descheduler.supervisor import Supervisor
 from descheduler.testing import policy
 from tests.cluster.plane import free_port, make_certificate, wait_for
 from tests.cluster.proxy import refusal
@@ -89,8 +89,8 @@ def test_the_first_interval_cycle_is_at_once_and_a_schedule_waits_for_its_time(d
 
 
 def test_the_port_answers_only_reads_outlasts_idlers_and_reports_a_stuck_loop():
-    port, lifecycle = free_port(), Lifecycle()
-    with serve(Serving("127.0.0.1", port), lambda: b"figures", lifecycle.healthy), ExitStack() as idlers:
+    port, supervisor = free_port(), Supervisor()
+    with serve(Serving("127.0.0.1", port), supervisor, lambda: b"figures"), ExitStack() as idlers:
         for _ in range(2 * MOST_CLIENTS):
             idlers.enter_context(socket.create_connection(("127.0.0.1", port)))
         assert [fetch(port, path) for path in ("/metrics", "/healthz", "/healthz/Descheduler")] == [
@@ -99,7 +99,7 @@ def test_the_port_answers_only_reads_outlasts_idlers_and_reports_a_stuck_loop():
             (200, "ok"),
         ]
         assert [fetch(port, "/metrics", "DELETE")[0], fetch(port, "/other")[0]] == [405, 404]
-        lifecycle.expect_pulse_within(-1)
+        supervisor.fail("a thread has stalled")
         assert fetch(port, "/healthz")[0] == 500
 
 
@@ -114,7 +114,7 @@ def test_the_tls_flags(tmp_path):
 
     def handshake(name, **more):
         with (
-            serve(Serving("127.0.0.1", port, **more), bytes, lambda: True),
+            serve(Serving("127.0.0.1", port, **more), Supervisor(), bytes),
             suppress(ssl.SSLError),
             trust.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname=name) as connection,
         ):

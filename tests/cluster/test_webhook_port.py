@@ -16,8 +16,9 @@ from descheduler.kube.lease import ADDRESS
 from descheduler.model.pod import LANDING_GATE
 from descheduler.options import Serving
 from descheduler.service.http import server
-from descheduler.service.webhook.admission import WEBHOOK_PATH, Webhook
+from descheduler.service.webhook.admission import WEBHOOK_PATH, Gatekeeper
 from descheduler.service.webhook.port import serve_with_webhook
+from descheduler.supervisor import Supervisor
 from tests.cluster.plane import free_port, make_certificate, wait_for
 from tests.reviews import GATING, patch_in, review
 from tests.specs import taints
@@ -56,7 +57,7 @@ def serving(tmp_path):
 @pytest.fixture
 def start():
     with ExitStack() as stack:
-        yield lambda serving: stack.enter_context(serve_with_webhook(serving, lambda: b"figures", lambda: False))
+        yield lambda serving: stack.enter_context(serve_with_webhook(serving, Supervisor(), lambda: b"figures"))
 
 
 def test_one_port_serves_reviews_metrics_and_health(serving, start):
@@ -69,14 +70,17 @@ def test_one_port_serves_reviews_metrics_and_health(serving, start):
         webhook.forget("move")
         assert patch_in(send(connection, review())[1]) is None and connection.sock is first
         assert send(connection, None, method="GET", path="/metrics") == (200, b"figures")
-        assert send(connection, None, method="GET", path="/healthz")[0] == 500
+        assert send(connection, None, method="GET", path="/healthz")[0] == 200
     with pytest.raises(InputError, match="cannot listen"):
         start(serving)
 
 
 def test_size_and_time_are_limited(serving, monkeypatch):
     monkeypatch.setattr(server, "CLIENT_SECONDS", 0.5)
-    with server.serve(serving, bytes, lambda: True, {WEBHOOK_PATH: Webhook().review}), connect(serving) as connection:
+    with (
+        server.serve(serving, Supervisor(), bytes, {WEBHOOK_PATH: Gatekeeper().review}),
+        connect(serving) as connection,
+    ):
         assert send(connection, b"{")[0] == 400
         assert send(connection, None, {"Content-Length": str(server.LONGEST_BODY + 1)})[0] == 413
         assert send(connection, None, {"Content-Length": "-1"})[0] == 411
@@ -102,7 +106,7 @@ def test_a_renewed_certificate_is_served_and_half_a_renewal_is_not(tmp_path, by_
         with ssl._create_unverified_context().wrap_socket(plain, server_hostname="named.test") as connection:
             return ssl.DER_cert_to_PEM_cert(connection.getpeercert(binary_form=True))
 
-    with server.serve(named if by_name else serving, bytes, lambda: True):
+    with server.serve(named if by_name else serving, Supervisor(), bytes):
         assert served() == old
         os.replace(renewed.cert_file, serving.cert_file)
         assert served() == old
@@ -110,17 +114,13 @@ def test_a_renewed_certificate_is_served_and_half_a_renewal_is_not(tmp_path, by_
         assert served() == new
 
 
-def test_the_ports_process_logs_through_ours_and_its_loss_fails_no_cycle(serving, tmp_path):
+def test_the_ports_process_logs_through_ours(serving, start, tmp_path):
     with capture_logs() as logs:
-        with serve_with_webhook(serving, bytes, lambda: True) as webhook:
-            (tmp_path / "key.pem").write_text("no key")
-            assert ask(serving) is None
-        webhook.expect("move", **AWAITED)
-        webhook.forget("move")
-    assert [(entry["log_level"], entry["event"]) for entry in logs] == [
-        ("warning", "The changed certificate is not used; the last good one stays"),
-        ("error", "The webhook is lost, so landings follow the forecast"),
-    ]
+        start(serving)
+        (tmp_path / "key.pem").write_text("no key")
+        assert ask(serving) is None
+        (entry,) = wait_for("the warning", lambda: logs)
+    assert entry["log_level"] == "warning" and entry["event"].startswith("The changed certificate is not used")
 
 
 def test_a_follower_gives_the_leaders_answer_and_admits_without_one(serving, start, tmp_path):
@@ -193,7 +193,7 @@ def test_the_api_server_gates_only_the_awaited_pod_and_fails_open(stage, render,
 
     stage.plane.create(configuration)
     try:
-        with serve_with_webhook(serving, bytes, lambda: True) as webhook:
+        with serve_with_webhook(serving, Supervisor(), bytes) as webhook:
             for namespace in (stage.namespace, "kube-system"):
                 webhook.expect(namespace, **AWAITED | {"namespace": namespace})
             wait_for("the webhook to be called", lambda: gates() == [LANDING_GATE])

@@ -1,6 +1,16 @@
 """Someone else's drain of the toy cluster, which meets the guard as it would through the API server."""
 
+from descheduler.execution.guard.guard import GuardAnswer
 from tests.unit.toy_cluster import app_of, is_live, is_ready, is_stopped, name_of
+
+
+def _repeated(guard, name, now):
+    """As the webhook's process does from its table."""
+    uid, message, seconds = guard.repeats(now).get(f"default/{name}", ("", "", 0))
+    if seconds <= 0:
+        return None
+    guard.note_repeats([uid], now)
+    return GuardAnswer(429, message)
 
 
 class Drainer:
@@ -27,7 +37,7 @@ class Drainer:
         if not (self.is_running and (pod := rig.pods.get(name)) and is_live(pod)):
             return
         guard = rig.executor and rig.executor.guard
-        verdict = guard and (guard.answer_at_once("default", name, rig.now) or guard.answer("default", name, rig.now))
+        verdict = guard and (_repeated(guard, name, rig.now) or guard.answer("default", name, rig.now))
         if verdict and verdict.unseen_node:
             verdict = guard.answer("default", name, rig.now, node_was_read=True)
         if verdict and verdict.code:

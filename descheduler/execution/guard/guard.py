@@ -1,5 +1,6 @@
 """Answers each eviction on a node that is being drained, and sees to it that every hold ends."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ _NOTICE_SECONDS = 120.0  # for how long pods that become Ready on an urgent node
 _RECORD_SECONDS = 30.0
 
 
-class Verdict(NamedTuple):
+class GuardAnswer(NamedTuple):
     """For the drainer. The empty one lets its eviction through."""
 
     code: int = 0
@@ -74,46 +75,42 @@ class Guard:
         if self.is_on:
             self._nodes_to_see.add(name)
 
-    def answer(self, namespace: str, name: str, now: float, *, uid: str = "", node_was_read: bool = False) -> Verdict:
+    def answer(
+        self, namespace: str, name: str, now: float, *, uid: str = "", node_was_read: bool = False
+    ) -> GuardAnswer:
         """`uid` is the eviction's precondition. `node_was_read`: a read has just shown the node as being drained."""
         if not self.is_on or not (self._cache.is_current or now < self._current_at + _WATCH_SECONDS):
-            return Verdict()
+            return GuardAnswer()
         self._resume(now)
         pod = self._cache.named(namespace, name)
         if pod is None or uid not in ("", pod.uid) or not self._config.covers(pod):
-            return Verdict()
+            return GuardAnswer()
         if not uid and self._is_about_predecessor(pod, now):
-            return Verdict(404, "the pod of this name that was asked for has been evicted", unseen_node=pod.node)
+            return GuardAnswer(404, "the pod of this name that was asked for has been evicted", unseen_node=pod.node)
         hold = self._holds.get(pod.uid)
         if pod.terminating or not is_worth_holding(pod) or (hold is None and len(self._holds) >= MOST_HOLDS):
-            return Verdict()
+            return GuardAnswer()
         if not (node_was_read or self._is_draining(pod.node) or (hold and now < hold.trusted_until)):
-            return Verdict(unseen_node=pod.node)
+            return GuardAnswer(unseen_node=pod.node)
         hold = hold or self._open(pod, since=now)
         hold.trusted_until = now + _WATCH_SECONDS if node_was_read else hold.trusted_until
         return self._answer_for(hold, now)
 
-    def answer_at_once(self, namespace: str, name: str, now: float, *, uid: str = "") -> Verdict | None:
-        """For a thread that does not wait for the executor's step to end. None if only `answer` can tell.
+    def repeats(self, now: float) -> dict[str, tuple[str, str, float]]:
+        """The refusals that may be repeated unasked. By the pod's key: its uid, the message, and for how long."""
+        return {
+            hold.pod.key: (hold.pod.uid, self._refusal(hold, now).message, self._deadline(hold) - now)
+            for hold in self._holds.values()
+            if self.is_on and hold.held_since is not None and not hold.passes and self._can_move(hold)
+        }
 
-        It may see a step half done. So it only repeats a hold, or lets through a pod on a node that shows no drain.
-        """
-        if not (self.is_on and self._has_resumed and self._cache.is_current and self._cache.has_names):
-            return None
-        pod = self._cache.named(namespace, name)
-        if pod is None or uid not in ("", pod.uid) or pod.terminating or not self._config.covers(pod):
-            return None
-        hold, is_draining = self._holds.get(pod.uid), self._is_draining(pod.node)
-        if hold is None:
-            may_have_predecessor = not uid and _reuses_name(pod) and bool(self._holds or self._recreated)
-            if is_draining or may_have_predecessor:
-                return None
-            return Verdict(unseen_node=pod.node if is_worth_holding(pod) else "")
-        is_held = hold.held_since is not None and not hold.passes and now < self._deadline(hold)
-        if not (is_held and is_draining and is_worth_holding(pod)):
-            return None
-        hold.asked_at = now
-        return self._refusal(hold, now)
+    def note_repeats(self, uids: Iterable[str], now: float) -> None:
+        for hold in filter(None, map(self._holds.get, uids)):
+            hold.asked_at = now
+
+    def known_keys(self) -> set[str]:
+        """Of the pods whose evictions need `answer`, even on a node that shows no drain."""
+        return {*self._recreated, *(hold.pod.key for hold in self._holds.values())}
 
     def follow(self, now: float, *, may_move: bool) -> tuple[list[Command], Request | None]:
         """A request must be submitted, and its batch passed to `submitted`."""
@@ -150,7 +147,7 @@ class Guard:
 
     # Answers
 
-    def _answer_for(self, hold: Hold, now: float) -> Verdict:
+    def _answer_for(self, hold: Hold, now: float) -> GuardAnswer:
         hold.asked_at = now
         is_open_to_judgement = not (hold.is_submitted or hold.move) and hold.passes is not HoldEnd.EXPIRED
         if is_open_to_judgement and now >= hold.next_try and self._can_move(hold):
@@ -164,21 +161,21 @@ class Guard:
             self._outbox.append(AnnounceHold(self._result(hold, None, "", now)))
         return self._refusal(hold, now)
 
-    def _refusal(self, hold: Hold, now: float) -> Verdict:
+    def _refusal(self, hold: Hold, now: float) -> GuardAnswer:
         left = format_duration(max(self._deadline(hold) - now, 1))
         failure = f" Earlier, {hold.failure}." if hold.failure else ""
-        return Verdict(
+        return GuardAnswer(
             429,
             f"the descheduler is moving this pod without downtime, and waits for {hold.waiting_for}.{failure} "
             f"It lets the eviction through in {left} at the latest",
         )
 
-    def _let_through(self, hold: Hold, now: float) -> Verdict:
+    def _let_through(self, hold: Hold, now: float) -> GuardAnswer:
         if lent := lent_budget(self._cache.cluster(), self._cache.latest(hold.pod)):
-            return Verdict(429, f"PodDisruptionBudget {lent} can spare a pod only for a surge that is under way")
+            return GuardAnswer(429, f"PodDisruptionBudget {lent} can spare a pod only for a surge that is under way")
         if hold.passes is HoldEnd.EXPIRED:
             self._note_end(hold, hold.passes, hold.why, now)
-        return Verdict()
+        return GuardAnswer()
 
     def _is_about_predecessor(self, pod: Pod, now: float) -> bool:
         """kubectl asks again by name, and would evict the pod that a StatefulSet has made in the meantime."""
@@ -292,7 +289,7 @@ class Guard:
         if pod.terminating and hold.held_since is not None and not hold.passes and _reuses_name(pod):
             recent = {key: each for key, each in self._recreated.items() if now < each[1] + _RETRY_SECONDS}
             self._recreated = recent | {pod.key: (pod.uid, now)}
-        del self._holds[pod.uid]  # only now, so that `answer_at_once` always finds one of the two
+        del self._holds[pod.uid]
         self._store.forget_hold(pod.uid)
         self._is_unsaved = True
         if hold.attempt and not hold.attempt.queued.is_sent:

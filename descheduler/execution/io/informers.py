@@ -13,6 +13,7 @@ from descheduler.execution.events import Changed, Event, Relisted, Unreadable
 from descheduler.kube.client import Client
 from descheduler.kube.lists import list_objects
 from descheduler.kube.watch import Watch
+from descheduler.supervisor import IO_SECONDS, Supervisor
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0  # between lists, on top of the time that the last one took
 _HEALTHY_SECONDS = 30.0  # a watch that has lasted this long starts the pauses afresh
@@ -29,9 +30,10 @@ class Informer:
         builder: SnapshotBuilder,
         lock: AbstractContextManager[object],
         take: Callable[[Event], None],
+        supervisor: Supervisor,
     ) -> None:
         self._kind, self._client, self._builder, self._lock, self._take = kind, client, builder, lock, take
-        self._closed = threading.Event()
+        self._supervisor, self._closed = supervisor, threading.Event()
         self._watch: Watch | None = None
         self._list_problem = ""
 
@@ -39,9 +41,9 @@ class Informer:
     def is_live(self) -> bool:
         return self._watch is not None and self._watch.live
 
-    @property
-    def is_forbidden(self) -> bool:
-        return self._watch is not None and self._watch.forbidden
+    def lacks_only_the_right_to_watch(self) -> bool:
+        """It may ask the API server, and raise ClusterError."""
+        return self._watch is not None and self._watch.is_refused and self._watch.may_list()
 
     @property
     def problem(self) -> str:
@@ -49,7 +51,7 @@ class Informer:
 
     def start(self, version: str) -> None:
         """From the version of a list that the cache holds."""
-        threading.Thread(target=self._run, args=(version,), daemon=True, name=f"watch {self._kind}").start()
+        self._supervisor.start(f"watch {self._kind}", lambda: self._run(version))
 
     def list_all(self) -> str:
         """Returns the list's version. Raises ClusterError."""
@@ -80,13 +82,12 @@ class Informer:
     def _run(self, version: str) -> None:
         pause = _FIRST_PAUSE
         while not self._closed.is_set():
-            began, self._watch = time.monotonic(), Watch(self._client, self._kind, version, self._see)
+            began, self._watch = time.monotonic(), Watch(self._client, self._kind, version, self._see, self._supervisor)
             if not self._closed.is_set():
                 self._watch.run()
-            if self._watch.forbidden:
-                return
             pause = _FIRST_PAUSE if time.monotonic() > began + _HEALTHY_SECONDS else pause
             while not self._closed.wait(pause):
+                self._supervisor.pulse(IO_SECONDS)
                 began = time.monotonic()
                 try:
                     version, self._list_problem = self.list_all(), ""

@@ -7,16 +7,19 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 
+import structlog
+
 from descheduler.decoding.builder import SnapshotBuilder
-from descheduler.errors import ClusterError, DeschedulerError
 from descheduler.execution import commands, events
 from descheduler.execution.executor import Executor
 from descheduler.execution.io.effects import Effects
 from descheduler.execution.io.informers import Informer
 from descheduler.execution.io.writers import Writers
+from descheduler.supervisor import IO_SECONDS, WORK_SECONDS, Supervisor
 
+log = structlog.get_logger()
 BLIND_SECONDS = 45.0  # how long an API server may take to come back, before the open batches are given up
-ANNOUNCEMENTS = "announcements"
+ANNOUNCEMENTS, _GATES = "announcements", "gates"
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.25
 _NEXT_CALL_SECONDS, _LONGEST_WAIT_FOR_CALLS = 0.01, 0.2
 _MOST_FAULTS = 3  # of the executor itself
@@ -36,12 +39,13 @@ class Loop:
         builder: SnapshotBuilder,
         lock: AbstractContextManager[object],
         now: Callable[[], float],
+        supervisor: Supervisor,
     ) -> None:
         self._executor, self._effects, self._builder, self._lock, self._now = executor, effects, builder, lock, now
-        self.writers = Writers(self._fail)
+        self._supervisor, self.writers = supervisor, Writers(supervisor)
         self._informers: dict[str, Informer] = {}
         self._wake = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True, name="executor")
+        self._thread: threading.Thread | None = None
         self._last_sight = now()
         self._calls_until = self._collected_at = 0.0
 
@@ -49,23 +53,28 @@ class Loop:
         """`versions` are those of the lists that the cache holds."""
         for kind, version in versions.items():
             self._new_informer(kind).start(version)
-        self._thread.start()
+        self._thread = self._supervisor.start("executor", self._run)
 
     def join(self, timeout: float | None = None) -> bool:
         """Whether the executor has ended, and its last commands have been carried out."""
-        self._thread.join(timeout)
-        return not self._thread.is_alive()
+        if self._thread:
+            self._thread.join(timeout)
+        return self.has_ended
 
     @property
     def has_ended(self) -> bool:
-        return self._thread.ident is not None and not self._thread.is_alive()
+        return self._thread is not None and not self._thread.is_alive()
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self._informers)
 
     def take(self, event: events.Event) -> None:
         with self._lock:
             try:
                 self._executor.take(event, self._now())
-            except Exception as error:
-                self._fail(error)
+            except Exception as error:  # noqa: BLE001 - the supervisor logs it, and the wind-down needs the watches
+                self._supervisor.note_fault(error)
             can_wait = (
                 isinstance(event, events.Changed) and self._executor.is_idle and not self._executor.guard.has_news
             )
@@ -84,26 +93,37 @@ class Loop:
         deadline, known = time.monotonic() + _CATCH_UP_SECONDS, self._informers
         stale = list(kinds)
         while stale := [kind for kind in stale if kind not in known or not known[kind].is_live]:
-            if time.monotonic() > deadline or all(kind not in known or known[kind].is_forbidden for kind in stale):
+            if time.monotonic() > deadline or known.keys().isdisjoint(stale):
                 break
             time.sleep(_BUSY_SECONDS)
         return stale
 
+    def why_unwatchable(self, kind: str) -> str:
+        """Not empty if a new list would not help. Raises ClusterError."""
+        informer = self._informers.get(kind)
+        return informer.problem if informer and informer.lacks_only_the_right_to_watch() else ""
+
     def relist(self, kind: str) -> None:
-        """On the caller's thread. Raises ClusterError."""
-        informer = self._new_informer(kind)
+        """On the caller's thread. Raises ClusterError, and then goes on trying."""
+        informer, version = self._new_informer(kind), ""
         try:
             version = informer.list_all()
-        except ClusterError as error:
-            if error.status in (403, 404):
-                self._informers = {other: each for other, each in self._informers.items() if other != kind}
-            else:
-                informer.start("")  # it goes on trying
-            raise
-        informer.start(version)
+        finally:
+            informer.start(version)
+
+    def forget(self, kind: str) -> None:
+        self._informers[kind].close()
+        self._informers = {other: each for other, each in self._informers.items() if other != kind}
 
     def _new_informer(self, kind: str) -> Informer:
-        informer = Informer(kind, client=self._effects.client, builder=self._builder, lock=self._lock, take=self.take)
+        informer = Informer(
+            kind,
+            client=self._effects.client,
+            builder=self._builder,
+            lock=self._lock,
+            take=self.take,
+            supervisor=self._supervisor,
+        )
         if old := self._informers.get(kind):
             old.close()
         self._informers = self._informers | {kind: informer}  # a new dict, since the executor's thread walks the old
@@ -112,6 +132,7 @@ class Loop:
     def _run(self) -> None:
         faults, ended, is_idle = 0, False, False
         while not ended:
+            self._supervisor.pulse(WORK_SECONDS)
             self._wake.wait(_IDLE_SECONDS if is_idle else _BUSY_SECONDS)
             latest = time.monotonic() + _LONGEST_WAIT_FOR_CALLS
             while (pause := min(self._calls_until, latest) - time.monotonic()) > 0:
@@ -119,17 +140,16 @@ class Loop:
             self._wake.clear()
             with self._lock:
                 try:
-                    self._look_around()
-                    now = self._now()
-                    for command in self._executor.step(now) if faults < _MOST_FAULTS else self._executor.end(now):
+                    for command in self._step() if faults < _MOST_FAULTS else self._executor.end(self._now()):
                         self._carry_out(command)
                     is_idle = self._executor.is_idle
-                except Exception as error:
-                    self._fail(error)
+                except BaseException as error:  # noqa: BLE001 - the supervisor logs it, and only this thread clears up
+                    self._supervisor.note_fault(error)
                     faults += 1
                 ended = self._executor.ended or faults > _MOST_FAULTS
             if not is_idle:
                 self._collect_garbage()
+        self._supervisor.pulse(IO_SECONDS)
         for informer in self._informers.values():
             informer.close()
         if not self.writers.wait(patience=_LAST_WRITE_SECONDS):
@@ -141,47 +161,47 @@ class Loop:
             gc.collect(generation=0)
             self._collected_at = time.monotonic()
 
-    def _look_around(self) -> None:
+    def _step(self) -> list[commands.Command]:
         now, informers = self._now(), self._informers
         live = frozenset(kind for kind, informer in informers.items() if informer.is_live)
         self._executor.take(events.Watching(live), now)
-        if reason := self._effects.stopping():
+        if failure := self._supervisor.failure:
+            if not self._executor.failure:
+                self._executor.take(events.Stop(f"the cycle was broken off: {failure}", error=True), now)
+        elif reason := self._effects.stopping():
             self._executor.take(events.Stop(reason), now)
-        if live >= {"Node", "Pod"}:
+        if not (blind := sorted(informers.keys() - live)):
             self._last_sight = now
         elif now > self._last_sight + BLIND_SECONDS:
-            problem = next((informers[kind].problem for kind in {"Node", "Pod"} & informers.keys() - live), "")
+            problem = "; ".join(dict.fromkeys(informers[kind].problem or f"{kind} lags" for kind in blind))
             why = f"the cluster could not be watched for {BLIND_SECONDS:.0f}s: {problem}"
             self._executor.take(events.BrokenOff(why), now)
+            self.writers.submit(ANNOUNCEMENTS, partial(log.error, "No pod is moved or held", err=why))
             self._last_sight = now
+        return self._executor.step(now)
 
     def _carry_out(self, command: commands.Command) -> None:
         if isinstance(command, commands.Relist):
             self._informers["Pod"].relist()
-        elif isinstance(command, commands.Expect | commands.Forget):  # the webhook must know before the next write
-            self._effects.carry_out(command)
-        else:
-            self.writers.submit(_order_of(command), partial(self._write, command))
+            return
+        self.writers.submit(_order_of(command), partial(self._write, command))
+        if isinstance(command, commands.Expect):  # the webhook must know of it before the move's first write
+            self.writers.submit(command.pod.uid, partial(self.writers.wait, key=_GATES, patience=IO_SECONDS))
 
     def _write(self, command: commands.Command) -> None:
         if reply := self._effects.carry_out(command):
             self.take(reply)
-
-    def _fail(self, error: Exception) -> None:
-        """Nobody knows what state a fault of our own has left, so the process clears up and exits."""
-        why = str(error) if isinstance(error, DeschedulerError) else repr(error)
-        with self._lock:
-            self._executor.take(events.Stop(f"the cycle was broken off: {why}", error=True), self._now())
-        self._wake.set()
 
 
 def _order_of(command: commands.Command) -> Hashable:
     """Commands with the same key are carried out one after another."""
     if isinstance(command, commands.Announcing):
         return ANNOUNCEMENTS
+    if isinstance(command, commands.Expect | commands.Forget | commands.LiftAllGates):
+        return _GATES
     if isinstance(command, commands.Taint | commands.Untaint | commands.Hold):
         return "nodes"
-    if isinstance(command, commands.SaveState | commands.Reread | commands.Replan | commands.LiftAllGates):
+    if isinstance(command, commands.SaveState | commands.Reread | commands.Replan):
         return type(command).__name__
     assert not isinstance(command, commands.Relist)
     return command.pod.uid

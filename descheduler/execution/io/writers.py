@@ -3,19 +3,18 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
+from functools import partial
 
-Job = Callable[[], None]
+from descheduler.supervisor import Supervisor
+
+Job = Callable[[], object]
 
 
 class Writers:
-    """Jobs with the same key run in order, on a thread that lives while there are any.
+    """Jobs with the same key run in order, on a thread that lives while there are any. The executor bounds the keys."""
 
-    The executor bounds how many keys are in use. The threads are daemons, since the standard library's pools would keep
-    a process alive for a request that hangs.
-    """
-
-    def __init__(self, on_error: Callable[[Exception], None]) -> None:
-        self._on_error = on_error
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
         self._queues: dict[Hashable, deque[Job]] = {}
         self._progress = threading.Condition()
 
@@ -23,7 +22,7 @@ class Writers:
         with self._progress:
             if key not in self._queues:
                 self._queues[key] = deque([job])
-                threading.Thread(target=self._work, args=(key,), daemon=True, name="writer").start()
+                self._supervisor.start("writer", partial(self._work, key))
             elif len(self._queues[key]) < most_waiting:
                 self._queues[key].append(job)
 
@@ -38,10 +37,7 @@ class Writers:
     def _work(self, key: Hashable) -> None:
         queue = self._queues[key]
         while True:
-            try:
-                queue[0]()
-            except Exception as error:
-                self._on_error(error)
+            self._supervisor.run(queue[0])  # after a fault, the jobs that clear up must still run
             with self._progress:
                 queue.popleft()
                 self._progress.notify_all()

@@ -76,7 +76,7 @@ class DrainCommand:
         config = RunConfig(
             policy=policy, schedulers=self._schedulers, stays_awake=True, replan=False, drained_nodes=frozenset(nodes)
         )
-        with self._lifecycle.acting():
+        with self._lifecycle.acting(), self._lifecycle.supervisor.watching():
             self._cordon(nodes, reading.builder.snapshot)
             deadline = time.monotonic() + self._drain.timeout if self._drain.timeout else float("inf")
             rounds = Rounds(
@@ -84,6 +84,7 @@ class DrainCommand:
                 reading,
                 config,
                 options=self._options,
+                supervisor=self._lifecycle.supervisor,
                 is_interrupted=lambda: self._lifecycle.signalled,
                 deadline=deadline,
                 skip_wait_after=self._drain.skip_wait_after,

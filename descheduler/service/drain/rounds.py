@@ -40,6 +40,7 @@ from descheduler.service.live import LiveCluster
 from descheduler.service.source import Source
 from descheduler.service.state import SavedState
 from descheduler.simulation.cluster.cluster import Cluster
+from descheduler.supervisor import Supervisor
 
 _PAUSE = 0.5
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
@@ -69,6 +70,7 @@ class Rounds:
         config: RunConfig,
         *,
         options: Options,
+        supervisor: Supervisor,
         is_interrupted: Callable[[], bool],
         deadline: float,
         skip_wait_after: float,
@@ -81,6 +83,7 @@ class Rounds:
             reading,
             config,
             SavedState(options, source),
+            supervisor=supervisor,
             webhook=None,
             stopping=self._stopping,
             count=lambda _: None,

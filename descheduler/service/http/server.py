@@ -10,10 +10,14 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+import structlog
+
 from descheduler.errors import InputError
 from descheduler.options import Serving
 from descheduler.service.http.tls import Certificates
+from descheduler.supervisor import WORK_SECONDS, Supervisor
 
+log = structlog.get_logger()
 CLIENT_SECONDS = 10.0  # for a whole request, however slowly it drips
 IDLE_SECONDS = 120.0  # the API server gives a connection up after 90, and so never finds one closed under it
 MOST_CLIENTS = 256  # the API server opens one for each eviction that a drain sends at once
@@ -131,11 +135,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 class _Server(socketserver.ThreadingTCPServer):
     daemon_threads, block_on_close, allow_reuse_address = True, False, True
-    request_queue_size = 512
+    request_queue_size, timeout = 512, 0.1
 
     def __init__(self, serving: Serving, pages: Mapping[str, _Page], reviewers: Mapping[str, Reviewer]) -> None:
         self.pages, self.reviewers = pages, reviewers
-        self.clients = _Clients()
+        self.clients, self.closed = _Clients(), threading.Event()
         self._certificates = Certificates(serving)
         self.allow_reuse_port = serving.share_port
         # Like Go, the wildcard address takes both families: the kubelet probes an IPv6 pod over IPv6.
@@ -158,29 +162,29 @@ class _Server(socketserver.ThreadingTCPServer):
             finally:
                 self.clients.remove(client)
 
-    def service_actions(self) -> None:
-        self.clients.cut_overdue(time.monotonic())
-
-    def server_close(self) -> None:
-        super().server_close()
-        self.clients.cut_overdue(float("inf"))
+    def accept_clients(self, supervisor: Supervisor) -> None:
+        while not self.closed.is_set():
+            supervisor.pulse(WORK_SECONDS)
+            self.handle_request()
+            self.clients.cut_overdue(time.monotonic())
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        pass
+        log.exception("A request to the port failed")
 
 
 @contextmanager
 def serve(
     serving: Serving,
+    supervisor: Supervisor,
     metrics: Callable[[], bytes],
-    healthy: Callable[[], bool],
     reviewers: Mapping[str, Reviewer] | None = None,
+    healthy: Callable[[], bool] = lambda: True,
     ready: Callable[[], bool] = lambda: True,
 ) -> Iterator[None]:
     """`reviewers` answer POSTs, by path."""
 
     def health() -> tuple[int, bytes]:
-        return (200, b"ok") if healthy() else (500, b"the descheduling loop is stuck")
+        return (200, b"ok") if healthy() and not supervisor.failure else (500, b"a thread has died or stalled")
 
     pages: dict[str, _Page] = {"/healthz": health, "/healthz/Descheduler": health}
     pages["/readyz"] = lambda: (200, b"ok") if ready() else (503, b"the guard has yet to read the cluster")
@@ -192,9 +196,11 @@ def serve(
         raise InputError(
             f"cannot listen on {serving.address}:{serving.port}: {error.strerror}; see --secure-port"
         ) from None
-    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True, name="server").start()
+    thread = supervisor.start("server", lambda: server.accept_clients(supervisor))
     try:
         yield
     finally:
-        server.shutdown()
+        server.closed.set()
+        thread.join(1)
         server.server_close()
+        server.clients.cut_overdue(float("inf"))

@@ -1,12 +1,10 @@
 """The serving certificate and the --tls-* flags. Nothing is written to disk."""
 
-import http.client
 import os
 import re
 import ssl
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatch
 from ipaddress import ip_address
@@ -68,33 +66,7 @@ class Certificates:
             return []
 
 
-class ReplicaConnection(http.client.HTTPSConnection):
-    """To a holder of our own certificate, at any address.
-
-    Replicas get a renewed certificate at different times. So one for the same DNS names counts too, if the ca.crt
-    that lies beside ours has signed it, as in a Secret of cert-manager's.
-    """
-
-    def __init__(self, address: str, cert_file: str, *, timeout: float) -> None:
-        own, authority = x509.load_pem_x509_certificate(Path(cert_file).read_bytes()), Path(cert_file).parent / "ca.crt"
-        self._names = _dns_names(own)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = False
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.load_verify_locations(cadata=own.public_bytes(serialization.Encoding.DER))
-        if self._names:
-            with suppress(OSError):  # there is none, or it is empty
-                context.load_verify_locations(authority)
-        super().__init__(address, timeout=timeout, context=context)
-
-    def connect(self) -> None:
-        super().connect()
-        if _dns_names(x509.load_der_x509_certificate(self.sock.getpeercert(binary_form=True) or b"")) != self._names:
-            self.close()
-            raise ssl.SSLCertVerificationError("the certificate is for other names than ours")
-
-
-def _dns_names(certificate: x509.Certificate) -> set[str]:
+def dns_names(certificate: x509.Certificate) -> set[str]:
     alternatives = (e.value for e in certificate.extensions if isinstance(e.value, x509.SubjectAlternativeName))
     return {name for each in alternatives for name in each.get_values_for_type(x509.DNSName)}
 
@@ -129,7 +101,7 @@ def _sni(serving: Serving, option: str) -> list[tuple[str, ssl.SSLContext]]:
     cert, _, key = files.partition(",")
     context, names = _context(serving, cert, key), list(filter(None, written.split(",")))
     if not names:
-        names = sorted(_dns_names(x509.load_pem_x509_certificate(Path(cert).read_bytes())))
+        names = sorted(dns_names(x509.load_pem_x509_certificate(Path(cert).read_bytes())))
     return [(name, context) for name in names]
 
 

@@ -10,6 +10,7 @@ from descheduler.service.http.server import serve
 from descheduler.service.telemetry.metrics import Metrics
 from descheduler.service.telemetry.push import Pushgateway
 from descheduler.service.webhook.port import WebhookPort, serve_with_webhook
+from descheduler.supervisor import Supervisor
 
 
 class Monitoring:
@@ -21,13 +22,13 @@ class Monitoring:
         self._gateway = Pushgateway(options.pushgateway, instance) if options.pushgateway else None
         self._resumed = False
 
-    def serve(self, stack: ExitStack, healthy: Callable[[], bool], ready: Callable[[], bool]) -> WebhookPort | None:
+    def serve(self, stack: ExitStack, supervisor: Supervisor, ready: Callable[[], bool]) -> WebhookPort | None:
         """Opens the port, if there is one, and returns the webhook that shares it."""
         if not self._serving:
             return None
         if self._serving.cert_file:  # the API server could not trust a certificate that we made ourselves
-            return stack.enter_context(serve_with_webhook(self._serving, self._metrics.render, healthy, ready))
-        stack.enter_context(serve(self._serving, self._metrics.render, healthy))
+            return stack.enter_context(serve_with_webhook(self._serving, supervisor, self._metrics.render, ready))
+        stack.enter_context(serve(self._serving, supervisor, self._metrics.render))
         return None
 
     def count(self, announcement: Announcing) -> None:

@@ -3,11 +3,9 @@
 Anyone who reaches the port can call it. So a call only reads memory: it uses no expectation up and causes no write.
 """
 
-import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -52,32 +50,28 @@ class _Review(msgspec.Struct):
     request: _Request
 
 
-@dataclass(frozen=True)
-class _Expectation:
+class Expectation(NamedTuple):
+    """The new pods of a controller."""
+
     namespace: str
     owner_uid: str
     name: str  # empty for any
-    until: float
 
 
-class Webhook:
-    """Knows which replacements the cycle awaits, and answers AdmissionReviews from that. It admits every pod."""
+class Gatekeeper:
+    """Knows which replacements are awaited, and answers AdmissionReviews from that. It admits every pod."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._expected: dict[str, _Expectation] = {}
-        self._lock = threading.Lock()
+        self._expected: dict[str, tuple[Expectation, float]] = {}  # one thread replaces it, while others read it
 
-    def expect(self, key: str, *, namespace: str, owner_uid: str, name: str, seconds: float) -> None:
-        """For this long, gates each new pod of that controller; only the one of that name, if one is given."""
+    def expect(self, key: str, expectation: Expectation, seconds: float) -> None:
         now = self._clock()
-        with self._lock:
-            self._expected = {other: each for other, each in self._expected.items() if each.until > now}
-            self._expected[key] = _Expectation(namespace, owner_uid, name, until=now + seconds)
+        running = {other: each for other, each in self._expected.items() if each[1] > now}
+        self._expected = running | {key: (expectation, now + seconds)}
 
     def forget(self, key: str) -> None:
-        with self._lock:
-            self._expected.pop(key, None)
+        self._expected = {other: each for other, each in self._expected.items() if other != key}
 
     def review(self, body: bytes) -> bytes | None:
         """None if the body is no AdmissionReview."""
@@ -96,14 +90,11 @@ class Webhook:
     def _awaits(self, namespace: str, pod: _Object) -> bool:
         controllers = [owner.uid for owner in pod.metadata.owner_references or () if owner.controller]
         now = self._clock()
-        with self._lock:
-            return any(
-                each.owner_uid in controllers
-                and each.namespace == namespace
-                and each.name in ("", pod.metadata.name)
-                and each.until > now
-                for each in self._expected.values()
-            )
+        return any(
+            each.owner_uid in controllers and each.namespace == namespace and each.name in ("", pod.metadata.name)
+            for each, until in self._expected.values()
+            if until > now
+        )
 
 
 def _can_be_gated(pod: _Object) -> bool:

@@ -1,5 +1,7 @@
 """The admission webhook on pods/eviction. Whatever goes wrong, it lets the eviction through."""
 
+import threading
+import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -45,6 +47,31 @@ class _Request(Struct, rename="camel"):
 
 class _Review(Struct):
     request: _Request
+
+
+class HoldTable:
+    """A drainer asks for each held pod every few seconds. The guard pushes its refusals, and they are repeated here."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._lock = clock, threading.Lock()
+        self._repeats: dict[str, tuple[str, str, float]] = {}
+        self._asked: set[str] = set()
+        self._pushed_at = 0.0
+
+    def replace(self, repeats: dict[str, tuple[str, str, float]]) -> list[str]:
+        """Takes `Guard.repeats`, and returns the uids of the pods that were refused from the table before."""
+        with self._lock:
+            asked, self._asked, self._repeats, self._pushed_at = self._asked, set(), repeats, self._clock()
+        return list(asked)
+
+    def repeat(self, namespace: str, name: str, uid: str) -> tuple[int, str] | None:
+        """None if only the guard can tell."""
+        with self._lock:
+            held_uid, message, seconds = self._repeats.get(f"{namespace}/{name}", ("", "", 0))
+            if uid not in ("", held_uid) or self._clock() >= self._pushed_at + seconds:
+                return None
+            self._asked.add(held_uid)
+        return 429, message
 
 
 def review_eviction(body: bytes, ask: AskGuard) -> bytes | None:

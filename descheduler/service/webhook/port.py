@@ -1,11 +1,11 @@
-"""Starts the process that serves the webhook, and passes it what the cycle awaits and who leads."""
+"""Starts and supervises the process that serves the webhooks, and keeps it up to date."""
 
 import os
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import Pipe
 
@@ -14,23 +14,28 @@ import structlog
 from descheduler.errors import DeschedulerError, InputError
 from descheduler.options import Serving
 from descheduler.service.guard import GuardCalls
-from descheduler.service.webhook.calls import Caller, answer_calls
+from descheduler.service.webhook.admission import Expectation
+from descheduler.service.webhook.calls import Peer
 from descheduler.service.webhook.relay import own_address
+from descheduler.supervisor import IO_SECONDS, Supervisor
 
 log = structlog.get_logger()
-_SECONDS = 20.0  # enough for the process to start on a throttled CPU
+_START_SECONDS = 20.0  # enough for the process to start on a throttled CPU
+_STALL_SECONDS = 10.0
+_PUSH_SECONDS = 0.25
 
 
 class WebhookPort:
-    """Each call has taken effect when it returns. If the process is lost, pods go ungated and /healthz is silent."""
+    """Each call has taken effect when it returns, unless the supervisor has a failure by then."""
 
-    def __init__(self, orders: Caller, address: str) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", peer: Peer, supervisor: Supervisor, address: str) -> None:
+        self.process, self._peer, self._supervisor = process, peer, supervisor
         self.address = address  # at which other replicas reach it
-        self._orders: Caller | None = orders
         self.guard: GuardCalls | None = None
+        self.closed = threading.Event()
 
     def expect(self, key: str, *, namespace: str, owner_uid: str, name: str, seconds: float) -> None:
-        self._order("expect", key, namespace=namespace, owner_uid=owner_uid, name=name, seconds=seconds)
+        self._order("expect", key, Expectation(namespace, owner_uid, name), seconds)
 
     def forget(self, key: str) -> None:
         self._order("forget", key)
@@ -38,67 +43,66 @@ class WebhookPort:
     def follow(self, leader: str) -> None:
         self._order("follow", leader)
 
-    def _order(self, function: str, /, *arguments: object, **keywords: object) -> None:
-        try:
-            if orders := self._orders:
-                orders.call(function, *arguments, **keywords)
-        except OSError as error:
-            self._orders = None
-            log.error("The webhook is lost, so landings follow the forecast", err=str(error))
+    def push_holds(self) -> None:
+        """Also without a guard, since the answers show that the process lives. Killing it frees all who wait for it."""
+        asked: list[str] = []
+        while not self.closed.wait(_PUSH_SECONDS):
+            self._supervisor.pulse(IO_SECONDS)
+            repeats = self.guard.repeats(asked) if self.guard else {}
+            self._supervisor.pulse(_STALL_SECONDS, on_stall=self.process.kill)
+            asked = self._order("holds", repeats)
+
+    def _order(self, function: str, *arguments: object) -> list[str]:
+        with suppress(OSError):
+            return self._peer.call(function, *arguments) or []
+        if not self.closed.is_set():
+            self._supervisor.fail("the webhook's process has failed")
+        return []
 
 
 @contextmanager
 def serve_with_webhook(
     serving: Serving,
+    supervisor: Supervisor,
     metrics: Callable[[], bytes],
-    healthy: Callable[[], bool],
     ready: Callable[[], bool] = lambda: True,
 ) -> Iterator[WebhookPort]:
-    (orders, their_orders), (questions, their_questions) = Pipe(), Pipe()
-    evictions, their_evictions = Pipe()  # apart from the questions, so that rendering the metrics holds none up
-    quick_evictions, their_quick_evictions = Pipe()
-    descriptors = [each.fileno() for each in (their_orders, their_questions, their_evictions, their_quick_evictions)]
-    with their_orders, their_questions, their_evictions, their_quick_evictions:
+    ours, theirs = Pipe()
+    with theirs:
         process = subprocess.Popen(
             # It must import what we do, and nothing from the working directory.
-            [sys.executable, "-P", "-m", "descheduler.service.webhook.port_process", *map(str, descriptors)],
+            [sys.executable, "-P", "-m", "descheduler.service.webhook.port_process", str(theirs.fileno())],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            pass_fds=descriptors,
+            pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             process_group=0,  # Ctrl-C is for us
         )
+    peer = Peer(ours)
+    port = WebhookPort(process, peer, supervisor, own_address(serving))
     answers: dict[str, Callable[..., object]] = {
         "metrics": metrics,
-        "healthy": healthy,
+        "healthy": lambda: not supervisor.failure,
         "ready": ready,
         "log": lambda level, entry: getattr(log, level)(**entry),
+        "guard": lambda *pod: port.guard.answer(*pod) if port.guard else (0, ""),
     }
+
+    def read_the_pipe() -> None:
+        supervisor.pulse(float("inf"))  # if it stalls, so does the thread that pushes the holds
+        peer.serve(answers, run=partial(supervisor.start, "answer"))  # none waits behind one that needs a forecast
+
     try:
-        threading.Thread(target=answer_calls, args=(questions, answers), daemon=True, name="port").start()
-        caller = Caller(orders, _SECONDS)
-        port = WebhookPort(caller, own_address(serving))
-        for pipe, at_once in ((evictions, False), (quick_evictions, True)):
-            guard = {"answer": partial(_ask_guard, port, at_once=at_once)}
-            threading.Thread(target=answer_calls, args=(pipe, guard), daemon=True, name="guard").start()
+        supervisor.start("pipe", read_the_pipe)
         try:
-            fault = caller.call("listen", serving)
+            fault = peer.call("listen", serving, seconds=_START_SECONDS)
         except OSError as error:
-            raise DeschedulerError(f"the webhook could not be started: {error}") from None
+            raise DeschedulerError(f"the webhook could not be started: {str(error) or 'it does not answer'}") from None
         if fault:
             raise InputError(fault)
+        supervisor.start("webhook", port.push_holds)
         yield port
     finally:
+        port.closed.set()
         process.kill()
         process.wait()
-        orders.close()
-
-
-def _ask_guard(port: WebhookPort, namespace: str, name: str, uid: str, *, at_once: bool) -> tuple[int, str] | None:
-    if port.guard is None:
-        return 0, ""
-    try:
-        return (port.guard.answer_at_once if at_once else port.guard.answer)(namespace, name, uid)
-    except Exception:  # a fault of ours must not stand in a drain's way
-        log.exception("The guard failed, so an eviction is let through")
-        return 0, ""

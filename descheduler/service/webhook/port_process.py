@@ -7,7 +7,7 @@ pod that is created meanwhile would wait.
 import signal
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -18,12 +18,14 @@ import structlog
 from descheduler.errors import InputError
 from descheduler.options import Serving
 from descheduler.service.http.server import CLIENT_SECONDS, Reviewer, serve
-from descheduler.service.webhook.admission import WEBHOOK_PATH, Webhook
-from descheduler.service.webhook.calls import Caller, answer_calls
-from descheduler.service.webhook.evictions import GUARD_PATH, review_eviction
+from descheduler.service.webhook.admission import WEBHOOK_PATH, Gatekeeper
+from descheduler.service.webhook.calls import Peer
+from descheduler.service.webhook.evictions import GUARD_PATH, HoldTable, review_eviction
 from descheduler.service.webhook.relay import RELAYED_GUARD_PATH, RELAYED_PATH, Relay
+from descheduler.supervisor import Supervisor
 
 _GUARD_SECONDS = 4.0  # of the five after which the API server lets the eviction through
+_GATE_SECONDS = 0.3  # to connect to the leader, and again to be answered: both fit in the API server's one second
 _TAKEOVER_PAUSE = 0.2
 
 
@@ -31,68 +33,72 @@ class _NotAwake(Exception):
     """This replica does not lead, or has yet to read the cluster."""
 
 
-def main(orders: Connection, questions: Connection, evictions: Connection, quick_evictions: Connection) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):  # the descheduler decides when to stop
-        signal.signal(number, signal.SIG_IGN)
-    parent = Caller(questions, CLIENT_SECONDS)
-    webhook, relay = Webhook(), Relay()
-    guard, guard_relay = Caller(evictions, _GUARD_SECONDS), Relay(path=RELAYED_GUARD_PATH, seconds=_GUARD_SECONDS)
-    quick_guard = Caller(quick_evictions, _GUARD_SECONDS)
+class _Port:
+    def __init__(self, parent: Peer) -> None:
+        self._parent, self._supervisor, self._stack = parent, Supervisor(), ExitStack()
+        self._gatekeeper, self._holds, self._relay = Gatekeeper(), HoldTable(), Relay()
 
-    def guard_review(body: bytes, *, may_relay: bool) -> bytes | None:
-        """While a new leader is taking over, the eviction waits a moment for it."""
-        deadline = time.monotonic() + _GUARD_SECONDS
-        while not (relayed := guard_relay.ask(body) if may_relay else None):
-            with suppress(_NotAwake):
-                return review_eviction(body, partial(ask_guard, deadline))
-            time.sleep(_TAKEOVER_PAUSE)
-        return relayed
+    def run(self) -> None:
+        orders: dict[str, Callable[..., object]] = {
+            "listen": self._listen,
+            "expect": self._gatekeeper.expect,
+            "forget": self._gatekeeper.forget,
+            "follow": self._relay.follow,
+            "holds": self._holds.replace,
+        }
+        structlog.configure(processors=[structlog.processors.format_exc_info, self._log_in_parent])
+        with self._supervisor.watching(), self._stack:
+            self._parent.serve(orders, run=self._obey)
 
-    def ask_guard(deadline: float, namespace: str, name: str, uid: str) -> tuple[int, str]:
-        answer: tuple[int, str] | None = None
-        with suppress(OSError):
-            answer = quick_guard.call("answer", namespace, name, uid) or guard.call("answer", namespace, name, uid)
-        if answer is None and time.monotonic() < deadline:
-            raise _NotAwake
-        return answer or (0, "")
+    def _obey(self, order: Callable[[], None]) -> None:
+        if self._supervisor.failure:  # the descheduler winds down when we have gone
+            sys.exit(1)
+        order()
 
-    def follow(leader: str) -> None:
-        relay.follow(leader)
-        guard_relay.follow(leader)
-
-    reviewers: dict[str, Reviewer] = {
-        GUARD_PATH: partial(guard_review, may_relay=True),
-        RELAYED_GUARD_PATH: partial(guard_review, may_relay=False),
-        WEBHOOK_PATH: lambda body: relay.ask(body) or webhook.review(body),
-        RELAYED_PATH: webhook.review,
-    }
-
-    def log_in_parent(_logger: object, level: str, entry: Mapping[str, Any]) -> NoReturn:
-        with suppress(OSError):
-            parent.call("log", level, entry)
-        raise structlog.DropEvent
-
-    def listen(serving: Serving) -> str:
+    def _listen(self, serving: Serving) -> str:
         """Returns what is wrong, if anything."""
-        relay.cert_file = guard_relay.cert_file = serving.cert_file or ""
+        self._relay.cert_file = serving.cert_file or ""
+        review_pod = self._gatekeeper.review
+        reviewers: dict[str, Reviewer] = {
+            GUARD_PATH: partial(self._review_eviction, may_relay=True),
+            RELAYED_GUARD_PATH: partial(self._review_eviction, may_relay=False),
+            WEBHOOK_PATH: lambda body: self._relay.ask(RELAYED_PATH, body, _GATE_SECONDS) or review_pod(body),
+            RELAYED_PATH: review_pod,
+        }
+        metrics, healthy, ready = (
+            partial(self._parent.call, name, seconds=CLIENT_SECONDS) for name in ("metrics", "healthy", "ready")
+        )
         try:
-            stack.enter_context(
-                serve(
-                    serving,
-                    lambda: parent.call("metrics"),
-                    lambda: parent.call("healthy"),
-                    reviewers,
-                    lambda: parent.call("ready"),
-                )
-            )
+            self._stack.enter_context(serve(serving, self._supervisor, metrics, reviewers, healthy, ready))
         except InputError as error:
             return str(error)
         return ""
 
-    structlog.configure(processors=[log_in_parent])
-    with ExitStack() as stack:
-        answer_calls(orders, {"listen": listen, "expect": webhook.expect, "forget": webhook.forget, "follow": follow})
+    def _review_eviction(self, body: bytes, *, may_relay: bool) -> bytes | None:
+        """While a new leader is taking over, the eviction waits a moment for it."""
+        deadline = time.monotonic() + _GUARD_SECONDS
+        while not (relayed := self._relay.ask(RELAYED_GUARD_PATH, body, _GUARD_SECONDS) if may_relay else None):
+            with suppress(_NotAwake):
+                return review_eviction(body, partial(self._ask_guard, deadline))
+            time.sleep(_TAKEOVER_PAUSE)
+        return relayed
+
+    def _ask_guard(self, deadline: float, *pod: str) -> tuple[int, str]:
+        try:
+            answer = self._holds.repeat(*pod) or self._parent.call("guard", *pod, seconds=_GUARD_SECONDS)
+        except OSError:  # a fault of ours must not stand in a drain's way
+            return 0, ""
+        if answer is None and time.monotonic() < deadline:
+            raise _NotAwake
+        return answer or (0, "")
+
+    def _log_in_parent(self, _logger: object, level: str, entry: Mapping[str, Any]) -> NoReturn:
+        with suppress(OSError):
+            self._parent.tell("log", level, entry)
+        raise structlog.DropEvent
 
 
 if __name__ == "__main__":
-    main(*(Connection(int(descriptor)) for descriptor in sys.argv[1:]))
+    for number in (signal.SIGTERM, signal.SIGINT):  # the descheduler decides when to stop
+        signal.signal(number, signal.SIG_IGN)
+    _Port(Peer(Connection(int(sys.argv[1])))).run()

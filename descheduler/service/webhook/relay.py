@@ -1,20 +1,22 @@
 """The Service sends a review to any replica, but only the leader knows what it awaits. A follower asks it."""
 
-import http.client
 import socket
 import ssl
-import threading
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
+from pathlib import Path
+
+import urllib3
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from descheduler.options import Serving
-from descheduler.service.http.tls import ReplicaConnection
+from descheduler.service.http.tls import dns_names
 
 # These are answered on the spot, so two replicas cannot pass a review back and forth.
 RELAYED_PATH, RELAYED_GUARD_PATH = "/gate/relayed", "/guard/relayed"
-_SECONDS = 0.3  # to connect, and again to be answered: both fit in the API server's one second
-_MOST_IDLE = 4
-_LONGEST_ANSWER = 1 << 16
+_MOST_IDLE = 8
 
 
 def own_address(serving: Serving) -> str:
@@ -29,47 +31,44 @@ def own_address(serving: Serving) -> str:
 
 
 class Relay:
-    """Talks only to a holder of our own certificate, since a review holds the pod's whole spec."""
-
-    def __init__(self, cert_file: str = "", *, path: str = RELAYED_PATH, seconds: float = _SECONDS) -> None:
-        self.cert_file, self._path, self._seconds = cert_file, path, seconds
-        self._leader = ""
-        self._idle: list[http.client.HTTPSConnection] = []
-        self._lock = threading.Lock()
+    def __init__(self, cert_file: str = "") -> None:
+        self.cert_file, self._leader = cert_file, ""
 
     def follow(self, leader: str) -> None:
         """Takes the leader's host:port, or nothing if we lead or nobody does."""
-        with self._lock:
-            if leader != self._leader:
-                self._leader = leader
-                while self._idle:
-                    self._idle.pop().close()
+        self._leader = leader
 
-    def ask(self, body: bytes) -> bytes | None:
+    def ask(self, path: str, body: bytes, seconds: float) -> bytes | None:
         """None if there is nobody to ask, or no answer."""
-        with self._lock:
-            leader, kept = self._leader, self._idle.pop() if self._idle else None
-        if not leader:
+        if not (leader := self._leader):
             return None
-        with suppress(OSError, ValueError, http.client.HTTPException):
-            if kept:
-                with suppress(ConnectionError, ssl.SSLError):  # the leader closes idle connections
-                    return self._exchange(kept, leader, body)
-            return self._exchange(ReplicaConnection(leader, self.cert_file, timeout=self._seconds), leader, body)
+        own, authority = Path(self.cert_file), b""
+        with suppress(OSError):
+            authority = (own.parent / "ca.crt").read_bytes()
+        with suppress(OSError, ValueError, urllib3.exceptions.HTTPError):
+            reply = _pool(leader, own.read_bytes(), authority).urlopen(
+                "POST", path, body, {"Content-Type": "application/json"}, retries=False, timeout=seconds
+            )
+            return reply.data if reply.status == 200 else None
         return None
 
-    def _exchange(self, connection: http.client.HTTPSConnection, leader: str, body: bytes) -> bytes | None:
-        try:
-            connection.request("POST", self._path, body, {"Content-Type": "application/json"})
-            reply = connection.getresponse()
-            answer = reply.read(_LONGEST_ANSWER)
-        except BaseException:
-            connection.close()
-            raise
-        answered = reply.status == http.client.OK and reply.isclosed()
-        with self._lock:
-            if answered and leader == self._leader and len(self._idle) < _MOST_IDLE:
-                self._idle.append(connection)
-            else:
-                connection.close()
-        return answer if answered else None
+
+@lru_cache(maxsize=1)
+def _pool(leader: str, certificate: bytes, authority: bytes) -> urllib3.HTTPConnectionPool:
+    """Talks only to a holder of our own certificate, since a review holds the pod's whole spec.
+
+    Replicas get a renewed certificate at different times. So one for our fullest DNS name counts too, if the ca.crt
+    that lies beside ours has signed it, as in a Secret of cert-manager's.
+    """
+    own = x509.load_pem_x509_certificate(certificate)
+    name = max(dns_names(own), key=len, default="")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False  # the leader's address is in no certificate
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=own.public_bytes(Encoding.DER))
+    if name and authority:
+        with suppress(ssl.SSLError, ValueError):
+            context.load_verify_locations(cadata=authority.decode())
+    return urllib3.connection_from_url(
+        f"https://{leader}", maxsize=_MOST_IDLE, ssl_context=context, assert_hostname=name or False
+    )

@@ -272,17 +272,16 @@ def test_what_is_no_review_never_reaches_the_guard(body):
     assert review_eviction(body, pytest.fail) is None
 
 
-def test_only_a_repeated_hold_and_an_open_node_are_answered_without_the_executor():
+def test_only_a_hold_that_was_told_of_may_be_repeated_and_only_while_the_watches_work():
     rig = guarded(*WEB)
     guard = rig.executor.guard
-    rig.step_for(1)
-    assert guard.answer_at_once("default", "web-0", rig.now) == (0, "", "old")
     rig.change_node("old", unschedulable=True)
     rig.step_for(1)
-    assert guard.answer_at_once("default", "web-0", rig.now) is None  # nothing has judged it yet
-    held = guard.answer("default", "web-0", rig.now)
-    assert held.code == 429 and guard.answer_at_once("default", "web-0", rig.now) == held
-    assert guard.answer_at_once("default", "web-0", rig.now + 301) is None  # past holdFor, even if no step has run
+    assert (guard.repeats(rig.now), guard.known_keys()) == ({}, set())
+    held, uid = guard.answer("default", "web-0", rig.now), rig.cache.named("default", "web-0").uid
+    assert guard.repeats(rig.now) == {"default/web-0": (uid, held.message, pytest.approx(300))}
+    rig.tell(BLIND)
+    assert (guard.repeats(rig.now), guard.known_keys()) == ({}, {"default/web-0"})
 
 
 def test_a_node_that_is_cordoned_again_in_the_middle_of_an_undo_is_not_kept_waiting_as_after_a_failure():

@@ -3,15 +3,15 @@
 import pytest
 
 from descheduler.model.pod import LANDING_GATE
-from descheduler.service.webhook.admission import Webhook
+from descheduler.service.webhook.admission import Expectation, Gatekeeper
 from tests.reviews import GATING, patch_in, review
 
 OTHER_GATE = {"name": "example.test/quota"}
 
 
 def awaiting(name="", clock=lambda: 0.0):
-    webhook = Webhook(clock)
-    webhook.expect("move", namespace="shop", owner_uid="web", name=name, seconds=10)
+    webhook = Gatekeeper(clock)
+    webhook.expect("move", Expectation("shop", "web", name), seconds=10)
     return webhook
 
 
