@@ -98,6 +98,15 @@ class Stage:
     def taint(self, name, key="old"):
         self.plane.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
 
+    def await_scheduler(self, name):
+        """Until it has seen every change of a node so far. It shows that by placing a pod that needs a later one."""
+        label, pods = {"seen": uuid.uuid4().hex}, "/api/v1/namespaces/default/pods"
+        self.plane.call("PATCH", f"/api/v1/nodes/{name}", {"metadata": {"labels": label}})
+        spec = pod("probe", None, 0, nodeSelector=label, tolerations=[{"operator": "Exists"}])["spec"]
+        self.plane.call("POST", pods, {"metadata": {"name": self.namespace}, "spec": spec})
+        wait_for("the scheduler", lambda: "nodeName" in self.plane.call("GET", f"{pods}/{self.namespace}")["spec"])
+        self.plane.call("DELETE", f"{pods}/{self.namespace}", {"gracePeriodSeconds": 0})
+
     def taints(self):
         found = {
             n["metadata"]["name"]: [t["key"] for t in n["spec"].get("taints", [])]

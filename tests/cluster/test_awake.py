@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 import pytest
 
@@ -130,11 +129,13 @@ def test_a_taint_is_acted_on_between_ticks_only_under_on_change(stage, on_change
     stage.app("web", ["old"] * 2)
     run = stage.start(taints({"pacing": {"onChange": on_change}}), HOURLY)
     wait_for("the first cycle", lambda: cycles(run))
+    stage.policy_file.write_text(stage.policy_file.read_text() + "\n")  # its reload shows that the taint was noticed
     stage.taint("old")
+    wait_for("the reload", lambda: "Policy reloaded" in run.log)
     if on_change:
         wait_for("the moves", lambda: stage.placement("web") == ["new"] * 2)
-    else:
-        time.sleep(3)  # nothing shows that a process has decided to do nothing
+    run.process.terminate()
+    assert run.code == 0
     assert (len(stage.evictions()), "the node old was tainted" in run.log) == ((2, True) if on_change else (0, False))
 
 

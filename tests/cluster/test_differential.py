@@ -4,11 +4,11 @@ import json
 import os
 import random
 import re
-import time
 from collections import Counter
 
 import numpy as np
 
+from descheduler import testing
 from descheduler.decoding.saved import read_snapshot
 from descheduler.model.version import find_version
 from descheduler.policy.scheduler import read_schedulers
@@ -18,6 +18,7 @@ from descheduler.simulation.scheduler.cycle import SchedulingCycle
 from descheduler.simulation.scheduler.feasible import FeasibleNodes
 from descheduler.simulation.scheduler.forecast import Forecast
 from descheduler.simulation.scheduler.unknowns import unjudgeable
+from tests.cluster.kubelets import pod_path
 from tests.cluster.plane import version_of, wait_for
 from tests.cluster.random_cluster import PROFILES, RandomCluster
 from tests.cluster.random_devices import API
@@ -47,10 +48,20 @@ def real_choice(plane, probe, log):
     if "nodeName" not in judged["spec"]:
         plane.call("DELETE", path, {"gracePeriodSeconds": 0})
         return {}
-    scored = {
-        node: int(score) for name, node, score in SCORE_LINE.findall(log.read()) if name == probe["metadata"]["name"]
-    }
+    lines = SCORE_LINE.findall(log.read_text())
+    scored = {node: int(score) for name, node, score in lines if name == probe["metadata"]["name"]}
     return scored or {judged["spec"]["nodeName"]: 0}  # a lone feasible node is not scored
+
+
+def start_scheduler(plane):
+    """Returns its log. A new one fills its caches first, whereas nothing shows when a running one has caught up."""
+    plane.start_scheduler(PROFILES, "--vmodule=schedule_one=10")
+    log = plane.folder / "kube-scheduler.log"
+    real_choice(plane, plane.create(testing.pod("fits-nowhere", None, owner=None, nodeSelector={"no": "node"})), log)
+    for pod in plane.items("/api/v1/pods"):
+        if "nominatedNodeName" in pod["status"]:  # it heeds a gated pod's nomination only from that pod's next change
+            plane.call("PATCH", pod_path(pod), {"metadata": {"annotations": {"changed": "yes"}}})
+    return log
 
 
 def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
@@ -58,15 +69,14 @@ def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
     version = version_of("kube-scheduler")
     devices = min(find_version(version), find_version(version_of("kube-apiserver"))) >= (1, 34)
     with new_plane("--feature-gates=ImageVolume=true") as plane:
-        plane.start_scheduler(PROFILES, "--vmodule=schedule_one=10")
-        schedulers, log = read_schedulers(str(plane.scheduler_config)), (plane.folder / "kube-scheduler.log").open()
         for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS):
             world = RandomCluster(plane, random.Random(seed), seed, devices=devices, image_volumes=True)
+            log = start_scheduler(plane)
+            schedulers = read_schedulers(str(plane.scheduler_config))
             steady = [plane.call("GET", path) for path in (STEADY + STEADY_DEVICES if devices else STEADY)]
             changing = ["/api/v1/pods", f"{API}/resourceclaims"] if devices else ["/api/v1/pods"]
             for number in range(PROBES):
                 lists = steady + [plane.call("GET", path) for path in changing]
-                time.sleep(0.05 if number else 0.4)  # for the scheduler's caches
                 *claims, probe = world.probe(number)
                 (tmp_path / "cluster.json").write_text("\n".join(map(json.dumps, [*lists, *claims, probe])))
                 snapshot = read_snapshot(str(tmp_path / "cluster.json"))
@@ -101,6 +111,8 @@ def test_the_forecast_agrees_with_the_real_scheduler(new_plane, tmp_path):
                         wrong_score.append(pod.name)
                         print(pod.name, real, weighted)
                         (tmp_path / "cluster.json").rename(tmp_path / f"{pod.name}.json")
+            plane.stop("kube-scheduler")
+            log.unlink()
             world.remove()
     print(f"\n{version}, {cases} cases: {len(wrong_filter)} feasible sets and {len(wrong_score)} top sets differ")
     print(dict(exercised))

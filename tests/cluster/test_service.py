@@ -5,7 +5,6 @@ import json
 import re
 import socket
 import ssl
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -196,7 +195,7 @@ def test_one_leader_a_takeover_after_a_kill_and_no_double_eviction(drain):
 def test_no_eviction_is_sent_once_the_lease_is_lost(drain, proxy):
     def outlast_the_lease(exchange):
         proxy.inject("leases", refusal(500))
-        time.sleep(2.5)
+        wait_for("the loss of the lease", lambda: "Leader lost" in run.log)
         exchange.forward()
 
     proxy.inject("POST .*/web-0/eviction", outlast_the_lease, times=1)

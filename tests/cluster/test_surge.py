@@ -251,7 +251,7 @@ def test_a_replacement_that_crashes_or_does_not_help_is_undone(stage, endpoints,
     def only_the_old_node_is_open(exchange):
         stage.plane.call("PATCH", "/api/v1/nodes/old", {"spec": {"taints": None}})
         stage.taint("new")
-        time.sleep(1)  # nothing shows when the scheduler has seen a node's change
+        stage.await_scheduler("old")
         exchange.forward()
 
     proxy.inject(f"PATCH .*/{old['returns']}", only_the_old_node_is_open, times=1)

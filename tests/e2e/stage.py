@@ -55,8 +55,7 @@ class RealStage(Stage):
             self._addresses[app.name] = service["spec"]["clusterIP"]
         self.await_gone_from(*others)
         # A request that comes before the proxy's rule hangs until it times out.
-        time.sleep(_PROXIES_CATCH_UP_SECONDS)
-        wait_for("the Services", lambda: not any(map(failure_of, self._addresses.values())))
+        wait_for("the Services", lambda: not any(failure_of(each, timeout=1) for each in self._addresses.values()))
 
     def await_gone_from(self, *nodes, seconds=PATIENCE):
         """Until every app is complete and Ready elsewhere, and its old pods have ended."""

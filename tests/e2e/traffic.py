@@ -7,9 +7,9 @@ import time
 TIMEOUT_SECONDS = 5
 
 
-def failure_of(address):
+def failure_of(address, timeout=TIMEOUT_SECONDS):
     """None if a request on a new connection is answered."""
-    connection = http.client.HTTPConnection(address, timeout=TIMEOUT_SECONDS)
+    connection = http.client.HTTPConnection(address, timeout=timeout)
     try:
         connection.request("GET", "/")
         reply = connection.getresponse()

@@ -5,11 +5,13 @@ import json
 import os
 import resource
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import parse_qs
 
 import pytest
@@ -24,12 +26,11 @@ from tests.program.loopback import PRIVATE_NAME, Authority, Proxy, Server
 CA = Authority("cluster")
 # Logs what it was asked, and prints the status from its arguments with the number of this run filled in.
 PLUGIN = """#!{python}
-import os, sys, time
+import os, sys
 with open(sys.argv[1], "a+") as log:
     print(os.environ["KUBERNETES_EXEC_INFO"], file=log)
     log.seek(0)
     run = len(log.readlines())
-time.sleep(0.2 if run > 1 else 0)
 status = sys.argv[1 + min(run, len(sys.argv) - 2)]
 print('{{"status": %s}}' % status.replace("#", str(run)))
 """
@@ -118,6 +119,24 @@ def at_once(call, threads=8):
         return [pool.submit(call) for _ in range(threads)]
 
 
+@contextmanager
+def renewing_together(client, threads):
+    """No thread logs in again before all of them have found the credentials stale."""
+    sessions, everyone = client._sessions, threading.Barrier(threads, timeout=30)
+    lock = sessions._lock
+
+    class Gate:
+        def __enter__(self):
+            everyone.wait()
+            lock.acquire()
+
+        def __exit__(self, *_):
+            lock.release()
+
+    with patch.object(sessions, "_lock", Gate()):
+        yield
+
+
 def test_a_ca_without_key_identifiers_is_trusted_and_another_is_not(api, kubeconfig):
     assert Client(kubeconfig({"token": "t"})).get("/version") == {"ok": True}
     impostor = {"certificate-authority-data": encoded(Authority("cluster").certificate)}
@@ -171,7 +190,8 @@ def test_a_plugin_runs_once_for_a_token_that_is_soon_to_expire(api, kubeconfig, 
 def test_many_threads_share_one_renewal(api, kubeconfig, plugin, expiry):
     client = Client(kubeconfig(plugin.user({"token": "t#", "expirationTimestamp": expiry}, {"token": "t#"})), qps=-1)
     api.answer = accepting("t2")
-    assert [call.result() for call in at_once(lambda: client.get("/version"))] == [{"ok": True}] * 8
+    with renewing_together(client, 8):
+        assert [call.result() for call in at_once(lambda: client.get("/version"))] == [{"ok": True}] * 8
     assert len(plugin.runs) == 2
     assert ("t1" in tokens(api)) == (expiry is None)
 
@@ -179,8 +199,9 @@ def test_many_threads_share_one_renewal(api, kubeconfig, plugin, expiry):
 def test_a_failed_renewal_is_shared_sends_nothing_and_is_tried_again_later(api, kubeconfig, plugin):
     user = plugin.user({"token": "t#", "expirationTimestamp": after(-1)}, {}, {"token": "t#"})
     client = Client(kubeconfig(user), qps=-1)
-    for call in at_once(lambda: client.get("/version"), threads=3):
-        assert "neither a token" in str(call.exception())
+    with renewing_together(client, 3):
+        for call in at_once(lambda: client.get("/version"), threads=3):
+            assert "neither a token" in str(call.exception())
     assert api.requests == []
     client.get("/version")
     assert tokens(api) == ["t3"]
