@@ -9,9 +9,8 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import structlog
 
 from descheduler.errors import ClusterError, DeschedulerError
@@ -24,24 +23,7 @@ from descheduler.supervisor import IO_SECONDS, Supervisor
 log = structlog.get_logger()
 # "IDENTITY HOST:PORT". It names its writer, since the Go descheduler keeps it when it takes the Lease.
 ADDRESS = "descheduler.alpha.kubernetes.io/leader-address"
-
-
-class _Metadata(msgspec.Struct):
-    annotations: dict[str, str] | None = None
-
-
-class _Spec(msgspec.Struct, rename="camel"):
-    holder_identity: str | None = None
-    lease_duration_seconds: int | None = None
-    lease_transitions: int | None = None
-
-
-class _Lease(msgspec.Struct):
-    """What an answer must look like. A proxy may say 200 with anything."""
-
-    kind: Literal["Lease"]
-    metadata: _Metadata
-    spec: _Spec | None = None
+_FAILURES = (DeschedulerError, AttributeError, KeyError, TypeError)  # the last three, from a malformed Lease
 
 
 class Elector:
@@ -85,7 +67,7 @@ class Elector:
                 if lease and (lease.get("spec") or {}).get("holderIdentity") == self.identity:
                     lease["spec"] |= {"holderIdentity": "", "leaseDurationSeconds": 1}
                     self._send("PUT", self._path, lease)
-            except DeschedulerError as error:
+            except _FAILURES as error:
                 log.warning("The lease could not be released", err=str(error))
 
     def _run(self) -> None:
@@ -98,7 +80,7 @@ class Elector:
                         self._follow("")
                         log.info("Started leading", lease=self._election.name, identity=self.identity)
                     self._until, self.elected = began + self._election.renew_deadline, True
-            except DeschedulerError as error:
+            except _FAILURES as error:
                 log.warning("The lease could not be renewed or acquired", err=str(error))
             self._closed.wait(self._election.retry_period)
 
@@ -147,10 +129,8 @@ class Elector:
             return None
         if reply.status >= 300:
             raise ClusterError(reply.message, reply.status)
-        try:
-            msgspec.convert(reply.body, _Lease)
-        except msgspec.ValidationError as error:
-            raise ClusterError(f"the answer is no Lease: {error}") from None
+        if reply.body.get("kind") != "Lease":  # a proxy may say 200 with anything
+            raise ClusterError("the answer is no Lease")
         return reply.body
 
 

@@ -28,7 +28,7 @@ from descheduler.service import ticks
 pulse, ticks.WORK_SECONDS = supervisor.Supervisor.pulse, 2
 
 def harmed(self, seconds, **more):
-    if threading.current_thread().name != {thread!r} or not os.path.exists("now"):
+    if threading.current_thread().name != {thread!r} or seconds == float("inf") or not os.path.exists("now"):
         return pulse(self, seconds, **more)
     pulse(self, seconds * 1e-9, **more)
     if {harm!r} == "stalls":
@@ -204,7 +204,7 @@ def test_the_election_outlasts_an_answer_that_is_no_lease(api, start, body):
     api.overrule = lambda line: "/leases/" in line and api.count("/leases/") < 3 and (200, body)
     run = start("", PERIODIC, *ELECT)
     wait_for("the election", lambda: "Started leading" in run.log, 20)
-    assert "the answer is no Lease" in run.log
+    assert "The lease could not be renewed or acquired" in run.log
 
 
 def test_a_cycle_that_fails_leaves_the_next_to_run(start):

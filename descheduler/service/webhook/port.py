@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import Pipe
+from queue import SimpleQueue
 
 import structlog
 
@@ -88,12 +89,8 @@ def serve_with_webhook(
         "guard": lambda *pod: port.guard.answer(*pod) if port.guard else (0, ""),
     }
 
-    def read_the_pipe() -> None:
-        supervisor.pulse(float("inf"))  # if it stalls, so does the thread that pushes the holds
-        peer.serve(answers, run=partial(supervisor.start, "answer"))  # none waits behind one that needs a forecast
-
     try:
-        supervisor.start("pipe", read_the_pipe)
+        supervisor.start("pipe", partial(_answer_questions, peer, answers, supervisor))
         try:
             fault = peer.call("listen", serving, seconds=_START_SECONDS)
         except OSError as error:
@@ -106,3 +103,22 @@ def serve_with_webhook(
         port.closed.set()
         process.kill()
         process.wait()
+
+
+def _answer_questions(peer: Peer, answers: dict[str, Callable[..., object]], supervisor: Supervisor) -> None:
+    """None waits behind one that needs a forecast. Threads are kept, since starting one takes longer than an answer."""
+    questions, idle = SimpleQueue[Callable[[], None]](), threading.Semaphore(0)
+
+    def work() -> None:
+        while True:
+            supervisor.pulse(float("inf"))
+            supervisor.run(questions.get())
+            idle.release()
+
+    def hand_on(question: Callable[[], None]) -> None:
+        questions.put(question)
+        if not idle.acquire(blocking=False):
+            supervisor.start("answer", work)
+
+    supervisor.pulse(float("inf"))  # if this thread stalls, so does the one that pushes the holds
+    peer.serve(answers, run=hand_on)
