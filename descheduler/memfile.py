@@ -2,11 +2,13 @@
 
 import atexit
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from tempfile import NamedTemporaryFile
 
+# A named file would leave a private key behind after a kill. But macOS lacks memfd_create, and so does conda's Python.
+_HAS_MEMFD = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
 _KEPT = ExitStack()
 atexit.register(_KEPT.close)
 
@@ -19,14 +21,7 @@ def memory_file(content: bytes) -> str:
 
 @contextmanager
 def passing_file(content: bytes) -> Iterator[str]:
-    """A path that lasts for the block. Not every Python for Linux has memfd_create; conda's lacks it."""
-    with ExitStack() as stack:
-        if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
-            descriptor = os.memfd_create("descheduler")
-            path = f"/proc/self/fd/{descriptor}"
-        else:
-            descriptor, path = tempfile.mkstemp()
-            stack.callback(os.remove, path)
-        stack.callback(os.close, descriptor)
-        os.write(descriptor, content)
-        yield path
+    """A path that lasts for the block."""
+    with open(os.memfd_create("descheduler"), "wb", 0) if _HAS_MEMFD else NamedTemporaryFile(buffering=0) as file:
+        file.write(content)
+        yield f"/proc/self/fd/{file.fileno()}" if _HAS_MEMFD else file.name
