@@ -1,4 +1,7 @@
-"""The HTTPS port: /metrics, /healthz and the webhook. Each client has a thread, so none can stall a cycle."""
+"""The HTTPS port: /metrics, /healthz and the webhook. Each client has a thread, so none can stall a cycle.
+
+cheroot would not do: it shakes hands on the thread that accepts, so one silent client holds up all others.
+"""
 
 import socket
 import socketserver
