@@ -9,6 +9,7 @@ from descheduler.planning.config.arguments import Arguments, Count, NameFilter, 
 from descheduler.planning.context import Context
 from descheduler.planning.disruptions import Rank
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.remedies import Remedy
 from descheduler.planning.strategy import ScopedStrategy, Strategy
 from descheduler.planning.workloads.costs import Cost
 from descheduler.simulation.binpack.packing import Layout, Packing
@@ -37,6 +38,7 @@ __all__ = [
     "Problems",
     "Rank",
     "Refusal",
+    "Remedy",
     "ScopedStrategy",
     "SelectorIndex",
     "Spread",

@@ -160,13 +160,6 @@ rules:
   - list
   - watch
 - apiGroups:
-  - networking.k8s.io
-  resources:
-  - networkpolicies
-  verbs:
-  - list
-  - watch
-- apiGroups:
   - discovery.k8s.io
   resources:
   - endpointslices
@@ -331,43 +324,17 @@ spec:
     message: without placement.direct, the descheduler may only withdraw a nomination
       that it has made
     reason: Forbidden
-  - expression: variables.newHash.hasValue() || !variables.oldHash.hasValue() || variables.releases
-      || (variables.keepsMark && variables.markedHash == [variables.oldHash.value()]
-      && size(variables.oldKeepers) > 0 && !variables.oldOthers.exists(owner, owner.?controller.orValue(false)))
-    message: the descheduler may remove pod-template-hash only to release a ReplicaSet's
-      pod, or one that none has adopted back
-    reason: Forbidden
-  - expression: '!variables.newHash.hasValue() || variables.newHash == variables.oldHash
-      || (!variables.oldHash.hasValue() && variables.markedHash == [variables.newHash.value()]
-      && !variables.newKeeperControls)'
-    message: the descheduler may set pod-template-hash only to the value that its
-      surge annotation recorded
-    reason: Forbidden
-  - expression: '!variables.newMark.hasValue() || variables.keepsMark || variables.releases'
-    message: the descheduler may write its surge annotation only as it releases a
-      pod, naming that pod's own hash and ReplicaSet
-    reason: Forbidden
-  - expression: variables.newMark.hasValue() || !variables.newKeeperControls
-    message: the descheduler may not remove its surge annotation from a pod that stays
-      under its Deployment's control
+  - expression: (variables.newOwners == variables.oldOwners && variables.newHash ==
+      variables.oldHash && variables.newMark == variables.oldMark) || variables.releases
+      || variables.givesBack
+    message: the descheduler may change a pod's owners, its hash and its surge annotation
+      only to hand it from its ReplicaSet to the Deployment that this is named after,
+      and back
     reason: Forbidden
   - expression: variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483629')
       || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483629'))
     message: the descheduler may only set the deletion cost -2147483629, and remove
       it again
-    reason: Forbidden
-  - expression: variables.newOwners == variables.oldOwners || (variables.releases
-      && variables.onePlainKeeper && variables.newKeeperControls && variables.namesAgree
-      && variables.newOthers == variables.oldOthers.filter(owner, !owner.?controller.orValue(false)))
-      || (variables.newOthers == variables.oldOthers && ( (variables.releases && variables.onePlainKeeper
-      && !variables.newKeeperControls) || (variables.keepsMark && variables.onePlainKeeper
-      && variables.newHash.hasValue() && variables.oldKeeperControls && !variables.newKeeperControls)
-      || (variables.keepsMark && variables.onePlainKeeper && !variables.newHash.hasValue()
-      && size(variables.oldKeepers) > 0 && variables.newKeeperControls && variables.namesAgree)
-      || (!variables.newMark.hasValue() && variables.newHash.hasValue() && size(variables.newKeepers)
-      == 0)))
-    message: the descheduler may change a pod's owners only between its ReplicaSet
-      and the Deployment that this is named after
     reason: Forbidden
   - expression: variables.newGates == variables.oldGates || variables.newGates ==
       variables.oldGates.filter(gate, gate.name != 'descheduler.alpha.kubernetes.io/landing')
@@ -441,36 +408,47 @@ spec:
   - expression: 'variables.mark.findAll(''"podUid" *: *"[^"]*"'').map(found, found.split(''"'')[3])'
     name: markedPodUid
   - expression: variables.oldOwners.filter(owner, owner.apiVersion == 'apps/v1' &&
-      owner.kind == 'Deployment' && [owner.uid] == variables.markedDeploymentUid)
-    name: oldKeepers
-  - expression: variables.oldOwners.filter(owner, !(owner in variables.oldKeepers))
+      owner.kind == 'Deployment' && [owner.name] == variables.markedDeployment &&
+      [owner.uid] == variables.markedDeploymentUid)
+    name: oldDeployments
+  - expression: variables.oldOwners.filter(owner, owner.apiVersion == 'apps/v1' &&
+      owner.kind == 'ReplicaSet' && [owner.name] == variables.markedReplicaSet &&
+      [owner.uid] == variables.markedReplicaSetUid && owner.?controller.orValue(false))
+    name: oldReplicaSets
+  - expression: variables.oldOwners.filter(owner, !(owner in variables.oldDeployments
+      || owner in variables.oldReplicaSets))
     name: oldOthers
-  - expression: variables.oldKeepers.exists(owner, owner.?controller.orValue(false))
-    name: oldKeeperControls
   - expression: variables.newOwners.filter(owner, owner.apiVersion == 'apps/v1' &&
-      owner.kind == 'Deployment' && [owner.uid] == variables.markedDeploymentUid)
-    name: newKeepers
-  - expression: variables.newOwners.filter(owner, !(owner in variables.newKeepers))
+      owner.kind == 'Deployment' && [owner.name] == variables.markedDeployment &&
+      [owner.uid] == variables.markedDeploymentUid)
+    name: newDeployments
+  - expression: variables.newOwners.filter(owner, owner.apiVersion == 'apps/v1' &&
+      owner.kind == 'ReplicaSet' && [owner.name] == variables.markedReplicaSet &&
+      [owner.uid] == variables.markedReplicaSetUid && owner.?controller.orValue(false))
+    name: newReplicaSets
+  - expression: variables.newOwners.filter(owner, !(owner in variables.newDeployments
+      || owner in variables.newReplicaSets))
     name: newOthers
-  - expression: variables.newKeepers.exists(owner, owner.?controller.orValue(false))
-    name: newKeeperControls
-  - expression: variables.oldMark.hasValue() && variables.newMark == variables.oldMark
-    name: keepsMark
-  - expression: variables.oldHash.hasValue() && !variables.newHash.hasValue() && variables.newMark.hasValue()
-      && variables.markedHash == [variables.oldHash.value()] && variables.markedPodUid.all(uid,
-      uid == variables.oldMetadata.uid) && size(variables.newKeepers) > 0 && variables.oldOwners.exists(owner,
-      owner.?controller.orValue(false) && owner.apiVersion == 'apps/v1' && owner.kind
-      == 'ReplicaSet' && [owner.name] == variables.markedReplicaSet && [owner.uid]
-      == variables.markedReplicaSetUid)
-    name: releases
-  - expression: size(variables.newKeepers) == 1 && variables.newKeepers.all(owner,
-      [owner.name] == variables.markedDeployment && !owner.?blockOwnerDeletion.orValue(false))
-    name: onePlainKeeper
   - expression: variables.markedReplicaSet.exists(replicaSet, variables.markedHash.exists(hash,
       variables.markedDeployment.exists(name, replicaSet == name + '-' + hash || (size(name)
       + size(hash) > 252 && size(hash) < 252 && replicaSet == name.substring(0, 252
       - size(hash)) + '-' + hash))))
     name: namesAgree
+  - expression: variables.newHash.hasValue() && variables.markedHash == [variables.newHash.value()]
+      && variables.markedPodUid.all(uid, uid == variables.oldMetadata.uid) && variables.newOthers
+      == variables.oldOthers
+    name: markFits
+  - expression: variables.newMark.hasValue() && variables.markFits && variables.namesAgree
+      && variables.newHash == variables.oldHash && size(variables.oldReplicaSets)
+      == 1 && size(variables.newReplicaSets) == 0 && size(variables.newDeployments)
+      == 1 && variables.newDeployments.all(owner, owner.?controller.orValue(false)
+      && !owner.?blockOwnerDeletion.orValue(false))
+    name: releases
+  - expression: '!variables.newMark.hasValue() && variables.markFits && (!variables.oldHash.hasValue()
+      || variables.oldHash == variables.newHash) && size(variables.oldDeployments
+      + variables.oldReplicaSets) > 0 && size(variables.newReplicaSets) == 1 && size(variables.newDeployments)
+      == 0'
+    name: givesBack
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -41,6 +41,7 @@ def drain(flags: Namespace, options: Options) -> int:
             traffic_grace=Duration(flags.traffic_grace),
             min_ready_seconds=flags.min_ready_seconds,
             grace_period_seconds=flags.grace_period if flags.grace_period >= 0 else None,
+            has_timeout=bool(flags.timeout),
         )
 
     options = replace(

@@ -90,12 +90,12 @@ def _from_cluster(client: "Client", text: str, namespace: str | None, state: Sta
 
 def _exists(client: "Client", kind: str, name: str) -> bool | None:
     """None if that may not be read."""
-    from descheduler.kube.lookups import read_again
+    from descheduler.kube.lookups import items_of
 
     if not name.replace("-", "").replace(".", "").isalnum():  # it goes into a field selector
         return False
     try:
-        return bool(read_again(client, kind, "", name))
+        return any(items_of(client, kind, "", {"fieldSelector": f"metadata.name={name}"}))
     except ClusterError as error:
         if error.status != 403:
             raise

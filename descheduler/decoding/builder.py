@@ -22,7 +22,6 @@ from descheduler.decoding.workloads import (
     creation_failure,
     deployment_of,
     failures_left,
-    hash_selectors,
     job_pods,
     quota_of,
 )
@@ -92,7 +91,6 @@ def put_in_order(snapshot: Snapshot) -> Snapshot:
     lists: tuple[list[Any], ...] = (*snapshot.services.values(), *snapshot.quotas.values(), snapshot.devices.slices)
     for named in lists:
         named.sort(key=attrgetter("name"))
-    snapshot.hash_policies.sort(key=attrgetter("namespace", "name"))
     return snapshot
 
 
@@ -220,8 +218,6 @@ class SnapshotBuilder:
             case wire.Quota():
                 quota = quota_of(raw)
                 snapshot.quotas.setdefault(namespace, []).append(quota)
-            case wire.NetworkPolicy():
-                snapshot.hash_policies += hash_selectors(raw)
 
     def _add_storage(self, namespace: str, name: str, raw: wire.Object) -> None:
         storage, share = self.snapshot.storage, self.pods.share

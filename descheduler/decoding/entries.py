@@ -53,7 +53,7 @@ def names_of(snapshot: Snapshot, kind: str) -> set[Name]:
     if kind in _LISTS_BY_NAMESPACE:
         lists = _LISTS_BY_NAMESPACE[kind](snapshot)
         return {Name(namespace, each.name) for namespace, found in lists.items() for each in found}
-    return {Name(getattr(each, "namespace", ""), each.name) for each in _list_of(snapshot, kind, "")}
+    return {Name("", each.name) for each in snapshot.devices.slices}
 
 
 def entry_of(snapshot: Snapshot, kind: str, name: Name) -> object:
@@ -110,8 +110,8 @@ def _place_of(snapshot: Snapshot, kind: str, name: Name) -> tuple[dict[Any, Any]
 def _list_of(snapshot: Snapshot, kind: str, namespace: str) -> list[Any]:
     if kind in _LISTS_BY_NAMESPACE:
         return list[Any]() if (found := _LISTS_BY_NAMESPACE[kind](snapshot).get(namespace)) is None else found
-    return snapshot.hash_policies if kind == "NetworkPolicy" else snapshot.devices.slices
+    return snapshot.devices.slices
 
 
 def _named(found: Iterable[Any], name: Name) -> Iterable[Any]:
-    return (each for each in found if each.name == name.name and getattr(each, "namespace", "") in ("", name.namespace))
+    return (each for each in found if each.name == name.name)

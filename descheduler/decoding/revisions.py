@@ -8,15 +8,14 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.model.pod import SURGE, TEMPLATE_HASH, Pod
+from descheduler.model.pod import SURGE, Pod
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(wire.Controller).decode
 
 
 def is_old_revision(spec: wire.ControllerSpec) -> bool:
-    """Any other controller that is scaled to zero still matters: it could adopt a surging pod, and would delete it."""
-    return spec.replicas == 0 and (spec.selector is None or TEMPLATE_HASH in (spec.selector.match_labels or ()))
+    return spec.replicas == 0
 
 
 class OldRevisions:

@@ -516,26 +516,6 @@ class Quota(Object):
     status: QuotaStatus | None = None
 
 
-class Peer(Wire):
-    pod_selector: LabelSelector | None = None
-    namespace_selector: Present | None = None
-
-
-class TrafficRule(Wire):
-    sources: list[Peer] | None = field(name="from", default=None)
-    to: list[Peer] | None = None
-
-
-class NetworkPolicySpec(Wire):
-    pod_selector: LabelSelector | None = None
-    ingress: list[TrafficRule] | None = None
-    egress: list[TrafficRule] | None = None
-
-
-class NetworkPolicy(Object):
-    spec: NetworkPolicySpec = field(default_factory=NetworkPolicySpec)
-
-
 class PlainSelectorSpec(Wire):
     selector: dict[str, str] | None = None
     replicas: int | None = None
@@ -789,7 +769,6 @@ KINDS: dict[str, type[Object]] = {
     "CronJob": Object,
     "HorizontalPodAutoscaler": Autoscaler,
     "ResourceQuota": Quota,
-    "NetworkPolicy": NetworkPolicy,
     "PriorityClass": PriorityClass,
     "PersistentVolumeClaim": Claim,
     "PersistentVolume": Volume,

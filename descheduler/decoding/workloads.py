@@ -1,14 +1,12 @@
-"""Budgets, Deployments, quotas and network policies: the objects that say how a workload may be disrupted."""
+"""Budgets, Deployments and quotas: the objects that say how a workload may be disrupted."""
 
 import math
-from collections.abc import Iterator
 from sys import intern
 
 from descheduler.decoding import wire
-from descheduler.model.pod import TEMPLATE_HASH
 from descheduler.model.quantity import amount
 from descheduler.model.selectors import Requirement
-from descheduler.model.snapshot import Budget, Deployment, NetworkSelector, Quota
+from descheduler.model.snapshot import Budget, Deployment, Quota
 
 _DEFAULT_SURGE = "25%"
 _JOB_ENDS = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget")
@@ -27,7 +25,6 @@ def budget_of(raw: wire.Budget) -> Budget:
         always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         never=raw.spec.max_unavailable in (0, "0", "0%"),
         floor=raw.spec.min_available is not None,
-        counts_replicas=raw.spec.max_unavailable is not None or isinstance(raw.spec.min_available, str),
     )
 
 
@@ -64,18 +61,6 @@ def quota_of(raw: wire.Quota) -> Quota:
         used=_quota_amounts(status.used),
         scopes=tuple(scopes),
     )
-
-
-def hash_selectors(raw: wire.NetworkPolicy) -> Iterator[NetworkSelector]:
-    """The policy's pod selectors that would see a pod differently once a surge has released it."""
-    peers = [wire.Peer(pod_selector=raw.spec.pod_selector)]
-    for rule in (*(raw.spec.ingress or ()), *(raw.spec.egress or ())):
-        peers += (*(rule.sources or ()), *(rule.to or ()))
-    for peer in peers:
-        selector = peer.pod_selector.compiled() if peer.pod_selector else None
-        if selector and selector.names(TEMPLATE_HASH):
-            anywhere = peer.namespace_selector is not None
-            yield NetworkSelector(raw.metadata.namespace or "default", raw.metadata.name, selector, anywhere)
 
 
 def creation_failure(status: wire.ControllerStatus) -> str:

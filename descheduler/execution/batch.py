@@ -5,16 +5,15 @@ from copy import copy
 
 from descheduler.execution import events
 from descheduler.execution.cache import ClusterCache
-from descheduler.execution.commands import Command, Replan, Reread
+from descheduler.execution.commands import Command, Replan
 from descheduler.execution.config import Request
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.active_moves import ActiveMoves
 from descheduler.execution.moves.phase import Phase
 from descheduler.execution.moves.surge import Surge
-from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
+from descheduler.execution.moves.traffic_stop import Stage
 from descheduler.execution.moves.traffic_stops import TrafficStops
 from descheduler.execution.placement.taints import SteeringTaints
-from descheduler.execution.queue.accounts import accounts_of
 from descheduler.execution.queue.breaker import Breaker
 from descheduler.execution.queue.dispatcher import CheckedMove, Dispatcher
 from descheduler.execution.queue.move_queue import MoveQueue, QueuedMove
@@ -23,10 +22,11 @@ from descheduler.execution.results.backoff_policy import BackoffPolicy
 from descheduler.execution.results.write_results import WriteResults
 from descheduler.execution.state.store import StateStore
 from descheduler.execution.waiting_pods import is_passing
+from descheduler.model.answer import Answer
 from descheduler.planning.disruptions import Drain, Room
-from descheduler.planning.drains.step import GUARD
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.budgets import Stops
 
 _MOST_REPLANS = 3
 SUPERSEDED = Refusal(Code.DEFERRED, "the cluster has changed, and a newer plan has taken this one's place")
@@ -47,18 +47,16 @@ class Batch:
         now: float,
     ) -> None:
         config, counts, pacing = request.config, request.counts, request.config.policy.settings.pacing
-        self.config, self.counts, self.urgent, self.supersedes = config, counts, request.urgent, request.supersedes
+        self.config, self.counts, self.supersedes = config, counts, request.supersedes
         self._cache, self._store, self._all_moves, self._taints = cache, store, all_moves, taints
-        self.is_the_guards = any(step.drains and step.name == GUARD for step in config.policy.steps)
-        self._stops = stops
         self.record = record = Record()
         self.queue = queue = MoveQueue(record, wave_seconds=config.wave_seconds)
         self.moves: list[ActiveMove] = []
-        breaker = Breaker(pacing, cache, store)
+        breaker = Breaker(config.policy, cache, store)
         self.dispatcher = Dispatcher(
             config, counts, cache, store, queue=queue, breaker=breaker, taints=taints, stops=stops
         )
-        self._backoffs = BackoffPolicy(counts, cache, store, queue=queue, breaker=breaker, record=record)
+        self._backoffs = BackoffPolicy(config.rules, counts, cache, store, queue=queue, breaker=breaker, record=record)
         self._writes = WriteResults(config, counts, store, queue=queue, record=record)
         self._deadline = now + pacing.cycle_timeout.seconds
         self._replans_left = _MOST_REPLANS if config.replan and config.policy.settings.placement.checked else 0
@@ -81,12 +79,6 @@ class Batch:
         return bool(is_moving or groups_open or self._replanning or self._wants_replan)
 
     @property
-    def traffic_stops(self) -> list[TrafficStop]:
-        """Those that it wants."""
-        ahead = [] if self.halt_reason else [queued.traffic_stop for queued in self.queue.stopping]
-        return [stop for stop in (*(move.traffic_stop for move in self.moves), *ahead) if stop]
-
-    @property
     def fatal_error(self) -> str:
         return self._writes.fatal_error
 
@@ -97,6 +89,8 @@ class Batch:
     def halt(self, why: str) -> None:
         self.halt_reason = self.halt_reason or why
         self.dispatcher.forget_check()
+        for queued in list(self.queue.stopping):
+            self.queue.let_serve(queued)
 
     def give_way(self, newer: Request) -> None:
         """Drops what it has not begun, but for the moves that the newer plan wants too and cannot make yet.
@@ -117,15 +111,13 @@ class Batch:
         """Of another batch's failure."""
         self._backoffs.learn_of(failed, now)
 
-    def hear_answer(self, move: ActiveMove, answer: events.Answered, now: float) -> list[Command]:
-        if move.phase is Phase.SENDING:
-            commands = self._writes.to_first_write(move, answer.answer, now)
-            if move.phase is Phase.SENDING:  # it was refused
+    def hear_answer(self, move: ActiveMove, answer: Answer | None, now: float) -> list[Command]:
+        if move.is_unanswered:
+            commands = self._writes.to_first_write(move, answer, now)
+            if not move.has_begun:
                 self._drop(move, now)
             return commands
-        if isinstance(move, Surge) and move.phase is Phase.EVICTING and not answer.to_release:
-            return self._writes.to_handover(move, answer.answer)
-        return []
+        return self._writes.to_handover(move, answer) if isinstance(move, Surge) else []
 
     def hear_plan(self, answer: events.Replanned) -> None:
         """The new plan stands in for the moves that were dropped, and never adds to their number."""
@@ -138,27 +130,22 @@ class Batch:
             self._cache.adopt(answer.planned_on)
             self._enqueue(moves)
 
-    def follow_moves(self, now: float, *, drawn_on: Iterable[Hashable]) -> list[Command]:
+    def follow_moves(self, stops: Stops, now: float, *, drawn_on: Iterable[Hashable]) -> list[Command]:
         """`drawn_on` are the accounts of every batch's awaited moves."""
         if not self.halt_reason and now > self._deadline:
             self.halt(f"pacing.cycleTimeout ({self.config.policy.settings.pacing.cycle_timeout}) has passed")
             for move in self.moves:
                 move.end_wait()
-        commands = self._follow_called_off_stops(now)
-        for move in list(self.moves) if self._cache.is_current else ():
-            landed_before = move.result.landed
-            commands += move.advance(self._cache, now)
-            if move.result.landed and not landed_before:
-                commands += self._backoffs.landed(move, now)
-            if move.phase is Phase.DONE:
+        commands: list[Command] = []
+        for move in list(self.moves):
+            if (stop := move.traffic_stop) and stop.stage is Stage.CALLED_OFF and not move.is_writing:
+                commands += self._writes.to_called_off_stop(move, stop, now)
+            if move.phase is Phase.DONE and not move.has_begun:
                 self._drop(move, now)
-                commands += self._backoffs.ended(move, now)
-        if self.queue.waiting:
-            self.queue.draw_on(drawn_on, now)
-        else:
-            self.queue.draw_on((account for move in self.moves if move.is_awaited for account in move.accounts), now)
-        for stop in self._stops if self.queue.waiting else ():
-            self.queue.draw_on(accounts_of(self._cache, stop.eviction), now)
+            elif self._cache.is_current:
+                commands += self._advance(move, stops, now)
+        own_accounts = (account for move in self.moves if move.is_awaited for account in move.accounts)
+        self.queue.draw_on(drawn_on if self.queue.waiting else own_accounts, now)
         return commands + self._conclude_groups(now, final=False) if self._cache.is_current else commands
 
     def dispatch(self, now: float) -> list[Command] | ActiveMove:
@@ -167,31 +154,23 @@ class Batch:
             self._defer_the_rest(closed)
         is_idle = not (self.queue.waiting or self.dispatcher.is_busy or any(move.is_awaited for move in self.moves))
         if is_idle:
-            return self._begin_replan() if self._wants_replan and not self._replanning else []
+            return [self._replan(now)] if self._wants_replan and not self._replanning else []
         if now < self._writes.quiet_until:
             return []
         decision = self.dispatcher.step(own=self.moves, everyones=self._all_moves, now=now)
         if not isinstance(decision, CheckedMove):
             return decision
-        self._writes.reserve(decision)
-        result, queued, tainted = decision.move.result, decision.queued, self._taints.written
-        result.held = result.pod.demand if result.pod.active else None
-        result.steered_from = tuple(tainted if queued.steerings else (n for n in queued.planned.steer if n in tainted))
-        self.moves.append(decision.move)
-        return decision.move
-
-    def replan_command(self, now: float) -> list[Command]:
-        if self.halt_reason or not self._replanning:
+        move, queued, tainted = decision.move, decision.queued, self._taints.written
+        if move not in self.moves:
+            self.moves.append(move)
+            self._all_moves.add(move)
+        if queued in self.queue.stopping:
             return []
-        counts = self.counts.fork()
-        # A node whose drain has begun stays closed, and the new plan finishes it first.
-        counts.closed = {each.group.node: each.group for each in self.queue.groups.values() if each.moves}
-        self.counts.closed = dict(counts.closed)
-        tainted = self._taints.tainted(self._cache.steered) - self._taints.wanted
-        if not self._all_moves:
-            self._cache.release_cluster()
-        policy = self.dispatcher.policy(now)
-        return [Replan(self, self._cache.copy(), policy, self.config.schedulers, counts, frozenset(tainted), now)]
+        self._writes.reserve(decision)
+        move.result.held = move.pod.demand if move.pod.active else None
+        steered_from = tainted if queued.steerings else (node for node in queued.planned.steer if node in tainted)
+        move.result.steered_from = tuple(steered_from)
+        return move
 
     def end(self, now: float) -> tuple[list[Command], Sequence[ActiveMove]]:
         """Completes the record. Returns the last announcements, and the moves that are still under way."""
@@ -201,10 +180,10 @@ class Batch:
             self._defer_the_rest(self.halt_reason or "the cycle ended")
         commands += self._conclude_groups(now, final=True)
         unfinished = []
-        for move in self.moves:
+        for move in (move for move in self.moves if move.has_begun):
             if move.phase is Phase.DONE:
                 commands += self._backoffs.ended(move, now)
-            elif move.phase is not Phase.SENDING:
+            else:
                 reported = move.report_so_far()
                 self.record.results[self.record.results.index(move.result)] = reported
                 commands += self._backoffs.left_behind(move, reported, now, stays_awake=self.config.stays_awake)
@@ -220,20 +199,28 @@ class Batch:
         lost = self.dispatcher.misjudged + self._backoffs.resumable
         return bool(lost and self._replans_left and not self.counts.moves_halted)
 
-    def _follow_called_off_stops(self, now: float) -> list[Command]:
-        commands: list[Command] = []
-        for queued in self.queue.stopping:
-            if (stop := queued.traffic_stop) and stop.stage is Stage.CALLED_OFF:
-                commands += self._writes.to_called_off_stop(queued, stop, now)
-        for move in self.moves:
-            if isinstance(move, Surge) and move.traffic_stop and move.traffic_stop.refusal:
-                commands += self._writes.to_handover(move, move.traffic_stop.refusal)
+    def _advance(self, move: ActiveMove, stops: Stops, now: float) -> list[Command]:
+        landed_before = move.result.landed
+        commands = move.advance(self._cache, stops, now)
+        if move.result.landed and not landed_before:
+            commands += self._backoffs.landed(move, now)
+        if move.phase is Phase.DONE:
+            self._drop(move, now)
+            commands += self._backoffs.ended(move, now)
         return commands
 
-    def _begin_replan(self) -> list[Command]:
+    def _replan(self, now: float) -> Replan:
         self._replanning = self.dispatcher.take_misjudged() + self._backoffs.take_resumable()
         self._replans_left -= 1
-        return [Reread(self, tuple(self._cache.to_read("PodDisruptionBudget")))]
+        counts = self.counts.fork()
+        # A node whose drain has begun stays closed, and the new plan finishes it first.
+        counts.closed = {each.group.node: each.group for each in self.queue.groups.values() if each.moves}
+        self.counts.closed = dict(counts.closed)
+        tainted = self._taints.tainted(self._cache.steered) - self._taints.wanted
+        if not self._all_moves:
+            self._cache.release_cluster()
+        policy = self.dispatcher.policy(now)
+        return Replan(self, self._cache.copy(), policy, self.config.schedulers, counts, frozenset(tainted), now)
 
     def _enqueue(self, moves: list[PlannedMove]) -> None:
         if moves:
@@ -258,7 +245,7 @@ class Batch:
             self.record.groups[group] = progress.result
             is_emptied = progress.result == EMPTIED
             if is_emptied and isinstance(group, Drain) and group.hold and (placement.steer or placement.direct):
-                commands.append(self._taints.hold(group.node, until=now + group.hold))
+                commands.append(self._taints.keep_tainted(group.node, until=now + group.hold))
                 self.record.left_tainted[group.node] = group.hold
             if isinstance(group, Room) and (pod := self._cache.latest(group.beneficiary)).node and progress.result:
                 self.record.bound.append(pod)

@@ -1,7 +1,6 @@
 """The cluster as the watches show it, for as long as the process lives."""
 
 import gc
-from collections import Counter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,8 +8,6 @@ from msgspec.structs import replace
 from descheduler.decoding import wire
 from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, put_in_order
 from descheduler.decoding.entries import Name, copy_of, entry_of, names_of, remove_entry
-from descheduler.execution.commands import Scope
-from descheduler.execution.events import Readings
 from descheduler.model.devices import DEVICE_KINDS
 from descheduler.model.node import Node
 from descheduler.model.owners import REPLICA_SET, Owner
@@ -44,19 +41,13 @@ class ClusterCache:
         self._have_nodes_changed = False  # since the Cluster last took them in
         self._uids: dict[str, dict[str, str]] | None = None  # by namespace and name, once that has been asked for
         self._stand_ins: dict[str, Pod] = {}  # by uid; they belong to the Cluster
-        self._changes: Counter[str] = Counter()  # by kind: how many its watch has brought
         self._changes_since_sweep = self._min_ready_floor = 0
-        self.watched: frozenset[str] = frozenset()  # the kinds whose watch has caught up
+        self.is_current = False  # every watch has caught up. Until then, nothing is judged or started.
         self.steered = {name for name, node in self.snapshot.nodes.items() if node.steered_until is not None}
         self.marked = {pod.uid for pod in self.snapshot.pods if has_our_marks(pod)}
         self.reserved: set[str] = set()  # uids of the Pending pods that hold a nomination of ours
 
     # Reading
-
-    @property
-    def is_current(self) -> bool:
-        """While it is not, nothing is judged or started."""
-        return self.watched >= {"Node", "Pod"}
 
     def cluster(self) -> Cluster:
         if self._cluster and self._have_nodes_changed and not self._cluster.follow_nodes():
@@ -139,10 +130,6 @@ class ClusterCache:
             return False
         return fresh is not None and all(getattr(fresh, name) == getattr(self.latest(pod), name) for name in _CONFIRMED)
 
-    def to_read(self, kind: str, namespace: str = "", name: str = "") -> list[Scope]:
-        """Nothing, if a watch keeps that kind up to date. An earlier chart's role allows no such watch."""
-        return [] if kind in self.watched else [Scope(kind, namespace, name, changes=self._changes[kind])]
-
     def missing_from(self, kind: str, listed: set[str] | set[Name]) -> list[wire.Meta]:
         """The objects that a new list lacks. It names pods by their uids."""
         self._builder.forget_doubts(kind)
@@ -199,19 +186,6 @@ class ClusterCache:
         self._replace(kind, raw, deleted=deleted)
         self._count_change(kind, raw.metadata)
 
-    def apply_readings(self, readings: Readings) -> None:
-        """A reading is dropped if the watch has spoken meanwhile, since the reading may be the older of the two."""
-        for scope, objects in readings.items():
-            if scope.changes != self._changes[scope.kind]:
-                continue
-            held = {Name(scope.namespace, scope.name)} if scope.name else names_of(self.snapshot, scope.kind)
-            read = {Name(each.metadata.namespace, each.metadata.name) for each in objects}
-            for namespace, name in held - read:
-                if scope.namespace in ("", namespace):
-                    self._replace(scope.kind, wire.Object(metadata=wire.Meta(name, namespace)), deleted=True)
-            for each in objects:
-                self._replace(scope.kind, each, deleted=False)
-
     def doubt(self, kind: str, raw: bytes, error: Exception) -> None:
         self._builder.doubt(kind, raw, error)
 
@@ -249,7 +223,6 @@ class ClusterCache:
                     self._cluster.index.follow_owner(*name)
 
     def _count_change(self, kind: str, meta: wire.Meta) -> None:
-        self._changes[kind] += 1
         self._builder.resolve_doubt(kind, meta)
         self._changes_since_sweep += 1
         if self._changes_since_sweep > max(_CHANGES_BETWEEN_SWEEPS, len(self._pods) // 8):

@@ -12,6 +12,7 @@ from descheduler.execution.events import CleanupAnswered
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.active_moves import ActiveMoves
 from descheduler.execution.moves.start import late_failure, resume_starting, resume_surge
+from descheduler.execution.moves.undo import is_surplus
 from descheduler.execution.moves.verdicts import fails_after_success
 from descheduler.execution.poll import Poll
 from descheduler.execution.record import Record
@@ -20,12 +21,10 @@ from descheduler.model.owners import DEPLOYMENT
 from descheduler.model.pod import DELETION_COST, LANDING_GATE, NOMINATED, SURGE, TEMPLATE_HASH, Pod
 from descheduler.model.snapshot import Snapshot
 from descheduler.model.surge import LOWEST_DELETION_COST, SurgeMark
-from descheduler.planning.drains.step import COMMAND
 from descheduler.simulation.cluster.pods import workload_of
 
 _PASS_SECONDS = 0.5
 _GRACE_SECONDS = 5.0  # for a mark that turns up while we watch: whoever wrote it may be about to remove it
-_DRAIN_SECONDS = 120.0
 _LONGEST_PAUSE = 30.0
 _MOST_AT_ONCE = 8
 _FOREVER = 10**18
@@ -49,9 +48,8 @@ class Cleanup:
             return []
         found: list[ActiveMove] = []
         for pod in self._marked_pods(config):
-            if pod.released and (mark := pod.surge_mark) and not self._moves.knows(pod, now):
-                if _belongs_to_a_drain(mark, config, now):
-                    continue
+            mark = pod.surge_mark if pod.released and not self._moves.knows(pod, now) else None
+            if mark and not _is_reserved(mark, config, now):
                 found.append(resume_surge(self._cache, pod, mark, config, now))
         for uid, starting in self._store.starting_pods():
             if (new := self._cache.pod(uid)) is None or new.terminating:
@@ -108,9 +106,10 @@ class Cleanup:
         for pod in pods:
             if NOMINATED in pod.annotations and LANDING_GATE not in pod.shape.gates and pod.uid not in in_use:
                 yield Unreserve(pod)
-            if (mark := pod.surge_mark) and not pod.released:  # its ReplicaSet has adopted it again
+            if (mark := pod.surge_mark) and not pod.released:  # it is back in its ReplicaSet
                 yield Unmark(pod, mark)
-            if pod.annotations.get(DELETION_COST) == LOWEST_DELETION_COST and workload_of(snapshot, pod) not in surging:
+            is_cheapest = pod.annotations.get(DELETION_COST) == LOWEST_DELETION_COST
+            if is_cheapest and workload_of(snapshot, pod) not in surging and not is_surplus(self._cache.cluster(), pod):
                 yield RestoreCost(pod)
             is_left_stopped = (
                 pod.traffic_stopped and pod.uid not in in_use and (config.clean_up or not pod.is_in_traffic_stop(now))
@@ -123,10 +122,9 @@ class Cleanup:
                 yield Untaint(name, expired_by)
 
 
-def _belongs_to_a_drain(mark: SurgeMark, config: RunConfig, now: float) -> bool:
-    """The command drain may well be at work beside a process that stays awake."""
-    is_bystander = config.stays_awake and not config.drained_nodes
-    return is_bystander and mark.strategy == COMMAND and abs(now - mark.since) < _DRAIN_SECONDS
+def _is_reserved(mark: SurgeMark, config: RunConfig, now: float) -> bool:
+    """The process that began the surge may well be at work beside one that watches the whole cluster."""
+    return config.stays_awake and not config.only_nodes and abs(now - mark.since) < mark.reserved_for
 
 
 def what_it_does(write: CleanupWrite) -> str:
@@ -141,7 +139,6 @@ def what_it_does(write: CleanupWrite) -> str:
             return f"put {pod.key} back into its Services"
         case RestoreCost(pod):
             return f"restore the deletion cost of {pod.key}"
-    return f"take {write.pod.key} from its ReplicaSet again"
 
 
 def has_leftovers(snapshot: Snapshot, config: RunConfig, now: float) -> bool:
@@ -155,7 +152,8 @@ def has_leftovers(snapshot: Snapshot, config: RunConfig, now: float) -> bool:
 def disbelieved_marks(snapshot: Snapshot, config: RunConfig) -> Iterator[str]:
     """Warnings about pods that a surge seems to have released, and that we can do nothing for."""
     for pod in snapshot.pods:
-        if SURGE not in pod.annotations or TEMPLATE_HASH in pod.labels or pod.surge_mark:
+        if SURGE not in pod.annotations or pod.surge_mark:
             continue
-        if (pod.owner is None or pod.owner.type is DEPLOYMENT) and pod.active and config.covers(pod):
+        is_outside = pod.owner.type is DEPLOYMENT if pod.owner else TEMPLATE_HASH not in pod.labels
+        if is_outside and pod.active and config.covers(pod):
             yield f"{pod.key} is outside its ReplicaSet, and its annotation {SURGE} is not valid for it; delete the pod"

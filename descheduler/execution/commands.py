@@ -3,13 +3,12 @@
 from copy import copy
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 from descheduler.execution.record import HoldResult, MoveResult
 from descheduler.model.answer import Answer
 from descheduler.model.owners import Owner
 from descheduler.model.pod import Pod
-from descheduler.model.snapshot import Service, Snapshot
+from descheduler.model.snapshot import Snapshot
 from descheduler.model.surge import SurgeMark
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.plan import PlannedMove
@@ -17,32 +16,14 @@ from descheduler.planning.policy import Policy
 from descheduler.simulation.scheduler.profile import Schedulers
 
 
-class Scope(NamedTuple):
-    """Objects of a kind that is not watched: one, those of a namespace, or all."""
-
-    kind: str
-    namespace: str = ""
-    name: str = ""
-    changes: int = 0  # how many the kind's watch had brought when this was asked
-
-
 @dataclass(frozen=True)
 class Check:
-    """Waits for the rate limit, and reads what an eviction depends on, so that nothing waits after that. `Checked`."""
+    """Waits for the rate limit, and makes the requests that come first, so that nothing waits after that. `Checked`."""
 
     pod: Pod
-    scopes: tuple[Scope, ...]
     confirm: bool  # also read the pod itself
     rehearse_gate: bool = False  # also try, in a dry run, the patch that lifts a scheduling gate
     saves_state: bool = False  # first write the state, which tells of the coming eviction
-
-
-@dataclass(frozen=True)
-class Reread:
-    """`WasRead`."""
-
-    batch: object
-    scopes: tuple[Scope, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,22 +41,20 @@ class Replan:
 
 @dataclass(frozen=True)
 class AskOwner:
-    """Whether the controller still wants a replacement, and can make one. `OwnerAnswered`."""
+    """Reads the Events of an owner that says only there why it can make no pod. `OwnerAnswered`."""
 
     pod: Pod
     owner: Owner
-    scopes: tuple[Scope, ...]
     since: float
 
 
 @dataclass(frozen=True)
-class ReviewSurge:
-    """Reads what the end of a surge depends on, and whether its Services have the replacement. `SurgeReviewed`."""
+class AskServices:
+    """Whether those that have the pod as an endpoint have its replacement too. `ServicesAnswered`."""
 
     pod: Pod
     replacement: Pod | None  # None: any other ready endpoint will do
-    scopes: tuple[Scope, ...]
-    services: tuple[Service, ...] | None  # those of its namespace; None if they must be read
+    services: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -122,7 +101,6 @@ class Release:
 
     eviction: PlannedMove
     mark: SurgeMark
-    needs_controller: bool
 
     @property
     def pod(self) -> Pod:
@@ -130,22 +108,14 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Readopt:
-    """Undoes a release, if both pods are still as they were. The ReplicaSet deletes the replacement. `Readopted`."""
+class GiveBack:
+    """Undoes a release, if both pods are still as they were. The ReplicaSet deletes the replacement. `GivenBack`."""
 
     pod: Pod
     mark: SurgeMark
-    replacement: Pod | None
+    surplus: Pod | None  # the replacement, if the ReplicaSet will have a pod too many
     was_ready: bool
-    replacement_was_ready: bool
-
-
-@dataclass(frozen=True)
-class ReleaseAgain:
-    """Takes the label off a pod that was given back, and that no ReplicaSet has adopted."""
-
-    pod: Pod
-    mark: SurgeMark
+    surplus_was_ready: bool
 
 
 @dataclass(frozen=True)
@@ -172,11 +142,11 @@ class Taint:
 @dataclass(frozen=True)
 class Untaint:
     node: str
-    until: int  # a taint with a later expiry is another run's, or a hold
+    until: int  # a taint with a later expiry is another run's, or that of an emptied node
 
 
 @dataclass(frozen=True)
-class Hold:
+class KeepTainted:
     """Leaves an emptied node tainted, or it would refill before an autoscaler removes it."""
 
     node: str
@@ -265,10 +235,10 @@ class AnnounceHold:
     hold: HoldResult
 
 
-Read = Check | Reread | AskOwner | ReviewSurge
+Read = Check | AskOwner | AskServices
 # Each of these is answered by `CleanupAnswered`.
-CleanupWrite = ReleaseAgain | Unmark | RestoreCost | ResumeTraffic | Unreserve | Untaint
-Placing = Expect | Forget | Ungate | LiftAllGates | Reserve | Taint | Hold
+CleanupWrite = Unmark | RestoreCost | ResumeTraffic | Unreserve | Untaint
+Placing = Expect | Forget | Ungate | LiftAllGates | Reserve | Taint | KeepTainted
 Announcing = Announce | AnnounceRefusal | AnnounceHold
-Disrupting = Evict | Release | Readopt | StopTraffic
+Disrupting = Evict | Release | GiveBack | StopTraffic
 Command = Read | Relist | Replan | Disrupting | CleanupWrite | Placing | SaveState | Announcing

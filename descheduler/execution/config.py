@@ -6,6 +6,7 @@ from descheduler.model.pod import Pod
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.planning.policy import Policy
+from descheduler.planning.request_rules import Rules
 from descheduler.simulation.scheduler.profile import Schedulers
 
 
@@ -19,8 +20,12 @@ class RunConfig:
     background: bool = False  # the feature gate EvictionsInBackground
     namespace: str = ""  # the only one in which the process may touch a pod, if there is such
     clean_up: bool = False  # undo every surge that can be undone, and remove taints that have not expired
-    drained_nodes: frozenset[str] = frozenset()  # of the command drain, which clears up on no others
+    only_nodes: frozenset[str] = frozenset()  # on which the process clears up, if not on all
     own_pod: str = ""  # the key of the pod that this process runs in
+
+    @property
+    def rules(self) -> Rules:
+        return self.policy.rules
 
     @property
     def wave_seconds(self) -> float:
@@ -30,17 +35,16 @@ class RunConfig:
         return self.namespace in ("", pod.namespace)
 
     def clears_up(self, pod: Pod) -> bool:
-        return self.covers(pod) and (not self.drained_nodes or pod.node in self.drained_nodes)
+        return self.covers(pod) and (not self.only_nodes or pod.node in self.only_nodes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Moves to carry out. The executor does not ask who planned them."""
+    """Moves to carry out, under `config.rules`. The executor does not ask who planned them."""
 
     moves: list[PlannedMove]
     config: RunConfig
     counts: CycleCounts  # the executor owns it from here on
     held_back: list[Skip] = field(default_factory=list)  # what its planner wanted to move as well
     planned_on: list[Pod] = field(default_factory=list)  # the pods of the copy of the cluster, if there was one
-    urgent: bool = False  # its moves start ahead of other requests'
     supersedes: bool = False  # it plans the whole cluster, so what earlier such requests have not begun is dropped

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 from descheduler.decoding import wire
 from descheduler.decoding.entries import Name
-from descheduler.execution.commands import CleanupWrite, Hold, Scope, Taint
+from descheduler.execution.commands import CleanupWrite, KeepTainted, Taint
 from descheduler.model.answer import Answer
 from descheduler.model.pod import Pod
 from descheduler.planning.plan import PlannedMove
-
-Readings = dict[Scope, list[wire.Object]]  # all that is in each scope
 
 
 @dataclass(frozen=True)
@@ -38,23 +36,14 @@ class Unreadable:
 
 @dataclass(frozen=True)
 class Watching:
-    """The kinds whose watches have caught up."""
-
-    kinds: frozenset[str]
+    is_current: bool  # every watch has caught up
 
 
 @dataclass(frozen=True)
 class Checked:
     pod: Pod
-    readings: Readings
     as_read: wire.Pod | None = None  # if it was to be confirmed, and exists
     gate_refusal: str = ""  # what the dry run of lifting a gate met
-
-
-@dataclass(frozen=True)
-class WasRead:
-    batch: object
-    readings: Readings
 
 
 @dataclass(frozen=True)
@@ -67,23 +56,19 @@ class Replanned:
 @dataclass(frozen=True)
 class OwnerAnswered:
     pod: Pod
-    readings: Readings
-    refusal: str = ""  # from its FailedCreate Event, for a kind that has no condition for that
+    refusal: str = ""  # from its FailedCreate Event
 
 
 @dataclass(frozen=True)
-class SurgeReviewed:
+class ServicesAnswered:
     pod: Pod
-    readings: Readings
-    service_without: str = ""  # a Service that has the old pod, and not yet the replacement
-    problem: str = ""  # why the owners and budgets could not be read
+    lacking: str = ""  # a Service that has the old pod, and not yet the replacement
 
 
 @dataclass(frozen=True)
 class Answered:
     pod: Pod
     answer: Answer | None  # None: it was not sent, since the run is stopping
-    to_release: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +79,7 @@ class TrafficStopAnswered:
 
 
 @dataclass(frozen=True)
-class Readopted:
+class GivenBack:
     pod: Pod
     done: bool
     problem: str = ""
@@ -108,7 +93,7 @@ class CleanupAnswered:
 
 @dataclass(frozen=True)
 class NodeWritten:
-    write: Taint | Hold
+    write: Taint | KeepTainted
     problem: str = ""
 
 
@@ -141,7 +126,8 @@ class Stop:
     error: bool = False
 
 
-MoveReply = OwnerAnswered | SurgeReviewed | Answered | Readopted
+MoveReply = OwnerAnswered | ServicesAnswered | Answered | GivenBack
 WriteReply = TrafficStopAnswered | CleanupAnswered | NodeWritten | Ungated
-Reply = MoveReply | Checked | WasRead | Replanned | WriteReply | Trouble | BrokenOff
-Event = Changed | Unreadable | Relisted | Watching | Reply | Stop
+Reply = MoveReply | Checked | Replanned | WriteReply | Trouble | BrokenOff
+WatchNews = Changed | Unreadable | Relisted | Watching
+Event = WatchNews | Reply | Stop

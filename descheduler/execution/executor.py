@@ -9,7 +9,7 @@ from descheduler.execution import events
 from descheduler.execution.batch import SUPERSEDED, Batch
 from descheduler.execution.cache import ClusterCache, PodUpdate
 from descheduler.execution.cleanup import Cleanup
-from descheduler.execution.commands import Command, Relist, Taint, Untaint
+from descheduler.execution.commands import Command, KeepTainted, Relist, Taint
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.guard.guard import Guard
 from descheduler.execution.moves.active_move import ActiveMove
@@ -46,7 +46,7 @@ class Executor:
         self._cleanup = Cleanup(cache, store, self._moves)
         self.triggers = ChangeTriggers()
         self.guard = Guard(config, cache, store, self._moves)
-        self._batches: list[Batch] = []  # the guard's first, then the urgent ones, and of those the newest
+        self._batches: list[Batch] = []  # in the order in which their moves may start
         self._standing = self._new_standing_batch()
         self._reporting = self._standing  # its record gets what belongs to no move
         self._idle_since: dict[Batch, float] = {}  # it only waits for the clearing up
@@ -83,8 +83,7 @@ class Executor:
                 earlier.give_way(request)
         queued = {each.planned.pod.uid for earlier in self._batches for each in earlier.queue.waiting}
         self.triggers.waiting.add(skip for skip in request.held_back if skip.pod.uid not in queued)
-        batch = self._reporting = self._new_batch(request, now)
-        self._batches = sorted([batch, *self._batches], key=lambda each: (not each.is_the_guards, not each.urgent))
+        batch = self._reporting = self._open_batch(request, now)
         if self._stop_reason:
             batch.halt(self._stop_reason)
         if self.ended:
@@ -113,6 +112,22 @@ class Executor:
     # Events
 
     def take(self, event: events.Event, now: float) -> None:
+        if isinstance(event, events.WatchNews):
+            self._take_watch_news(event, now)
+        elif isinstance(event, events.MoveReply):
+            self._take_move_reply(event, now)
+        elif isinstance(event, events.WriteReply):
+            self._take_write_reply(event, now)
+        elif isinstance(event, events.Checked | events.Replanned):
+            self._take_batch_reply(event, now)
+        elif isinstance(event, events.Trouble):
+            self._reporting.record.warnings.append(event.warning)
+        elif isinstance(event, events.BrokenOff):
+            self._break_off(event.reason, now)
+        else:
+            self._stop(event.reason, now, is_error=event.error)
+
+    def _take_watch_news(self, event: events.WatchNews, now: float) -> None:
         match event:
             case events.Changed():
                 self._take_change(event, now)
@@ -121,27 +136,13 @@ class Executor:
             case events.Relisted():
                 self._take_list(event, now)
             case events.Watching():
-                self._take_watches(event.kinds)
-            case events.Trouble():
-                self._reporting.record.warnings.append(event.warning)
-            case events.BrokenOff():
-                self._break_off(event.reason, now)
-            case events.Stop():
-                self._stop(event.reason, now, is_error=event.error)
-            case events.TrafficStopAnswered():
-                self._stops.hear(event, now)
-            case events.CleanupAnswered() | events.Ungated() | events.NodeWritten():
-                self._take_placement_reply(event, now)
-            case events.Checked() | events.WasRead() | events.Replanned():
-                self._take_batch_reply(event, now)
-            case _:
-                self._take_move_reply(event, now)
+                self._take_watches(is_current=event.is_current)
 
-    def _take_watches(self, kinds: frozenset[str]) -> None:
-        was_current, self._cache.watched = self._cache.is_current, kinds
-        if self._cache.is_current and not was_current and self._was_broken_off:
+    def _take_watches(self, *, is_current: bool) -> None:
+        if is_current and not self._cache.is_current and self._was_broken_off:
             self._was_broken_off = False
             self.triggers.waiting.see_progress()
+        self._cache.is_current = is_current
 
     def _take_change(self, change: events.Changed, now: float) -> None:
         kind, raw = change.kind, change.object
@@ -187,11 +188,11 @@ class Executor:
         if move.result.replacement:
             self._batch_of(move).counts.note_replacement(move.result.replacement)
 
-    def _take_placement_reply(
-        self, event: events.CleanupAnswered | events.Ungated | events.NodeWritten, now: float
-    ) -> None:
+    def _take_write_reply(self, event: events.WriteReply, now: float) -> None:
         record = self._reporting.record
         match event:
+            case events.TrafficStopAnswered():
+                self._stops.hear(event, now)
             case events.Ungated():
                 self._nominations.hear(event, record, now)
                 if self.ended and event.problem and not event.evicted:
@@ -199,41 +200,37 @@ class Executor:
             case events.CleanupAnswered():
                 self._cleanup.hear(event, record, now)
                 self._stops.hear(event, now)
-                if isinstance(event.write, Untaint):
-                    self._taints.hear(event.write)
-            case events.NodeWritten(write, problem):
-                self._taints.hear(write)
-                for batch in self._batches or [self._reporting]:  # a taint bears on the moves of all
-                    if isinstance(write, Taint) and not problem:
-                        batch.record.tainted.add(write.node)
-                    elif problem:
-                        batch.record.left_tainted.pop(write.node, None)
-                if problem and isinstance(write, Taint):
-                    self._break_off(problem, now)
-                elif problem:
-                    record.warnings.append(f"the emptied node {write.node} may fill up again: {problem}")
+                self._taints.hear(event.write)
+            case events.NodeWritten():
+                self._take_taint_reply(event.write, event.problem, now)
 
-    def _take_batch_reply(self, event: events.Checked | events.WasRead | events.Replanned, now: float) -> None:
-        if not isinstance(event, events.Replanned):
-            self._cache.apply_readings(event.readings)
+    def _take_taint_reply(self, write: Taint | KeepTainted, problem: str, now: float) -> None:
+        self._taints.hear(write)
+        for batch in self._batches or [self._reporting]:  # a taint bears on the moves of all
+            if problem:
+                batch.record.left_tainted.pop(write.node, None)
+            elif isinstance(write, Taint):
+                batch.record.tainted.add(write.node)
+        if problem and isinstance(write, Taint):
+            self._break_off(problem, now)
+        elif problem:
+            self._reporting.record.warnings.append(f"the emptied node {write.node} may fill up again: {problem}")
+
+    def _take_batch_reply(self, event: events.Checked | events.Replanned, now: float) -> None:
         for batch in self._batches:
             if isinstance(event, events.Checked):
                 batch.dispatcher.hear(event, now)
-            elif batch is event.batch and isinstance(event, events.WasRead):
-                self._outbox += batch.replan_command(now)
-            elif batch is event.batch and isinstance(event, events.Replanned):
+            elif batch is event.batch:
                 batch.hear_plan(event)
         if isinstance(event, events.Checked) and event.gate_refusal:
             self._nominations.give_up(f"a dry run shows that a gate could not be lifted ({event.gate_refusal})")
 
     def _take_move_reply(self, event: events.MoveReply, now: float) -> None:
-        if isinstance(event, events.OwnerAnswered | events.SurgeReviewed):
-            self._cache.apply_readings(event.readings)
         if (move := self._moves.of(event.pod)) is None:
             return
         if isinstance(event, events.Answered):
             batch = self._batch_of(move)
-            self._outbox += batch.hear_answer(move, event, now)
+            self._outbox += batch.hear_answer(move, event.answer, now)
             if batch.fatal_error and not batch.halt_reason and batch is not self._standing:
                 self._break_off(batch.fatal_error, now)
         else:
@@ -285,8 +282,7 @@ class Executor:
         self._follow_placements(now)
         if self._cache.is_current and not self._cleanup.is_busy:
             self._dispatch(now)
-        wanted = [stop for batch in (*self._batches, self._standing) for stop in batch.traffic_stops]
-        self._outbox += self._stops.follow(wanted, now)
+        self._outbox += self._stops.follow([move.traffic_stop for move in self._moves if move.traffic_stop], now)
         finished = [batch for batch in self._batches if self._is_finished(batch, now)]
         is_last = len(finished) == len(self._batches) and not self._config.stays_awake
         is_cleared_up = (
@@ -311,21 +307,17 @@ class Executor:
         self._outbox += self._cleanup.due_writes(self._config, now, in_use=in_use)
 
     def _follow_moves(self, now: float) -> None:
+        stops = self._stops.for_budgets()
         for surge in self._moves.surges if self._stop_reason else ():  # no later run may come
             surge.stop(self._stop_reason)
-            if not self._cache.is_current:  # a surge reads all that its undo depends on
-                self._outbox += surge.conclude(self._cache, now)
+            if not self._cache.is_current:
+                self._outbox += surge.conclude(self._cache, stops, now)
         drawn_on = {account for move in self._moves if move.is_awaited for account in move.accounts}
         for batch in (*self._batches, self._standing):
             before = list(batch.moves)
-            self._outbox += batch.follow_moves(now, drawn_on=drawn_on)
-            ended = [move for move in before if move not in batch.moves]
-            if any(move.result.available for move in ended):
-                self.triggers.waiting.see_progress()
-            for failed in (move for move in ended if move.result.failure):
-                for other in self._batches:
-                    if other is not batch:
-                        other.learn_of(failed, now)
+            self._outbox += batch.follow_moves(stops, now, drawn_on=drawn_on)
+            for move in (move for move in before if move not in batch.moves):
+                self._tell_others_of(move, batch, now)
         is_noting_ahead = self._moves.unanswered or any(batch.dispatcher.is_busy for batch in self._batches)
         if self._cache.is_current and not (self.is_idle or is_noting_ahead):
             note_recoveries(self._store, self._cache, going_down=workloads_going_down(self._moves), now=now)
@@ -333,14 +325,18 @@ class Executor:
             self._relisted_at = now
             self._outbox.append(Relist())
 
+    def _tell_others_of(self, ended: ActiveMove, its_batch: Batch, now: float) -> None:
+        if ended.result.available:
+            self.triggers.waiting.see_progress()
+        for other in self._batches if ended.result.failure else ():
+            if other is not its_batch:
+                other.learn_of(ended, now)
+
     def _follow_guard(self, now: float) -> None:
         commands, request = self.guard.follow(now, may_move=not self._stop_reason)
         self._outbox += commands
         if request:
-            batch = self._new_batch(request, now)
-            earlier = [each for each in self._batches if each.is_the_guards]
-            self._batches = [*earlier, batch, *(each for each in self._batches if not each.is_the_guards)]
-            self.guard.submitted(batch)
+            self.guard.submitted(self._open_batch(request, now))
 
     def _follow_placements(self, now: float) -> None:
         """Nominations come first, since a gated pod must not wait for taints."""
@@ -365,9 +361,8 @@ class Executor:
         for batch in self._batches:
             decision = [] if batch.halt_reason else batch.dispatch(now)
             if isinstance(decision, ActiveMove):
-                self._moves.add(decision)
                 may_reserve = batch.dispatcher.policy(now).settings.placement.direct
-                self._outbox += [*self._nominations.prepare(decision, now, may_reserve=may_reserve), decision.start()]
+                self._outbox += [*self._nominations.prepare(decision, now, may_reserve=may_reserve), decision.begin()]
                 return
             self._outbox += decision
             if batch.dispatcher.is_busy:  # the rate limit's next request is for the more urgent batch
@@ -389,9 +384,7 @@ class Executor:
                 batch.record.add_error(problem)
         announcements, unfinished = batch.end(now)
         self._outbox += announcements
-        if batch.is_the_guards:
-            self.guard.collect(batch.record, now)
-        else:
+        if batch.config.rules.most_tries == 1:  # else its sender tries again
             self.triggers.waiting.add(skip for skip in batch.record.dropped if skip.refusal is not SUPERSEDED)
         self._idle_since.pop(batch, None)
         self._batches = [other for other in self._batches if other is not batch]
@@ -405,6 +398,13 @@ class Executor:
 
     def _batch_of(self, move: ActiveMove) -> Batch:
         return next((batch for batch in self._batches if move in batch.moves), self._standing)
+
+    def _open_batch(self, request: Request, now: float) -> Batch:
+        """Among those of its priority, it comes last, unless it stands in for earlier plans."""
+        batch = self._new_batch(request, now)
+        in_line = [batch, *self._batches] if request.supersedes else [*self._batches, batch]
+        self._batches = sorted(in_line, key=lambda each: -each.config.rules.priority)
+        return batch
 
     def _new_batch(self, request: Request, now: float) -> Batch:
         return Batch(

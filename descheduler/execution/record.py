@@ -63,6 +63,7 @@ class MoveResult:
     failure: Failure | None = None
     remark: str = ""  # why a surge evicted nothing, if there was no failure
     expired: bool = False  # a surge that was undone for taking too long
+    called_off: bool = False  # a surge that was undone since its node was opened again
     refused: bool = False  # a surge whose eviction the API server would not have
     downtime_seconds: float = 0  # until the replacement was Ready, or the run ended
     reported: "MoveResult | None" = None  # how it stood when its batch ended, if it has been followed beyond that

@@ -4,10 +4,12 @@ from typing import Any
 
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Client, Reply, Unanswered
+from descheduler.kube.patches import annotations_of, controller_of
 from descheduler.kube.readiness import is_ready
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.answer import Answer, Result
-from descheduler.model.pod import REQUESTED_BY, REQUESTER, SURGE, TEMPLATE_HASH, Pod
+from descheduler.model.owners import REPLICA_SET
+from descheduler.model.pod import REQUESTED_BY, REQUESTER, SURGE, Pod
 
 _SERVER_TIMEOUT = "10s"  # below the client's, so that the server has given up before the pod is looked up
 _SERVING_AGAIN = Answer(Result.REPLACED, "it changed after its traffic was stopped", retry_after=0.25)
@@ -122,6 +124,8 @@ def _version_while(client: Client, path: str, *, released: bool, unready: bool) 
     meta = reply.body.get("metadata", {})
     if meta.get("deletionTimestamp"):
         return Answer(Result.GONE, "it is terminating already")
-    if released and (TEMPLATE_HASH in meta.get("labels", {}) or SURGE not in meta.get("annotations", {})):
+    if released and (
+        SURGE not in annotations_of(reply.body) or controller_of(reply.body).get("kind") == REPLICA_SET.kind
+    ):
         return Answer(Result.REPLACED, "it is back in its ReplicaSet")
     return _SERVING_AGAIN if unready and is_ready(reply.body) else str(meta["resourceVersion"])

@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from descheduler.decoding import wire
 from descheduler.decoding.builder import MALFORMED, SnapshotBuilder
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Client
@@ -16,7 +15,7 @@ from descheduler.kube.resources import RESOURCES
 from descheduler.model.node import Node
 from descheduler.model.owners import Owner
 from descheduler.model.pod import LANDING_GATE, Pod
-from descheduler.model.snapshot import Service, Snapshot
+from descheduler.model.snapshot import Snapshot
 
 Json = dict[str, Any]
 _PAGE = 500
@@ -31,15 +30,6 @@ def read_object(client: Client, kind: str, namespace: str, name: str) -> Json | 
         if error.status != 404:
             raise
         return None
-
-
-def read_again(client: Client, kind: str, namespace: str, name: str) -> list[wire.Object]:
-    """One object, those of a namespace, or all. Of most kinds we may only list, so the name is a selector."""
-    items = items_of(client, kind, namespace, {"fieldSelector": f"metadata.name={name}"} if name else {})
-    try:
-        return [msgspec.convert(item, wire.KINDS[kind]) for item in items]
-    except MALFORMED as error:
-        raise ClusterError(f"one of the {RESOURCES[kind]} cannot be read: {error}") from None
 
 
 def read_node(client: Client, name: str) -> Node | None:
@@ -64,13 +54,8 @@ def creation_refusal(client: Client, namespace: str, owner: Owner, since: float)
     return ""
 
 
-def service_without(client: Client, old: Pod, new: Pod | None, services: Sequence[Service] | None) -> str:
-    """A Service that has the old pod as a ready endpoint, and not yet the new one, or any other if there is none."""
-    if services is None:
-        services = _snapshot_of("Service", list(items_of(client, "Service", old.namespace, {}))).services.get(
-            old.namespace, []
-        )
-    names = [service.name for service in services if service.selector.matches(old.labels)]
+def service_without(client: Client, old: Pod, new: Pod | None, names: Sequence[str]) -> str:
+    """Of those Services, one that has the old pod as a ready endpoint, and not yet the new one, or else any other."""
     ready: dict[str, set[str]] = {}
     query = {"labelSelector": f"kubernetes.io/service-name in ({','.join(names)})"}
     for item in items_of(client, "EndpointSlice", old.namespace, query, throttled=False) if names else ():

@@ -16,7 +16,7 @@ OWNER_KINDS = (*READABLE_KINDS, DEPLOYMENT.kind)
 NAMESPACED_KINDS = (
     *OWNER_KINDS,
     *ANNOTATION_ONLY_KINDS,
-    *("Service", "NetworkPolicy", "ResourceQuota", "PersistentVolumeClaim", "PodDisruptionBudget"),
+    *("Service", "ResourceQuota", "PersistentVolumeClaim", "PodDisruptionBudget"),
 )
 
 

@@ -61,8 +61,8 @@ def write_pod(client: Client, pod: Pod, change: Change, *, suffix: str = "") -> 
     return True
 
 
-def labels_of(current: Json) -> Json:
-    return current["metadata"].get("labels") or {}
+def controller_of(current: Json) -> Json:
+    return next((owner for owner in current["metadata"].get("ownerReferences") or () if owner.get("controller")), {})
 
 
 def annotations_of(current: Json) -> Json:

@@ -1,6 +1,6 @@
 """The RBAC rules that a run needs, and which of them the API server says are missing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from descheduler.planning.kinds import ASSUMPTIONS
 from descheduler.planning.policy import Policy
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_FOR_SURGES_ALONE = (DEPLOYMENT.kind, "NetworkPolicy")
+_NEVER_WATCHED = ("CoreEvent", "EndpointSlice", "NodeMetrics", "PodMetrics")
 
 
 class Feature(StrEnum):
@@ -47,9 +47,9 @@ def _feature_rules(policy: Policy) -> Iterator[Rule]:
     grace = (Feature.TRAFFIC_GRACE,) if policy.settings.pacing.traffic_grace.seconds else ()
     needing = {REPLICA_SET.kind: surge, "Service": surge + grace}
     for kind, cost in ASSUMPTIONS.items():
-        if kind in _FOR_SURGES_ALONE and surges:
+        if kind == DEPLOYMENT.kind and surges:
             yield Rule("list", kind, "no pod surges", features=surge)
-        elif kind not in (*_FOR_SURGES_ALONE, *ANNOTATION_ONLY_KINDS, "PodDisruptionBudget"):
+        elif kind not in (DEPLOYMENT.kind, *ANNOTATION_ONLY_KINDS, "PodDisruptionBudget"):
             yield Rule("list", kind, cost, features=needing.get(kind, ()))
     if surges:
         yield Rule("list", "EndpointSlice", "no pod surges", features=surge)
@@ -64,8 +64,8 @@ def _feature_rules(policy: Policy) -> Iterator[Rule]:
 
 
 def rules_for(policy: Policy, election: Election | None, state: tuple[str, str] | None) -> Iterator[Rule]:
-    yield from (Rule(verb, kind) for kind in ("Node", "Pod") for verb in ("list", "watch"))
-    yield from (Rule("get", "Pod"), Rule("list", "PodDisruptionBudget"), Rule("get", "PodDisruptionBudget"))
+    yield from (Rule("list", kind) for kind in ("Node", "Pod", "PodDisruptionBudget"))
+    yield from (Rule("get", "Pod"), Rule("get", "PodDisruptionBudget"))
     # It may be granted namespace by namespace, so only a refused eviction fails the run.
     yield Rule("create", "Eviction", "evictions fail in every namespace that does not grant it")
     yield Rule("create", "Event", "no Events are recorded")
@@ -85,7 +85,16 @@ def rules_for(policy: Policy, election: Election | None, state: tuple[str, str] 
         yield from (Rule(verb, "ConfigMap", "back-off is forgotten at exit", *state) for verb in ("get", "update"))
 
 
-def is_missing(client: Client, rule: Rule) -> bool:
+def missing_rules(client: Client, rules: Iterable[Rule]) -> Iterator[Rule]:
+    """A kind that may be listed is planned on, so it must be watched too. Raises ClusterError."""
+    for rule in rules:
+        if _is_missing(client, rule):
+            yield rule
+        elif rule.verb == "list" and rule.kind not in _NEVER_WATCHED and _is_missing(client, Rule("watch", rule.kind)):
+            yield Rule("watch", rule.kind)
+
+
+def _is_missing(client: Client, rule: Rule) -> bool:
     """Raises ClusterError if the server will not say."""
     resource = RESOURCES[rule.kind]
     plural, _, subresource = resource.plural.partition("/")

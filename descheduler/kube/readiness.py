@@ -31,7 +31,7 @@ def resume_traffic(client: Client, pod: Pod) -> None:
     """Does nothing unless we have set the condition, and the kubelet finds the pod well. Raises ClusterError."""
 
     def change(current: Json) -> Json | None:
-        if _condition(current, "Ready").get("reason") != TRAFFIC_STOPPED or _is_terminating(current):
+        if _condition(current, "Ready").get("reason") != TRAFFIC_STOPPED or is_terminating(current):
             return None
         gates = [gate["conditionType"] for gate in current["spec"].get("readinessGates") or ()]
         containers, passed = _condition(current, "ContainersReady"), [_condition(current, kind) for kind in gates]
@@ -61,10 +61,10 @@ def why_still_needed(client: Client, pod: Pod, budgets: Iterable[str], replaceme
 
 
 def is_ready(current: Json) -> bool:
-    return _condition(current, "Ready").get("status") == "True" and not _is_terminating(current)
+    return _condition(current, "Ready").get("status") == "True" and not is_terminating(current)
 
 
-def _is_terminating(current: Json) -> bool:
+def is_terminating(current: Json) -> bool:
     return bool(current["metadata"].get("deletionTimestamp"))
 
 

@@ -47,7 +47,6 @@ RESOURCES = {
     "ResourceSlice": Resource("resource.k8s.io", "resourceslices"),
     "DeviceClass": Resource("resource.k8s.io", "deviceclasses"),
     "ResourceClaim": Resource("resource.k8s.io", "resourceclaims"),
-    "NetworkPolicy": Resource("networking.k8s.io", "networkpolicies"),
     "EndpointSlice": Resource("discovery.k8s.io", "endpointslices"),
     "Event": Resource("events.k8s.io", "events"),
     "Lease": Resource("coordination.k8s.io", "leases"),

@@ -14,7 +14,6 @@ class OwnerType(Struct, frozen=True, eq=False, kw_only=True):
     has_replicas: bool = False  # spec.replicas says how many pods it wants
     readable: bool = False  # a Snapshot holds such objects, under `controllers`
     replaces_at_once: bool = False  # the replacement is scheduled while the old pod still terminates
-    adopts_any_pod: bool = False  # that its selector matches, whatever the pod's name
     reports_create_failure: bool = False  # in a condition; the others only write an Event
     reuses_pod_names: bool = False
 
@@ -31,7 +30,6 @@ def _replica_set_like(group: str, kind: str) -> OwnerType:
         has_replicas=True,
         readable=True,
         replaces_at_once=True,
-        adopts_any_pod=True,
         reports_create_failure=True,
     )
 

@@ -228,6 +228,10 @@ class Pod(Struct, gc=False, eq=False):
         status = self.status
         return not status.ready and self.active and ("Ready", "False", TRAFFIC_STOPPED) in status.conditions
 
+    @property
+    def ready_unless_stopped(self) -> bool:
+        return self.ready or self.traffic_stopped
+
     def is_in_traffic_stop(self, now: float) -> bool:
         """Anyone who can write a pod's status can write our reason, so it is believed only for a short while."""
         return self.traffic_stopped and abs(now - (self.changed_at("Ready") or 0)) < TRAFFIC_STOP_SECONDS
@@ -268,7 +272,7 @@ class Pod(Struct, gc=False, eq=False):
         """A surge has taken it from its ReplicaSet. It serves on until its replacement is available."""
         if SURGE not in self.annotations or (mark := self.surge_mark) is None:
             return False
-        return TEMPLATE_HASH not in self.labels or all(owner.uid != mark.replica_set_uid for owner in self.owners)
+        return all(owner.uid != mark.replica_set_uid for owner in self.owners)
 
     @property
     def migrates(self) -> bool:

@@ -73,9 +73,6 @@ class Selector(Struct, frozen=True, gc=False, cache_hash=True):
                 return False
         return True
 
-    def names(self, key: str) -> bool:
-        return any(requirement.key == key for requirement in self.requirements)
-
     def __and__(self, other: "Selector") -> "Selector":
         return Selector(tuple(sorted({*self.requirements, *other.requirements})))
 

@@ -41,7 +41,6 @@ class Budget(Struct, frozen=True, gc=False):
     always_allow_unready: bool = False
     never: bool = False  # maxUnavailable is 0 or 0%
     floor: bool = False  # minAvailable is set
-    counts_replicas: bool = False  # it needs a share of its pods' controllers' replicas, and not a fixed number
 
 
 class Controller(Struct, frozen=True, gc=False):
@@ -117,15 +116,6 @@ class Service(Struct, frozen=True, gc=False):
     cloud_balancer: str = ""  # "AWS" or "GKE", if it shows that a load balancer there sends straight to its pods
 
 
-class NetworkSelector(Struct, frozen=True, gc=False):
-    """One pod selector of a NetworkPolicy: its own, or a peer's."""
-
-    namespace: str
-    name: str
-    selector: Selector
-    anywhere: bool = False  # it may select pods of other namespaces
-
-
 class Claim(Struct, frozen=True, gc=False):
     storage_class: str | None = None
     volume: str = ""
@@ -192,7 +182,6 @@ class Snapshot(Struct):
     taken_at: float | None = None
     deployments: dict[tuple[str, str], Deployment] = field(default_factory=dict)  # namespace, name
     quotas: dict[str, list[Quota]] = field(default_factory=dict)  # by namespace
-    hash_policies: list[NetworkSelector] = field(default_factory=list)  # only those that name pod-template-hash
     devices: Devices = field(default_factory=Devices)
     version: str = ""  # of Kubernetes, as the operator or the API server gave it
     partial: str = ""  # why a dump seems to lack namespaces; empty if it seems whole

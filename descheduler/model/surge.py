@@ -13,13 +13,18 @@ from descheduler.model.owners import DEPLOYMENT, REPLICA_SET, Owner
 LOWEST_DELETION_COST = "-2147483629"
 CLOCK_SKEW = 60  # seconds, between the process that wrote a mark and the API server
 _LONGEST_MARK = 8192
+# A mark from 0.1.0 does not state its rules, but its strategy tells them.
+_RULES_OF_EARLIER_MARKS: dict[str, dict[str, object]] = {
+    "Drain": {"while_draining": True, "reserved_for": 120},
+    "DrainGuard": {"while_draining": True},
+}
 _Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z", max_length=253)]
 _Moment = Annotated[int, Meta(ge=0, le=10**11)]  # Unix seconds
 _Int32 = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 class SurgeMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """The chart's admission policy lets the hash label come back only with the value that stands here."""
+    """The chart's admission policy lets the pod go back only to the ReplicaSet that stands here."""
 
     hash: _Name
     replica_set: _Name
@@ -34,6 +39,8 @@ class SurgeMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     strategy: str = ""
     moves: bool = True  # false for a removal, whose replacement may land anywhere
     pod_uid: str = ""  # of the pod that it was written to; empty in the marks of earlier releases
+    while_draining: bool | None = None  # it is undone once its node is no longer being drained
+    reserved_for: _Int32 = 0  # seconds for which a periodic process leaves it to the process that began it
 
     @property
     def text(self) -> str:
@@ -67,6 +74,8 @@ def believed_mark(text: str, *, pod_uid: str, owners: Sequence[Owner], created: 
 @lru_cache(256)
 def _parsed(text: str) -> SurgeMark | None:
     try:
-        return msgspec.json.decode(text, type=SurgeMark)
+        mark = msgspec.json.decode(text, type=SurgeMark)
     except (msgspec.MsgspecError, RecursionError, UnicodeError):
         return None
+    rules = _RULES_OF_EARLIER_MARKS.get(mark.strategy, {}) if mark.while_draining is None else {}
+    return msgspec.structs.replace(mark, **rules)

@@ -22,13 +22,13 @@ from descheduler.planning.rules.quotas import charge_growth
 from descheduler.planning.rules.surge import surge_obstacle
 from descheduler.planning.rules.waves import Accounts, Waves
 from descheduler.planning.state import PlanningState
-from descheduler.planning.workloads import budgets
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import Cost, cost_of, is_last_available, loses_work, means_downtime
 from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.endpoints import endpoints_of, sole_service
 from descheduler.planning.workloads.health import Health, health, health_of, is_starting, spare
 from descheduler.planning.workloads.host_data import has_host_data
-from descheduler.planning.workloads.traffic import Traffic, can_be_evicted_unready, traffic_of
+from descheduler.planning.workloads.traffic import Traffic, traffic_of
 from descheduler.simulation.cluster.pods import Workload
 
 
@@ -37,7 +37,7 @@ class _Dependents(Struct, frozen=True, gc=False):
 
     workload: Workload
     health: Health
-    budgets: list[Budget]
+    budgets: Budgets
     is_last: bool  # without it, its workload has no available pod, or a Service no endpoint
 
 
@@ -110,7 +110,7 @@ class MoveChecker:
 
     def _terms(self, disruption: Disruption) -> _Terms | Refusal:
         standing = self._standing(disruption.pod)
-        if _is_forced(disruption) or not self._wants_surge(disruption.pod, standing):
+        if self._is_forced(disruption) or not self._wants_surge(disruption.pod, standing):
             return self._plain_terms(disruption, standing)
         if why := surge_obstacle(self.planning, disruption.pod):
             return self._plain_terms(disruption, standing, no_surge=why)
@@ -120,7 +120,8 @@ class MoveChecker:
     def _standing(self, pod: Pod) -> _Dependents:
         cluster = self._cluster
         workload, is_last = cluster.workload(pod), means_downtime(cluster, pod, self.planning.now)
-        return _Dependents(workload, health_of(cluster, workload), budgets.budgets_for(cluster, pod), is_last=is_last)
+        budgets = Budgets(cluster, pod, self.planning.stops)
+        return _Dependents(workload, health_of(cluster, workload), budgets, is_last=is_last)
 
     def _wants_surge(self, pod: Pod, standing: _Dependents) -> bool:
         if self._pacing.surge == "Never" or not pod.ready:
@@ -131,7 +132,7 @@ class MoveChecker:
             return False
         # A budget that is spent on a pod which is away only asks us to wait.
         whole = standing.health.available(self.planning.now) >= standing.health.replicas
-        return whole and any(budget.floor and not budget.allowed for budget in standing.budgets)
+        return whole and standing.budgets.needs_an_extra_pod()
 
     def _without_surge(self, pod: Pod) -> Mode:
         return Mode(downtime=means_downtime(self._cluster, pod, self.planning.now))
@@ -142,7 +143,7 @@ class MoveChecker:
             refusal = accounts
         elif (
             standing.is_last
-            and not _is_forced(disruption)
+            and not self._is_forced(disruption)
             and (objection := self._against_downtime(disruption)) is not None
         ):
             refusal = objection
@@ -216,12 +217,12 @@ class MoveChecker:
             return Traffic()
         seconds, grace_period = self._pacing.traffic_grace.seconds, self.planning.settings.grace_period_seconds
         traffic = traffic_of(self._cluster, pod, seconds=seconds, grace_period=grace_period)
-        if traffic.stops and not (mode.surge or can_be_evicted_unready(self._cluster, pod)):
+        if traffic.stops and not (mode.surge or Budgets(self._cluster, pod, self.planning.stops).lets_it_go_unready()):
             return traffic._replace(stops=False)
         return traffic
 
     def _accounts(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
-        budget = self._budget_account(disruption.pod, standing.budgets, surge=surge)
+        budget = self._budget_account(standing.budgets, surge=surge)
         if isinstance(budget, Refusal):
             return budget
         workload = self._workload_account(disruption, standing, surge=surge)
@@ -240,31 +241,23 @@ class MoveChecker:
                 accounts[endpoints] = places
         return accounts
 
-    def _budget_account(self, pod: Pod, found: list[Budget], *, surge: bool) -> Accounts | Refusal:
-        if not budgets.consults_budgets(pod):
-            return {}
-        if not self._cluster.snapshot.doubted_namespaces.isdisjoint((pod.namespace, "")):
-            return Refusal(Code.STALE_BUDGET, "a PodDisruptionBudget that may select it could not be read")
-        if found and pod.migrates:
-            found = [budget for budget in found if not budgets.guards_one_machine(budget)]
-        if len(found) > 1:
-            detail = f"the API server evicts no pod that several budgets select: {', '.join(b.name for b in found)}"
-            return Refusal(Code.SEVERAL_BUDGETS, detail, "leave one PodDisruptionBudget selecting it")
-        if not found or not budgets.charges(budget := found[0], pod):
-            return {}
-        if budget.stale:
-            return Refusal(Code.STALE_BUDGET, f"the status of PodDisruptionBudget {budget.name} is out of date")
-        if surge:  # the replacement adds the healthy pod that the eviction takes, so the budget need only be met
-            return {} if budget.healthy >= budget.desired else _spent(budget)
-        account = (budget.namespace, budget.name)
-        return _spent(budget) if self._waves.exhausted(account, budget.allowed) else {account: budget.allowed}
+    def _budget_account(self, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False) -> Accounts | Refusal:
+        budget = budgets.charged(any_one_will_do=any_one_will_do)
+        if not isinstance(budget, Budget):
+            return {} if budget is None else budget
+        if surge:
+            return {} if budgets.is_met(budget) else budgets.spent(budget)
+        account, places = (budget.namespace, budget.name), budgets.spare(budget)
+        return budgets.spent(budget) if self._waves.exhausted(account, places) else {account: places}
 
     def _workload_account(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
         pod, now = disruption.pod, self.planning.now
         if not pod.ready:
             return {}
         state, workload = standing.health, standing.workload
-        if surge and disruption.step.drains:  # it takes no pod away, and the node cannot wait for unwell siblings
+        if (
+            surge and self.planning.rules.must_leave
+        ):  # it takes no pod away, and the node cannot wait for unwell siblings
             is_waiting = self._waves.exhausted(workload, 1)
             return Refusal(Code.PACING, f"a pod of {workload} waits for a new node") if is_waiting else {workload: 1}
         spare_with = partial(
@@ -286,10 +279,9 @@ class MoveChecker:
             return Refusal(Code.PACING, intern(detail), Limit.UNAVAILABLE if more_would_help else "")
         return {workload: places}
 
-
-def _is_forced(disruption: Disruption) -> bool:
-    """A drain removes a Ready pod only under --force, where no replacement can be counted on."""
-    return disruption.step.drains and not isinstance(disruption, Move)
+    def _is_forced(self, disruption: Disruption) -> bool:
+        """Such a request removes a Ready pod only where no replacement can be counted on, as under --force."""
+        return self.planning.rules.must_leave and not isinstance(disruption, Move)
 
 
 def _old_pod_may_be_in_the_way(disruption: Disruption, refusal: Refusal) -> bool:
@@ -297,9 +289,3 @@ def _old_pod_may_be_in_the_way(disruption: Disruption, refusal: Refusal) -> bool
     shape = disruption.pod.shape
     counts_pods = bool(shape.spread or shape.affinity or shape.anti_affinity)
     return refusal.code == Code.NO_FIT or (refusal.code == Code.FORECAST and counts_pods)
-
-
-def _spent(budget: Budget) -> Refusal:
-    allows = "no further disruption" if budget.allowed > 0 else "no disruption"
-    detail = f"PodDisruptionBudget {budget.name} allows {allows} ({budget.healthy} healthy, {budget.desired} needed)"
-    return Refusal(Code.BUDGET, detail, f"loosen PodDisruptionBudget {budget.name}, or add a replica")

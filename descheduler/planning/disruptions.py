@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -27,7 +27,6 @@ class Origin(Struct, frozen=True, eq=False):
     profile: str
     name: str
     evictor: DefaultEvictor
-    drains: ClassVar[bool] = False  # the pod must leave its node anyway, and the only question is how
 
 
 class Drain(Struct, eq=False):

@@ -25,7 +25,6 @@ ASSUMPTIONS = {
     JOB.kind: "Job pods are not moved",
     "Service": "a Service's last endpoint is not seen, and default spreading is forecast from owners alone",
     DEPLOYMENT.kind: f"no pod can surge, and {_NO_MOVES_UNSEEN}",
-    "NetworkPolicy": "none is taken to select on pod-template-hash",
     "ResourceQuota": "no quota is taken into account",
     "PersistentVolumeClaim": "pods with volumes stay",
     "PersistentVolume": "pods with volumes stay",
@@ -49,13 +48,16 @@ def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> Iterator[str]:
     steps = policy.steps if policy else ()
     checked = policy is None or policy.settings.placement.checked
     owners: set[str] = set()
-    volumes = False
+    volumes = has_surges = False
     previous = None
     for pod in snapshot.pods:
         if previous is None or pod.shape is not previous.shape or pod.owners is not previous.owners or pod.claims:
             owners.update(owner.kind for owner in pod.owners if owner.type.makes_pods)
             volumes = volumes or bool(pod.claims or pod.shape.ephemeral_volumes)
+            has_surges = has_surges or pod.released
             previous = pod
+    if has_surges:  # a released pod does not name its ReplicaSet
+        owners.add(REPLICA_SET.kind)
     yield from (kind for kind in READABLE_KINDS if kind in owners)
     yield "Namespace"
     if policy is None or any(
@@ -64,11 +66,9 @@ def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> Iterator[str]:
         yield "PriorityClass"
     yield "Service"  # any eviction may take a last endpoint
     surges = policy is None or (policy.settings.pacing.surge != "Never" and not policy.no_surge)
-    heeds_no_moves = policy is None or not all(step.drains for step in steps)
-    if REPLICA_SET.kind in owners and (surges or heeds_no_moves):
+    heeds_no_moves = policy is None or (bool(steps) and policy.rules.heeds_protections)
+    if REPLICA_SET.kind in owners and (surges or heeds_no_moves or has_surges):
         yield DEPLOYMENT.kind
-    if REPLICA_SET.kind in owners and surges:
-        yield "NetworkPolicy"
     if heeds_no_moves:
         yield from _kinds_for_no_moves(policy, snapshot, owners)
     yield "ResourceQuota"

@@ -26,6 +26,7 @@ from descheduler.planning.remedy_trials import RemedyTrials
 from descheduler.planning.rules.no_moves import malformed_no_moves
 from descheduler.planning.state import PlanningState
 from descheduler.planning.strategy import Strategy
+from descheduler.planning.workloads.budgets import NO_STOPS, Stops
 from descheduler.planning.workloads.traffic import unsaved_traffic_warnings
 from descheduler.simulation.cluster.cluster import PODS, Cluster
 from descheduler.simulation.cluster.nodes import Mask, Values
@@ -87,6 +88,7 @@ class Planner:
         cycle: CycleCounts | None = None,
         *,
         new_checker: Callable[[PlanningState], MoveChecker] = MoveChecker,
+        stops: Stops = NO_STOPS,
     ) -> None:
         self._policy, self._configured, self._cycle = policy, schedulers, cycle or CycleCounts()
         self._acting = replace(policy, steps=tuple(step for step in policy.steps if not step.dry_run))
@@ -97,6 +99,8 @@ class Planner:
             cycle=self._cycle.fork(),
             now=now,
             no_surge=policy.no_surge,
+            rules=policy.rules,
+            stops=stops,
         )
         self.checker = new_checker(self.planning)
         self.contexts: dict[Origin, Context] = {step: Context(self.checker, step) for step in policy.steps}
@@ -189,7 +193,7 @@ class Planner:
     def _preamble(self) -> list[str]:
         snapshot, policy = self.planning.cluster.snapshot, self._policy
         warnings = [*policy.warnings, *self._configured.warnings, *snapshot.warnings, *version_warnings(snapshot)]
-        warnings += malformed_no_moves(snapshot) if any(not step.drains for step in policy.steps) else ()
+        warnings += malformed_no_moves(snapshot) if policy.steps and policy.rules.heeds_protections else ()
         unknown: dict[str, list[str]] = {}
         for kind in kinds_needed(policy.without_guard(), snapshot):
             if kind not in snapshot.kinds and kind in ASSUMPTIONS:
@@ -208,20 +212,22 @@ class Planner:
             )
         if not self.planning.scope.any():
             warnings.append("no Ready node matches the policy")
-        elif self.planning.single_node and not any(step.drains for step in policy.steps):
+        elif self.planning.single_node and policy.rules.heeds_protections:
             warnings.append("fewer than two nodes are Ready, so no Ready pod is evicted")
         if policy.settings.placement.steer and any(_KARPENTER_POOL in node.labels for node in snapshot.nodes.values()):
             warnings.append(
                 "Karpenter takes a steering taint for a hard one, so steering hides those nodes' room from it, "
                 f"and it may add a node meanwhile; {Remedy.DIRECT} needs no such taint"
             )
-        if self.planning.incident and not any(step.drains for step in policy.steps):
+        if self.planning.incident and policy.rules.heeds_protections:
             warnings.append(f"{self.planning.incident}: the cluster is in an incident, and no pod is moved")
         return warnings
 
     def _advice(self, plan: Plan) -> list[str]:
+        if self._policy.rules.must_leave:  # no setting is offered for those
+            return []
         acted = {eviction.step for eviction in self.planning.planned.values()}
-        blocked = [skip for skip in plan.skipped if skip.refusal.code == Code.FORECAST and not skip.step.drains]
+        blocked = [skip for skip in plan.skipped if skip.refusal.code == Code.FORECAST]
         remedies = {(skip.step, skip.refusal.remedy) for skip in blocked if isinstance(skip.refusal.remedy, Remedy)}
         advice = []
         for step, count in Counter(skip.step for skip in blocked).items():

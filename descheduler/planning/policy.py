@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from descheduler.planning.config.settings import Prometheus, Settings
 from descheduler.planning.disruptions import Origin
+from descheduler.planning.request_rules import POLICY_RULES, Rules
 from descheduler.planning.strategy import Strategy
 
 
@@ -23,6 +24,7 @@ class Policy(Struct, frozen=True):
     prometheus: Prometheus | None = None
     warnings: tuple[str, ...] = ()
     no_surge: str = ""  # why no pod can surge, whatever the settings say; that holds for the guard as well
+    rules: Rules = POLICY_RULES
 
     @property
     def usage_sources(self) -> list[str]:
@@ -38,6 +40,9 @@ class Policy(Struct, frozen=True):
 
     def with_pacing(self, **changes: object) -> "Policy":
         return replace(self, settings=replace(self.settings, pacing=replace(self.settings.pacing, **changes)))
+
+    def with_rules(self, **changes: object) -> "Policy":
+        return replace(self, rules=replace(self.rules, **changes))
 
     def without_guard(self) -> "Policy":
         return replace(self, settings=replace(self.settings, drains=replace(self.settings.drains, guard=False)))

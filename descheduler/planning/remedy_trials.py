@@ -47,7 +47,9 @@ class RemedyTrials:
         """The skips, with only those remedies that would move the pod."""
         return [
             skip
-            if not skip.refusal.remedy or skip.step.drains or self.would_move(skip, (skip.refusal.remedy,))
+            if not skip.refusal.remedy
+            or self._planning.rules.must_leave
+            or self.would_move(skip, (skip.refusal.remedy,))
             else replace(skip, refusal=replace(skip.refusal, remedy=""))
             for skip in self._skips
         ]

@@ -10,7 +10,9 @@ from descheduler.planning.config.settings import Settings
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.disruptions import Move, Origin, Rank, Removal
 from descheduler.planning.plan import PlannedMove, Skip
+from descheduler.planning.request_rules import POLICY_RULES, Rules
 from descheduler.planning.startable import Startable
+from descheduler.planning.workloads.budgets import NO_STOPS, Stops
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.nodes import Mask
 from descheduler.simulation.scheduler.profile import Schedulers
@@ -46,9 +48,11 @@ class PlanningState:
         cycle: CycleCounts,
         now: float,
         no_surge: str = "",
+        rules: Rules = POLICY_RULES,
+        stops: Stops = NO_STOPS,
     ) -> None:
         self.cluster, self.settings, self.schedulers = cluster, settings, schedulers
-        self.cycle, self.now = cycle, now
+        self.cycle, self.now, self.rules, self.stops = cycle, now, rules, stops
         self.no_surge = no_surge  # why no pod can surge in this run
         selector = settings.node_selector.selector if settings.node_selector else Selector()
         self.selected = cluster.nodes.selected(selector)

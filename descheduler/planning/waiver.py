@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterator
 
-from descheduler.model.pod import Pod
-from descheduler.model.snapshot import Budget
 from descheduler.planning.checker import MoveChecker, _Terms
 from descheduler.planning.disruptions import Disruption
 from descheduler.planning.placement.placer import NO_NODE_FIT, Placer
@@ -11,6 +9,7 @@ from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.rules.eligibility import objections_to
 from descheduler.planning.rules.waves import Accounts
 from descheduler.planning.state import PlanningState
+from descheduler.planning.workloads.budgets import Budgets
 
 
 class _PlacerWithoutNodeFit(Placer):
@@ -37,10 +36,10 @@ class WaivingChecker(MoveChecker):
                 return refusal
         return self._terms(disruption)
 
-    def _budget_account(self, pod: Pod, found: list[Budget], *, surge: bool) -> Accounts | Refusal:
-        account = super()._budget_account(pod, found, surge=surge)
+    def _budget_account(self, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False) -> Accounts | Refusal:
+        account = super()._budget_account(budgets, surge=surge, any_one_will_do=any_one_will_do)
         if not isinstance(account, Refusal) or account.remedy not in self._remedies:
             return account
         if account.code == Code.SEVERAL_BUDGETS:
-            return self._budget_account(pod, [max(found, key=lambda budget: budget.allowed)], surge=surge)
+            return self._budget_account(budgets, surge=surge, any_one_will_do=True)
         return {}

@@ -1,5 +1,6 @@
 """One cycle: read the cluster, plan, and unless it is a dry run, hand the plan to the executor and wait for it."""
 
+import dataclasses
 import sys
 import threading
 import time
@@ -29,6 +30,7 @@ from descheduler.planning.disruptions import mends_hard_rule
 from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
+from descheduler.planning.request_rules import Priority
 from descheduler.report.reporter import Reporter
 from descheduler.report.terminal import StatusLine
 from descheduler.service.allocator import release_freed_memory
@@ -176,12 +178,13 @@ class Cycles:
         config = self._config(self._with_guard_warning(self._with_usable_landings(policy)))
         snapshot.warnings += [*disbelieved_marks(snapshot, config), *(self.live.open_surges() if self.live else ())]
         plan = self._plan(_without_expired_taints(snapshot, self._now()), config.policy, counts)
+        if any(mends_hard_rule(move.disruption) for move in plan.evictions):
+            config = dataclasses.replace(config, policy=config.policy.with_rules(priority=Priority.HARD_RULE))
         request = Request(
             moves=plan.evictions,
             config=config,
             counts=counts,
             held_back=plan.skipped,
-            urgent=any(mends_hard_rule(move.disruption) for move in plan.evictions),
             planned_on=snapshot.pods if self.live else [],
             supersedes=True,
         )
@@ -270,7 +273,7 @@ class Cycles:
         """Owners are read for the kinds that pods name, and a workload that we took down may have no pod to do so."""
         with self.state.lock:
             kinds = {Workload.parse(name).kind for name in self.state.store.state.down}
-        if DEPLOYMENT.kind in kinds or any(pod.annotations and pod.released for pod in snapshot.pods):
+        if DEPLOYMENT.kind in kinds:
             kinds.add(REPLICA_SET.kind)
         return kinds.intersection(READABLE_KINDS)
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from descheduler.errors import ClusterError, MissingPermission
 from descheduler.kube.client import Client
-from descheduler.kube.permissions import Feature, is_missing, rules_for
+from descheduler.kube.permissions import Feature, missing_rules, rules_for
 from descheduler.model.duration import Duration
 from descheduler.options import Options
 from descheduler.planning.policy import Policy
@@ -16,7 +16,7 @@ log = structlog.get_logger()
 def permitted(client: Client, policy: Policy, options: Options) -> Policy:
     """Names each missing permission, and returns the policy without the features that need it."""
     try:
-        missing = [rule for rule in rules_for(policy, options.election, options.state) if is_missing(client, rule)]
+        missing = list(missing_rules(client, rules_for(policy, options.election, options.state)))
     except ClusterError as error:
         if error.status in (401, 495):
             raise

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from descheduler import Code, Context, Cost, Count, Indexes, Mask, Pod, Rank, Refusal, ScopedStrategy, Values
+from descheduler import Code, Context, Cost, Count, Indexes, Mask, Pod, Rank, Refusal, Remedy, ScopedStrategy, Values
 from descheduler_strategies.clearing import Clearing, bulk_scale, size_of
 
 _BATCH = 24  # nodes whose sets of moves are compared with one another
@@ -17,8 +17,6 @@ _SETS_PER_NODE = 100
 _STEPS_PER_NODE = 5000
 _ATTEMPTS = 300  # sets put to the move checker for one Pending pod
 _MORE_MOVES = 10  # beyond the fewest that sums allow, when finding out which maxEvictionsPerPod would do
-# A strategy has only the public API, in which a remedy is its text.
-_WAYS_TO_CHOOSE_A_NODE = ("placement.steer: true", "placement.direct: true")
 
 
 class _Limits(NamedTuple):
@@ -286,7 +284,7 @@ class _Search:
         if failure:
             blocker, refusal = failure
             self._blocked.setdefault(node, f"a pod that would have to move cannot ({refusal.code})")
-            if refusal.remedy in _WAYS_TO_CHOOSE_A_NODE:
+            if refusal.remedy in (Remedy.STEER, Remedy.DIRECT):
                 self._remedy, self._blocked[node] = refusal.remedy, "the scheduler would put the moved pods back"
             elif blocker is not pod and self._cannot_leave(blocker, node):
                 self._stuck.add(_kind(blocker))

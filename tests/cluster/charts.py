@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,7 +15,6 @@ from tests.cluster.plane import wait_for
 from tests.specs import taints
 
 CHART = "charts/descheduler"
-RELEASED_RIGHTS = Path("tests/data/chart-20b40a6/rights.yaml")
 SURGE_AND_DIRECT = {"deschedulerPolicy": taints({"pacing": {"surge": "WhenNeeded"}, "placement": {"direct": True}})}
 _RBAC, _ADMISSION = "/apis/rbac.authorization.k8s.io/v1", "/apis/admissionregistration.k8s.io/v1"
 _RIGHTS = {
@@ -113,15 +111,8 @@ def answer_to(plane, kubeconfig, path, change, method="PATCH"):
 
 
 @pytest.fixture
-def released_account(stage):
-    """A kubeconfig with the rights that the released chart gave for surge and direct, in kube-system."""
-    with _account(stage.plane, RELEASED_RIGHTS.read_text()) as kubeconfig:
-        yield kubeconfig
-
-
-@pytest.fixture
 def current_account(stage, helm):
-    """The same from today's chart. Both use the same names, so a test can have only one of them."""
+    """A kubeconfig with the rights that the chart gives for surge and direct, in kube-system."""
     text = helm("template", "descheduler", CHART, "-n", "kube-system", values=SURGE_AND_DIRECT)
     with _account(stage.plane, text) as kubeconfig:
         yield kubeconfig

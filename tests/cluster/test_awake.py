@@ -54,6 +54,19 @@ def test_an_idle_cluster_is_listed_only_for_the_first_cycle(stage, proxy, flags)
     assert lists(proxy) == first and any("/pods?" in line for line in first)
 
 
+def test_a_role_that_may_list_a_kind_and_not_watch_it_is_named_at_the_start(stage, current_account):
+    path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/descheduler"
+    rules = stage.plane.call("GET", path)["rules"]
+    narrowed = [rule | {"verbs": ["list"]} if "resourcequotas" in rule["resources"] else rule for rule in rules]
+    stage.plane.call("PATCH", path, {"rules": narrowed})
+    stage.nodes("old", "new")
+    stage.app("web", ["old"] * 2)
+    stage.taint("old")
+    run = stage.start(SURGING, kubeconfig=current_account)
+    assert run.code == 1 and "for lack of permission to watch resourcequotas" in run.log
+    assert stage.placement("web") == ["old"] * 2
+
+
 def test_a_surge_that_outlasts_its_cycle_is_finished_counted_and_kept_in_the_history(stage, endpoints):
     port = free_port()
     slow_surge(stage, endpoints, stage.state_flag, f"--secure-port={port}")

@@ -13,7 +13,6 @@ VIEW = {
     "apps": ["deployments", "replicasets", "statefulsets"],
     "batch": ["jobs"],
     "policy": ["poddisruptionbudgets"],
-    "networking.k8s.io": ["networkpolicies"],
 }
 
 

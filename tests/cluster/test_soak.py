@@ -168,7 +168,7 @@ def test_soak(stage, proxy, more_controllers):
     )
     stage.run(policy(RemoveFailedPods={}))
     wait_for("the last surges to end", lambda: not stage.leftovers() or not stage.run(policy(RemoveFailedPods={})), 120)
-    surges = sum(1 for entry in stage.writes() if '"pod-template-hash": null' in json.dumps(entry.get("requestObject")))
+    surges = sum(1 for entry in stage.writes() if '"kind": "Deployment"' in json.dumps(entry.get("requestObject")))
     codes = Counter(code for _, code in stage.evictions())
     print(f"\n{CYCLES} cycles; exit codes {dict(endings)}; eviction answers {dict(codes)}")
     print(f"broken {dict(broken)}; {surges} surges; went down {sorted(stage.went_down())}")

@@ -90,7 +90,7 @@ def test_the_watch_of_endpoints_does_show_a_move_without_a_surge(stage, endpoint
 
 REAL_EVICTION = "POST .*/eviction\\?timeout"  # and not its dry run
 WRITES = {
-    "release": ("PATCH .*/pods/", '"pod-template-hash": ?null'),
+    "release": ("PATCH .*/pods/", f'"{SURGE}": ?"'),
     "eviction": (REAL_EVICTION, ""),
     "deletion cost": ("PATCH .*/pods/", DELETION_COST),
     "giving back": ("PATCH .*/pods/", f'"{SURGE}": ?null'),
@@ -163,11 +163,11 @@ class Upsets:
         """A drain of the replacement's node."""
         assert self._drain(new).get("code") == 201
 
-    def relabel(self, app, old, new):
+    def manual(self, app, old, new):
         """An operator undoes the surge by hand."""
         self._hold(app, "new")
-        label = {"pod-template-hash": new["metadata"]["labels"]["pod-template-hash"]}
-        self.stage.plane.call("PATCH", pod_path(old), {"metadata": {"labels": label}})
+        owners = {"ownerReferences": new["metadata"]["ownerReferences"]}
+        self.stage.plane.call("PATCH", pod_path(old), {"metadata": owners})
 
     def _hold(self, app, role):
         self.stage.kubelets.never_start.add(f"{app}-{role}")
@@ -196,12 +196,12 @@ UPSETS = {
     "delete": [],
     "source": ["new"],
     "target": ["spare"],
-    "relabel": ["old"],
+    "manual": ["old"],
 }
 
 
 # A run begins with two moves, so that is how many a kill can leave.
-PAIRS = [("rollout", "forgetful"), ("grow", "shrink"), ("zero", "delete"), ("source", "target"), ("relabel",)]
+PAIRS = [("rollout", "forgetful"), ("grow", "shrink"), ("zero", "delete"), ("source", "target"), ("manual",)]
 
 
 @pytest.mark.parametrize(

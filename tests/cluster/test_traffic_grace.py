@@ -7,6 +7,7 @@ import pytest
 from tests.cluster.charts import account_token, answer_to
 from tests.cluster.kubelets import is_ready
 from tests.cluster.plane import wait_for
+from tests.cluster.proxy import refusal
 from tests.specs import taints
 
 pytest_plugins = ["tests.cluster.charts"]
@@ -59,8 +60,9 @@ def test_the_charts_account_may_stop_traffic(stage, release, apps):
     assert [row["stopsTraffic"] for row in run.report["evictions"]] == [True] * 3
 
 
-def test_under_the_released_charts_policy_pods_move_without_it_and_the_report_says_so(stage, apps, released_account):
-    run = stage.run(GRACE, kubeconfig=released_account)
+def test_where_the_stop_is_refused_pods_move_without_it_and_the_report_says_so(stage, apps, proxy):
+    proxy.inject("PATCH .*/status", refusal(403))
+    run = stage.run(GRACE, kubeconfig=proxy.kubeconfig)
     assert sorted(run.evicted) == apps and run.warnings.count("was evicted without pacing.trafficGrace") == 3
 
 

@@ -11,7 +11,7 @@ from tests.e2e.stage import OLD
 
 
 def is_released(pod):
-    return "pod-template-hash" not in pod["metadata"]["labels"]
+    return pod["metadata"]["ownerReferences"][0]["kind"] == "Deployment"
 
 
 def is_starting(pod):

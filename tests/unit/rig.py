@@ -6,6 +6,8 @@ With a random generator, watch events come late and twice, and replies overtake 
 import json
 from dataclasses import replace
 
+import msgspec
+
 from descheduler.decoding import wire
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.execution import commands, events
@@ -16,6 +18,7 @@ from descheduler.execution.executor import Executor
 from descheduler.execution.io.effects import Effects
 from descheduler.execution.state.store import StateStore
 from descheduler.planning.planner import make_plan
+from descheduler.planning.request_rules import Priority
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.simulation.scheduler.profile import Schedulers
@@ -23,7 +26,7 @@ from tests.unit.toy_api import Killed, ToyApi
 from tests.unit.toy_cluster import ToyCluster
 
 PLUGINS = Plugins()
-WATCHING, BLIND = events.Watching(frozenset({"Node", "Pod"})), events.Watching(frozenset())
+WATCHING, BLIND = events.Watching(is_current=True), events.Watching(is_current=False)
 
 
 class Rig(ToyCluster):
@@ -34,7 +37,7 @@ class Rig(ToyCluster):
         self.rng, self.store, self.api = rng, StateStore(), ToyApi(self)
         self.evicted, self.refused = self.api.evicted, self.api.refused
         self.answer = lambda name: None  # an Answer to an eviction, to overrule the API server
-        self.endpoints_follow = True
+        self.endpoints_follow = self.watches_others = True
         self.before = lambda command: None
         self.commands, self.on_change = [], self._watch
         self._watch_at, self.executor, self.stored = 0, None, {}
@@ -69,15 +72,17 @@ class Rig(ToyCluster):
         self._effects = Effects(
             client=self.api, builder=self._builder, announce=id, webhook=None, stopping=str, save_state=self._save_state
         )
-        self.cache = ClusterCache(self._builder)
+        self.cache, self._shown = ClusterCache(self._builder), self._other_objects()
         self.executor = Executor(self._config, self.cache, self.store)
         self.tell(WATCHING)
 
-    def submit(self, policy=None, *, limits_of=None, while_planning=lambda: None, **request):
+    def submit(self, policy=None, *, limits_of=None, while_planning=lambda: None, priority=Priority.ROUTINE, **request):
         """Plans on a copy of the cluster, and returns the batch."""
         config = self._config
         if policy:
             config = replace(config, policy=parse_policy(json.dumps(policy), plugins=PLUGINS).policy)
+        config = replace(config, policy=config.policy.with_rules(priority=priority))
+        self._watch_other_objects()
         self.store.trim(self.now)
         self.executor.triggers.planning()
         counts, snapshot = self.store.new_counts(), self.cache.copy()
@@ -97,6 +102,7 @@ class Rig(ToyCluster):
 
     def step_until(self, done, *, kill=None):
         for _ in range(100_000):
+            self._watch_other_objects()
             for command in self.executor.step(self.now):
                 self._carry_out(command)
                 if kill and kill(command):
@@ -117,13 +123,6 @@ class Rig(ToyCluster):
     def sent(self, kind):
         return [command for command in self.commands if isinstance(command, kind)]
 
-    def _read(self, scopes):
-        def within(scope, item):
-            return item["kind"] == scope.kind and scope.name in ("", item["metadata"]["name"])
-
-        objects, convert = self.current_objects(), self._builder.convert
-        return {scope: [convert(scope.kind, item) for item in objects if within(scope, item)] for scope in scopes}
-
     def _save_state(self):
         self.stored = self.store.stored_over(self.stored, self.now)
         self.store.saved()
@@ -131,24 +130,19 @@ class Rig(ToyCluster):
 
     def _carry_out(self, command):
         self.before(command)
+        self._watch_other_objects()
         self.commands.append(command)
         match command:
-            case commands.Check():
-                checked = self._effects.carry_out(replace(command, scopes=()))
-                self._reply(replace(checked, readings=self._read(command.scopes)))
-            case commands.Reread():
-                self._reply(events.WasRead(command.batch, self._read(command.scopes)))
             case commands.AskOwner():
-                self._reply(events.OwnerAnswered(command.pod, self._read(command.scopes)))
-            case commands.ReviewSurge():
-                service = "" if self.endpoints_follow else "web"
-                self._reply(events.SurgeReviewed(command.pod, self._read(command.scopes), service))
+                self._reply(events.OwnerAnswered(command.pod))
+            case commands.AskServices():
+                self._reply(events.ServicesAnswered(command.pod, "" if self.endpoints_follow else "web"))
             case commands.Evict(eviction) if overruled := self.answer(eviction.pod.name):
                 self._reply(events.Answered(eviction.pod, overruled))
             case commands.Taint(node):
                 self.tainted.add(node)
                 self._reply(events.NodeWritten(command))
-            case commands.Untaint(node) | commands.Hold(node):
+            case commands.Untaint(node) | commands.KeepTainted(node):
                 self.tainted.discard(node)
                 self._reply(events.CleanupAnswered(command) if isinstance(command, commands.Untaint) else None)
             case commands.Expect():
@@ -164,6 +158,18 @@ class Rig(ToyCluster):
             self.after(self.rng.choice([0, 0, 0.3, 1.5]), lambda: executor.take(event, self.now))
         elif event:
             self.tell(event)
+
+    def _other_objects(self):
+        found = (item for item in self.current_objects() if item["kind"] != "Node")
+        return {(item["kind"], item["metadata"]["name"]): msgspec.json.encode(item) for item in found}
+
+    def _watch_other_objects(self):
+        """A test changes them in place, and their controllers work out their status on demand."""
+        if self.executor and self.watches_others:
+            before, self._shown = self._shown, self._other_objects()
+            for key, text in (before | self._shown).items():
+                if before.get(key) != self._shown.get(key):
+                    self._watch(json.loads(text), key not in self._shown)
 
     def _watch(self, item, deleted):
         """A watch keeps its order, but may lag, and repeat what it has just said."""

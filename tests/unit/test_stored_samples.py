@@ -33,7 +33,6 @@ def test_the_snapshot_opens_whole():
     ((space, _),) = snapshot.budgets
     assert snapshot.deployments[space, "web"].max_surge == 1
     assert [(quota.hard, quota.name) for quota in snapshot.quotas[space]] == [({"pods": 20}, "pods")]
-    assert {selector.name for selector in snapshot.hash_policies} == {"web"}
     devices, storage = snapshot.devices, snapshot.storage
     assert (list(devices.classes), len(devices.slices)) == (["gpu"], 1) and devices.claims[space, "gpu"].taken
     assert storage.claims[space, "data"].volume in storage.volumes and storage.classes["disk"].waits_for_pod

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 from descheduler.errors import ClusterError
 from descheduler.kube.client import Reply, Unanswered
-from descheduler.model.pod import SURGE
 from tests.unit.toy_cluster import app_of, controller_of, is_live, is_ready, is_stopped, name_of
 
 LOST = "the write takes effect, and its answer is lost"
@@ -23,7 +22,6 @@ class ToyApi:
         self.clock = SimpleNamespace(now=lambda: cluster.now)
         self.fault = lambda verb, name, body: None  # a Reply, or LOST; the verbs are patch, evict and their dry runs
         self.after_write = lambda: None  # may raise Killed
-        self.earlier_chart = False  # its admission policy lets no Deployment become a pod's controller
         self.evicted, self.refused, self.orphaned = [], [], []
 
     def throttle(self, path):
@@ -36,6 +34,10 @@ class ToyApi:
         if "/pods?" in path:
             unbound = [pod for pod in self._cluster.pods.values() if "nodeName" not in pod["spec"]]
             return {"kind": "PodList", "items": copy.deepcopy(unbound)}
+        if "/replicasets?" in path:
+            name = path.partition("metadata.name%3D")[2].partition("&")[0]
+            found = [item for item in self._cluster.objects if (item["kind"], name_of(item)) == ("ReplicaSet", name)]
+            return {"kind": "ReplicaSetList", "items": copy.deepcopy(found)}
         reply = self.send("GET", path)
         if reply.status != 200:
             raise ClusterError(reply.message, reply.status)
@@ -62,15 +64,15 @@ class ToyApi:
     def _patch(self, pod, patch, *, dry):
         if patch["metadata"]["resourceVersion"] != pod["metadata"]["resourceVersion"]:
             return Reply(409, {}, None)
-        if self.earlier_chart and (controller_of(patch) or {}).get("kind") == "Deployment":
-            return Reply(403, {"message": "ValidatingAdmissionPolicy 'descheduler' denied request"}, None)
         if not dry:
             was_ready, conditions = is_ready(pod), pod["status"]["conditions"]
             _merge(pod, copy.deepcopy(patch))
+            if "ownerReferences" in patch["metadata"] and controller_of(pod)["kind"] == "ReplicaSet":
+                self._cluster.given_back.add(name_of(pod))
             if was_ready and is_stopped(pod):
                 self._cluster.note_traffic_stop(pod, conditions)
             self._cluster.changed(pod)
-            if not controller_of(pod) and SURGE not in pod["metadata"]["annotations"]:
+            if not controller_of(pod):
                 self.orphaned.append(name_of(pod))
             self._cluster.after(0.05, lambda: (self._cluster.control(app_of(pod)), self._cluster.schedule(pod)))
         return Reply(200, {"kind": "Pod"}, None)

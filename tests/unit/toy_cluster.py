@@ -71,6 +71,7 @@ class ToyCluster:
         self._upset_at = {}  # by app: when someone else last took a Ready pod from it
         self.next_tick = lambda pod: 10  # seconds until its kubelet makes a stopped pod Ready again; None for never
         self.unready_for = {}  # by pod that we evicted: for how long it had been out of its Services
+        self.given_back = set()  # pods whose ReplicaSets have yet to notice that
         self._stopped_at = {}
         self._forgetful, self._scaled_down = set(), set()
         self._due, self._numbers = [], count()
@@ -275,8 +276,9 @@ class ToyCluster:
         self.add(pod)
 
     def _adopt_and_release(self, model):
-        """Whether it adopted a pod."""
-        owner, adopted = controller_of(model), False
+        """Whether it adopted a pod, or was given one back."""
+        given_back = self.given_back.intersection(map(name_of, self._owned(model)))
+        owner, adopted, self.given_back = controller_of(model), bool(given_back), self.given_back - given_back
         for pod in self._pods_of(app_of(model)):
             meta = pod["metadata"]
             matches = meta["labels"].get(TEMPLATE_HASH) == model["metadata"]["labels"].get(TEMPLATE_HASH)
@@ -315,8 +317,8 @@ class ToyCluster:
         return [pod for pod in self.pods.values() if app_of(pod) == app]
 
     def _owned(self, model):
-        owner = controller_of(model)
-        return [pod for pod in self._pods_of(app_of(model)) if is_active(pod) and controller_of(pod) == owner]
+        uid, pods = controller_of(model)["uid"], filter(is_active, self._pods_of(app_of(model)))
+        return [pod for pod in pods if (controller_of(pod) or {}).get("uid") == uid]
 
     def _owner_object(self, model):
         uid = controller_of(model)["uid"]

@@ -53,32 +53,22 @@ spec:
       expression: >-
         variables.mark.findAll('"{{ $field }}" *: *"[^"]*"').map(found, found.split('"')[3])
     {{- end }}
-    # A keeper is a reference to the annotation's Deployment.
+    # The references to the annotation's Deployment and ReplicaSet, and all others.
     {{- range $age := list "old" "new" }}
-    - name: {{ $age }}Keepers
+    - name: {{ $age }}Deployments
       expression: >-
         variables.{{ $age }}Owners.filter(owner, owner.apiVersion == 'apps/v1' && owner.kind == 'Deployment'
-        && [owner.uid] == variables.markedDeploymentUid)
+        && [owner.name] == variables.markedDeployment && [owner.uid] == variables.markedDeploymentUid)
+    - name: {{ $age }}ReplicaSets
+      expression: >-
+        variables.{{ $age }}Owners.filter(owner, owner.apiVersion == 'apps/v1' && owner.kind == 'ReplicaSet'
+        && [owner.name] == variables.markedReplicaSet && [owner.uid] == variables.markedReplicaSetUid
+        && owner.?controller.orValue(false))
     - name: {{ $age }}Others
-      expression: variables.{{ $age }}Owners.filter(owner, !(owner in variables.{{ $age }}Keepers))
-    - name: {{ $age }}KeeperControls
-      expression: variables.{{ $age }}Keepers.exists(owner, owner.?controller.orValue(false))
+      expression: >-
+        variables.{{ $age }}Owners.filter(owner,
+        !(owner in variables.{{ $age }}Deployments || owner in variables.{{ $age }}ReplicaSets))
     {{- end }}
-    - name: keepsMark
-      expression: variables.oldMark.hasValue() && variables.newMark == variables.oldMark
-    - name: releases
-      expression: >-
-        variables.oldHash.hasValue() && !variables.newHash.hasValue() && variables.newMark.hasValue()
-        && variables.markedHash == [variables.oldHash.value()]
-        && variables.markedPodUid.all(uid, uid == variables.oldMetadata.uid)
-        && size(variables.newKeepers) > 0
-        && variables.oldOwners.exists(owner, owner.?controller.orValue(false)
-        && owner.apiVersion == 'apps/v1' && owner.kind == 'ReplicaSet'
-        && [owner.name] == variables.markedReplicaSet && [owner.uid] == variables.markedReplicaSetUid)
-    - name: onePlainKeeper
-      expression: >-
-        size(variables.newKeepers) == 1 && variables.newKeepers.all(owner,
-        [owner.name] == variables.markedDeployment && !owner.?blockOwnerDeletion.orValue(false))
     # A Deployment calls its ReplicaSet <name>-<hash>, and cuts its own name if that would pass 253 characters.
     - name: namesAgree
       expression: >-
@@ -86,6 +76,22 @@ spec:
         variables.markedDeployment.exists(name, replicaSet == name + '-' + hash
         || (size(name) + size(hash) > 252 && size(hash) < 252
         && replicaSet == name.substring(0, 252 - size(hash)) + '-' + hash))))
+    - name: markFits
+      expression: >-
+        variables.newHash.hasValue() && variables.markedHash == [variables.newHash.value()]
+        && variables.markedPodUid.all(uid, uid == variables.oldMetadata.uid) && variables.newOthers == variables.oldOthers
+    - name: releases
+      expression: >-
+        variables.newMark.hasValue() && variables.markFits && variables.namesAgree && variables.newHash == variables.oldHash
+        && size(variables.oldReplicaSets) == 1 && size(variables.newReplicaSets) == 0 && size(variables.newDeployments) == 1
+        && variables.newDeployments.all(owner, owner.?controller.orValue(false) && !owner.?blockOwnerDeletion.orValue(false))
+    # A pod that 0.1.0 has released also gets its label back.
+    - name: givesBack
+      expression: >-
+        !variables.newMark.hasValue() && variables.markFits
+        && (!variables.oldHash.hasValue() || variables.oldHash == variables.newHash)
+        && size(variables.oldDeployments + variables.oldReplicaSets) > 0
+        && size(variables.newReplicaSets) == 1 && size(variables.newDeployments) == 0
   validations:
     {{- $free := dict
       "Metadata" (list "labels" "annotations" "ownerReferences" "generation" "managedFields" "resourceVersion")
@@ -120,46 +126,18 @@ spec:
         && (object.status.?nominatedNodeName == oldObject.status.?nominatedNodeName
         || (!has(object.status.nominatedNodeName) && 'descheduler.alpha.kubernetes.io/nominated' in variables.oldAnnotations))
     {{- end }}
-    - message: the descheduler may remove pod-template-hash only to release a ReplicaSet's pod, or one that none has adopted back
+    - message: >-
+        the descheduler may change a pod's owners, its hash and its surge annotation only to hand it from its ReplicaSet to the
+        Deployment that this is named after, and back
       reason: Forbidden
       expression: >-
-        variables.newHash.hasValue() || !variables.oldHash.hasValue() || variables.releases
-        || (variables.keepsMark && variables.markedHash == [variables.oldHash.value()] && size(variables.oldKeepers) > 0
-        && !variables.oldOthers.exists(owner, owner.?controller.orValue(false)))
-    - message: the descheduler may set pod-template-hash only to the value that its surge annotation recorded
-      reason: Forbidden
-      expression: >-
-        !variables.newHash.hasValue() || variables.newHash == variables.oldHash
-        || (!variables.oldHash.hasValue() && variables.markedHash == [variables.newHash.value()]
-        && !variables.newKeeperControls)
-    - message: the descheduler may write its surge annotation only as it releases a pod, naming that pod's own hash and ReplicaSet
-      reason: Forbidden
-      expression: >-
-        !variables.newMark.hasValue() || variables.keepsMark || variables.releases
-    - message: the descheduler may not remove its surge annotation from a pod that stays under its Deployment's control
-      reason: Forbidden
-      expression: >-
-        variables.newMark.hasValue() || !variables.newKeeperControls
+        (variables.newOwners == variables.oldOwners && variables.newHash == variables.oldHash
+        && variables.newMark == variables.oldMark) || variables.releases || variables.givesBack
     - message: the descheduler may only set the deletion cost -2147483629, and remove it again
       reason: Forbidden
       expression: >-
         variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483629')
         || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483629'))
-    # In order: no change; a release that hands the pod to its Deployment; one that only adds the reference; the start
-    # of an undo; going back on that; the end of an undo.
-    - message: the descheduler may change a pod's owners only between its ReplicaSet and the Deployment that this is named after
-      reason: Forbidden
-      expression: >-
-        variables.newOwners == variables.oldOwners
-        || (variables.releases && variables.onePlainKeeper && variables.newKeeperControls && variables.namesAgree
-        && variables.newOthers == variables.oldOthers.filter(owner, !owner.?controller.orValue(false)))
-        || (variables.newOthers == variables.oldOthers && (
-        (variables.releases && variables.onePlainKeeper && !variables.newKeeperControls)
-        || (variables.keepsMark && variables.onePlainKeeper && variables.newHash.hasValue()
-        && variables.oldKeeperControls && !variables.newKeeperControls)
-        || (variables.keepsMark && variables.onePlainKeeper && !variables.newHash.hasValue()
-        && size(variables.oldKeepers) > 0 && variables.newKeeperControls && variables.namesAgree)
-        || (!variables.newMark.hasValue() && variables.newHash.hasValue() && size(variables.newKeepers) == 0)))
     - message: the descheduler may lift only its own scheduling gate
       reason: Forbidden
       expression: >-

@@ -59,7 +59,6 @@ rules:
   - { apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch] }
   - { apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list, watch] }
-  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
   - { apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list, watch] }
   {{- if $acts }}

@@ -42,7 +42,6 @@ rules:
   - { apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list] }
   - { apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, volumeattachments], verbs: [list] }
-  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list] }
   - { apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: [list] }
   - { apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list] }
   {{- if regexMatch `"source":"KubernetesMetrics"|"metricsServer":true|"metricsCollector":\{"enabled":true` (include "descheduler.policy" . | fromYaml | toJson) }}

@@ -4,7 +4,7 @@ from descheduler.analysis.readiness import Caveat, Caveats, is_probed
 from descheduler.model.pod import Pod
 from descheduler.planning.rules.surge import surge_obstacle
 from descheduler.planning.state import PlanningState
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import means_downtime
 
 
@@ -25,7 +25,5 @@ def caveats_of_cluster(planning: PlanningState) -> list[Caveat]:
 def _would_surge(planning: PlanningState, pod: Pod) -> bool:
     """Under the advised `surge: WhenNeeded`."""
     cluster = planning.cluster
-    is_needed = means_downtime(cluster, pod, planning.now) or any(
-        budget.floor and not budget.allowed for budget in budgets_for(cluster, pod)
-    )
+    is_needed = means_downtime(cluster, pod, planning.now) or Budgets(cluster, pod).needs_an_extra_pod()
     return is_needed and not surge_obstacle(planning, pod)

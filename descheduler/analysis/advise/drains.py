@@ -5,7 +5,7 @@ from msgspec import Struct
 from descheduler.analysis.advise.exposure import exposure_of
 from descheduler.analysis.advise.rescue import Rescue
 from descheduler.model.pod import Pod
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.health import health_of
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
@@ -57,6 +57,6 @@ def _needless_budgets(cluster: Cluster, kept: dict[Workload, list[Pod]], obstacl
     needed: set[str] = set()
     for workload, pods in kept.items():
         is_covered = not obstacles[workload] and health_of(cluster, workload).replicas == 1
-        names = (f"{budget.namespace}/{budget.name}" for pod in pods for budget in budgets_for(cluster, pod))
+        names = (f"{budget.namespace}/{budget.name}" for pod in pods for budget in Budgets(cluster, pod))
         (needless if is_covered else needed).update(names)
     return sorted(needless - needed)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
-from descheduler.planning.workloads.budgets import budgets_for, charges, consults_budgets
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.planning.workloads.endpoints import Endpoints, endpoints_of
 from descheduler.planning.workloads.health import health, is_starting
@@ -82,10 +82,10 @@ def _may_go_at_once(cluster: Cluster, groups: list[Replicas]) -> bool:
     """Whether their budgets let the last one go before a replacement of the first is Ready."""
     asked: dict[str, int] = {}
     for group in groups:
-        budgets = budgets_for(cluster, group[0])
+        budgets = Budgets(cluster, group[0])
         for budget in budgets:
             asked[budget.name] = asked.get(budget.name, 0) + len(group)
-            if len(budgets) > 1 or asked[budget.name] > budget.allowed:
+            if len(budgets) > 1 or asked[budget.name] > budgets.spare(budget):
                 return False
     return True
 
@@ -94,20 +94,20 @@ def _kept_for_good(cluster: Cluster, groups: list[Replicas]) -> Iterator[Pod]:
     """The pods whose eviction would be refused however long the drain waited."""
     spent: dict[Budget, list[Pod]] = defaultdict(list)
     for group in groups:
-        budgets = budgets_for(cluster, group[0])
+        budgets = Budgets(cluster, group[0])
         if len(budgets) > 1:
             yield from [pod for pod in group if _is_put_to_budgets(pod)][:1]
         for budget in budgets:
-            if not budget.allowed:
+            if not budgets.spare(budget):
                 spent[budget] += group
     for budget, pods in spent.items():
         if _stays_spent(cluster, budget, pods):
-            kept = (pod for pod in pods if _is_put_to_budgets(pod) and charges(budget, pod))
+            kept = (pod for pod in pods if _is_put_to_budgets(pod) and Budgets(cluster, pod).charges(budget))
             yield from {(cluster.workload(pod), id(pod.labels), pod.ready): pod for pod in kept}.values()
 
 
 def _is_put_to_budgets(pod: Pod) -> bool:
-    return bool(pod.node) and consults_budgets(pod) and not pod.fixed
+    return bool(pod.node) and pod.active and pod.status.phase != "Pending" and not pod.fixed
 
 
 def _stays_spent(cluster: Cluster, budget: Budget, pods: list[Pod]) -> bool:

@@ -4,15 +4,13 @@ import numpy as np
 
 from descheduler.model.node import CORDON, Node, tolerates
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
-from descheduler.planning.checker import MoveChecker
 from descheduler.planning.config.drains import Drains
 from descheduler.planning.config.settings import Settings
-from descheduler.planning.counts import CycleCounts
 from descheduler.planning.drains.guard import guard_policy, guarded_move, is_worth_holding, why_not_replaced
+from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code
 from descheduler.planning.rules.surge import surge_obstacle
-from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads.costs import is_last_available, runs_to_completion
 from descheduler.planning.workloads.host_data import claims_host_volume
 from descheduler.simulation.cluster.cluster import Cluster
@@ -32,9 +30,8 @@ class Rescue:
 
     def __init__(self, cluster: Cluster, schedulers: Schedulers, now: float) -> None:
         self._cluster, self._policy = cluster, guard_policy(Policy(Settings(drains=_AnyNodeDrained()), ()))
-        settings = self._policy.settings
-        self._planning = PlanningState(cluster, settings=settings, schedulers=schedulers, cycle=CycleCounts(), now=now)
-        self._checker = MoveChecker(self._planning)
+        planner = Planner(cluster, self._policy, schedulers, now)
+        self._planning, self._checker = planner.planning, planner.checker
 
     def obstacle(self, pod: Pod) -> str:
         """Why the guard would not save it, or "" if it would."""

@@ -16,7 +16,7 @@ from descheduler.planning.placement.scheduler_queue import assume_pending
 from descheduler.planning.policy import Step
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.state import PlanningState
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.simulation.cluster.cluster import PODS, Cluster
 from descheduler.simulation.cluster.nodes import Mask, Values
 
@@ -143,5 +143,5 @@ def _blocking_budgets(cluster: Cluster) -> set[str]:
     namespaces = {namespace for namespace, _ in shut}
     for pod in cluster.pods:
         if pod.namespace in namespaces and pod.active and not pod.ready:
-            shut -= {(budget.namespace, budget.name) for budget in budgets_for(cluster, pod)}
+            shut -= {(budget.namespace, budget.name) for budget in Budgets(cluster, pod)}
     return {f"{namespace}/{name}" for namespace, name in shut}

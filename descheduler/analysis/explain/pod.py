@@ -13,7 +13,7 @@ from descheduler.planning.remedies import Remedy
 from descheduler.planning.rules.surge import surge_obstacle
 from descheduler.planning.state import PlanningState
 from descheduler.planning.strategy import Strategy
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import loses_work, means_downtime
 from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.host_data import has_host_data
@@ -99,7 +99,7 @@ def protections(planning: PlanningState, policy: Policy, pod: Pod) -> list[str]:
 def budget_lines(planning: PlanningState, pod: Pod) -> list[str]:
     return [
         f"PodDisruptionBudget {b.name} allows {b.allowed} now ({b.healthy} healthy, {b.desired} needed)"
-        for b in budgets_for(planning.cluster, pod)
+        for b in Budgets(planning.cluster, pod)
     ]
 
 

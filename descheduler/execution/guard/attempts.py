@@ -4,27 +4,25 @@ from collections.abc import Collection, Hashable
 
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.config import RunConfig
-from descheduler.execution.guard.hold import REOPENED, Hold
+from descheduler.execution.guard.hold import Hold
 from descheduler.execution.moves.active_moves import ActiveMoves
 from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.queue.accounts import accounts_of_pod
 from descheduler.execution.queue.recheck import recheck
-from descheduler.execution.record import HoldEnd, describe_failure
-from descheduler.model.answer import Result
+from descheduler.execution.record import HoldEnd, Record
+from descheduler.execution.tries import PAUSE, PAUSE_AFTER_REFUSAL
 from descheduler.model.pod import Pod
-from descheduler.planning.drains.guard import guarded_move, why_not_replaced, why_waiting_is_useless
+from descheduler.planning.drains.guard import guarded_move, why_not_replaced
+from descheduler.planning.drains.waiting import why_waiting_is_useless
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.planner import Planner
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.request_rules import Rules
 from descheduler.planning.workloads.costs import means_downtime
 from descheduler.planning.workloads.health import health_of
 
-_PAUSE, _LONGEST_PAUSE = 0.5, 5.0
-_PAUSE_AFTER_FAILURE = 30.0  # it doubles with each
 _QUOTA_SECONDS = 3.0  # for a quota's status to give back the share of a pod that has gone
 _OWN_POD_SECONDS = 3.0  # for the drainer to ask for the other pods of our node
-# The drainer would get the same answer, and should see it.
-_FINAL_ANSWERS = (Result.DENIED, Result.FORBIDDEN, Result.SEVERAL_BUDGETS, Result.NAMESPACE_TERMINATING)
 
 
 class Attempts:
@@ -47,9 +45,9 @@ class Attempts:
         elif hold.planned or (hold.attempt and hold.attempt.queued.open):
             hold.waiting_for = "its turn"
         elif hold.attempt or hold.move:
-            self._take_in_attempt(hold, now)
-        elif now >= hold.next_try:
-            hold.next_try = now + min(max(_PAUSE, (now - hold.since) / 30), _LONGEST_PAUSE)
+            self._take_in_attempt(hold, config.rules, now)
+        elif now >= hold.tries.next_at:
+            hold.tries.next_at = now + min(max(PAUSE, (now - hold.since) / 30), PAUSE_AFTER_REFUSAL)
             self.judge(hold, holds, config, now)
 
     def judge(self, hold: Hold, holds: Collection[Hold], config: RunConfig, now: float) -> None:
@@ -66,7 +64,7 @@ class Attempts:
         verdict = recheck(planner, self._cache, [guarded_move(config.policy, pod)], under_way=placed, begun=False)
         if isinstance(verdict, PlannedMove):
             hold.planned, hold.waiting_for = verdict, "its turn"
-        elif why := self._why_final(hold, verdict, holds):
+        elif why := self._why_final(hold, verdict, holds, config.rules):
             self._give_up(hold, why, now)
         else:
             hold.waiting_for = f"this to change: {verdict.detail}"
@@ -92,12 +90,10 @@ class Attempts:
         own = self._cache.named(namespace, name)
         return own is not None and self._cache.cluster().workload(own) == hold.workload
 
-    def _why_final(self, hold: Hold, refusal: Refusal, holds: Collection[Hold]) -> str:
+    def _why_final(self, hold: Hold, refusal: Refusal, holds: Collection[Hold], rules: Rules) -> str:
         cluster, pod = self._cache.cluster(), self._cache.latest(hold.pod)
-        if refusal.code == Code.CHECK_FAILED:
-            return refusal.detail
         if refusal.code != Code.DOWNTIME:
-            return why_waiting_is_useless(cluster, pod, refusal)
+            return why_waiting_is_useless(cluster, pod, refusal, rules)
         # A rollout ends, and another move gives back the endpoint or the share of a quota that it has taken.
         may_pass = health_of(cluster, hold.workload).rolling or self._shares_account_in_use(pod, holds)
         return "" if may_pass else refusal.detail
@@ -112,26 +108,19 @@ class Attempts:
                 in_use.update(accounts_of_pod(self._cache, other.pod))
         return not in_use.isdisjoint(accounts_of_pod(self._cache, pod))
 
-    def _take_in_attempt(self, hold: Hold, now: float) -> None:
+    def _take_in_attempt(self, hold: Hold, rules: Rules, now: float) -> None:
         """One that has evicted the pod is left as it is, until the watch shows that."""
         attempt, result = hold.attempt, hold.move.result if hold.move else None
         if result and result.evicted:
             hold.waiting_for = "the pod to stop"
             return
-        hold.attempt, hold.move, hold.next_try = None, None, now + _PAUSE
-        refused = attempt.batch.record.refused if attempt else []
-        answer = next((answer for move, answer in refused if move.pod.uid == hold.pod.uid), None)
-        if answer and answer.result in _FINAL_ANSWERS:
-            self._give_up(hold, f"our own request was refused: {answer.message}", now)
-        elif answer:
-            hold.failure, hold.next_try = f"our own request was refused: {answer.message}", now + _LONGEST_PAUSE
-        elif result and (result.failure or result.remark not in ("", REOPENED)):
-            hold.failure = describe_failure(result) if result.failure else f"its surge was undone: {result.remark}"
-            hold.next_try, hold.failures = now + _PAUSE_AFTER_FAILURE * 2 ** min(hold.failures, 6), hold.failures + 1
-        hold.waiting_for = "another try"
+        hold.attempt, hold.move, hold.waiting_for = None, None, "another try"
+        hold.tries.note_end(hold.pod, attempt.batch.record if attempt else Record(), result, rules, now)
+        if hold.tries.given_up is not None:
+            self._give_up(hold, hold.tries.problem, now)
 
     def _give_up(self, hold: Hold, why: str, now: float) -> None:
         goes_down = means_downtime(self._cache.cluster(), self._cache.latest(hold.pod), now)
         if hold.passes is not HoldEnd.EXPIRED:
             hold.let_through(HoldEnd.DOWNTIME if goes_down else HoldEnd.LET_THROUGH, why)
-        hold.next_try = now + _LONGEST_PAUSE
+        hold.tries.next_at = now + PAUSE_AFTER_REFUSAL

@@ -9,7 +9,7 @@ from descheduler.execution.cache import ClusterCache
 from descheduler.execution.commands import AnnounceHold, Command, SaveState
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.guard.attempts import Attempts
-from descheduler.execution.guard.hold import REOPENED, Attempt, Hold
+from descheduler.execution.guard.hold import Attempt, Hold
 from descheduler.execution.moves.active_moves import ActiveMoves
 from descheduler.execution.moves.start import top_owner
 from descheduler.execution.record import HoldEnd, HoldResult, Record
@@ -19,10 +19,10 @@ from descheduler.model.node import Node
 from descheduler.model.pod import Pod
 from descheduler.planning.config.drains import Drains, urgent_hold_seconds
 from descheduler.planning.counts import CycleCounts
-from descheduler.planning.drains.guard import MOST_HOLDS, guard_policy, is_worth_holding, lent_budget
-from descheduler.planning.drains.step import COMMAND, GUARD
+from descheduler.planning.drains.guard import MOST_HOLDS, guard_policy, is_worth_holding
+from descheduler.planning.drains.step import REOPENED
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import means_downtime
 from descheduler.planning.workloads.health import health_of
 
@@ -51,6 +51,7 @@ class Guard:
         self._holds: dict[str, Hold] = {}  # by the pod's uid
         self._urgent: dict[str, float] = {}  # nodes, and when their taints were seen
         self._recreated: dict[str, tuple[str, float]] = {}  # by key: the uid of a pod that we moved, and when
+        self._batches: list[Batch] = []  # of its own requests
         self._outbox: list[Command] = []
         self._record, self._record_since = Record(), float("inf")
         self._current_at = self._next_scan = self._next_save = 0.0
@@ -128,19 +129,18 @@ class Guard:
         return commands, request
 
     def submitted(self, batch: Batch) -> None:
+        self._batches.append(batch)
         for queued in batch.queue.waiting:
             hold = self._holds[queued.planned.pod.uid]
             hold.planned, hold.attempt = None, Attempt(batch, queued)
 
-    def collect(self, record: Record, now: float) -> None:
-        """Of a batch of ours that has ended."""
-        self._record.add(record)
-        self._record_since = min(self._record_since, now)
-
     def take_record(self, now: float, *, at_once: bool) -> Record:
         """A drain makes one entry in the history each half minute, and not one for each pod."""
-        is_busy = self.is_busy or any(move.eviction.step.name == GUARD and move.is_awaited for move in self._moves)
-        if is_busy and not at_once and now < self._record_since + _RECORD_SECONDS:
+        for batch in [each for each in self._batches if each.ended]:
+            self._batches.remove(batch)
+            self._record.add(batch.record)
+            self._record_since = min(self._record_since, now)
+        if (self.is_busy or self._batches) and not at_once and now < self._record_since + _RECORD_SECONDS:
             return Record()
         record, self._record, self._record_since = self._record, Record(), float("inf")
         return record
@@ -150,8 +150,8 @@ class Guard:
     def _answer_for(self, hold: Hold, now: float) -> GuardAnswer:
         hold.asked_at = now
         is_open_to_judgement = not (hold.is_submitted or hold.move) and hold.passes is not HoldEnd.EXPIRED
-        if is_open_to_judgement and now >= hold.next_try and self._can_move(hold):
-            hold.passes, hold.next_try = None, now + 0.5
+        if is_open_to_judgement and now >= hold.tries.next_at and self._can_move(hold):
+            hold.passes, hold.tries.next_at = None, now + 0.5
             self._attempts.judge(hold, self._holds.values(), self._config, now)
         self._check_deadline(hold, now)
         if hold.passes:
@@ -163,7 +163,7 @@ class Guard:
 
     def _refusal(self, hold: Hold, now: float) -> GuardAnswer:
         left = format_duration(max(self._deadline(hold) - now, 1))
-        failure = f" Earlier, {hold.failure}." if hold.failure else ""
+        failure = f" Earlier, {hold.tries.problem}." if hold.tries.problem else ""
         return GuardAnswer(
             429,
             f"the descheduler is moving this pod without downtime, and waits for {hold.waiting_for}.{failure} "
@@ -171,8 +171,8 @@ class Guard:
         )
 
     def _let_through(self, hold: Hold, now: float) -> GuardAnswer:
-        if lent := lent_budget(self._cache.cluster(), self._cache.latest(hold.pod)):
-            return GuardAnswer(429, f"PodDisruptionBudget {lent} can spare a pod only for a surge that is under way")
+        if why := Budgets(self._cache.cluster(), self._cache.latest(hold.pod)).against_anothers_eviction():
+            return GuardAnswer(429, why)
         if hold.passes is HoldEnd.EXPIRED:
             self._note_end(hold, hold.passes, hold.why, now)
         return GuardAnswer()
@@ -230,9 +230,6 @@ class Guard:
 
     def _follow_holds(self, now: float, *, may_move: bool) -> None:
         self._attempts.follow_departures(now)
-        for surge in self._moves.surges:  # also those that the process before us began
-            if surge.mark.strategy in (GUARD, COMMAND) and self._is_reopened(surge.pod.node):
-                surge.undo(REOPENED)
         moves = {move.pod.uid: move for move in self._moves}
         for hold in list(self._holds.values()):
             hold.move = moves.get(hold.pod.uid, hold.move)
@@ -281,7 +278,9 @@ class Guard:
     def _check_deadline(self, hold: Hold, now: float) -> None:
         if hold.passes or hold.asked_at is None or now < self._deadline(hold):
             return
-        why = f"it was still waiting for {hold.waiting_for}" + (f"; earlier, {hold.failure}" if hold.failure else "")
+        why = f"it was still waiting for {hold.waiting_for}" + (
+            f"; earlier, {hold.tries.problem}" if hold.tries.problem else ""
+        )
         hold.let_through(HoldEnd.EXPIRED, why)
 
     def _close(self, hold: Hold, end: HoldEnd, why: str, now: float) -> None:
@@ -320,7 +319,7 @@ class Guard:
             seconds=now - hold.since if was_held or end is HoldEnd.EXPIRED else 0,
             end=end,
             detail=why,
-            downtime=end is HoldEnd.DOWNTIME or (is_last and not budgets_for(self._cache.cluster(), pod)),
+            downtime=end is HoldEnd.DOWNTIME or (is_last and not Budgets(self._cache.cluster(), pod)),
         )
 
     def _is_last(self, hold: Hold, pod: Pod, now: float) -> bool:
@@ -332,7 +331,7 @@ class Guard:
         holds = [hold for hold in self._holds.values() if hold.planned]
         holds.sort(key=lambda hold: health_of(self._cache.cluster(), hold.workload).replicas)
         moves = [hold.planned for hold in holds if hold.planned]
-        return Request(moves=moves, config=self._config, counts=CycleCounts(), urgent=True) if moves else None
+        return Request(moves=moves, config=self._config, counts=CycleCounts()) if moves else None
 
     @property
     def _drains(self) -> Drains:
@@ -343,9 +342,6 @@ class Guard:
 
     def _is_draining(self, name: str) -> bool:
         return (node := self._node(name)) is not None and self._drains.is_draining(node)
-
-    def _is_reopened(self, name: str) -> bool:
-        return self._node(name) is not None and not self._is_draining(name)
 
 
 def _reuses_name(pod: Pod) -> bool:

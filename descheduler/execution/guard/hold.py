@@ -1,18 +1,17 @@
 """One pod on a node that is being drained, from the first eviction that is held until the pod has gone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from descheduler.execution.batch import Batch
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.queue.move_queue import QueuedMove
 from descheduler.execution.record import HoldEnd
+from descheduler.execution.tries import Tries
 from descheduler.model.owners import Owner
 from descheduler.model.pod import Pod
 from descheduler.planning.plan import PlannedMove
 from descheduler.simulation.cluster.pods import Workload
-
-REOPENED = "its node is no longer being drained"
 
 
 class Attempt(NamedTuple):
@@ -33,9 +32,7 @@ class Hold:
     urgent_since: float | None = None
     trusted_until: float = 0  # a read has shown its node as draining, and the watch has until then to agree
     waiting_for: str = "its turn"
-    failure: str = ""  # of the last attempt
-    failures: int = 0
-    next_try: float = 0
+    tries: Tries = field(default_factory=Tries)
     planned: PlannedMove | None = None  # until it is submitted
     attempt: Attempt | None = None
     move: ActiveMove | None = None  # the pod's latest, whoever began it

@@ -1,7 +1,7 @@
 """Carries out the executor's commands, and turns what the cluster says into events."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -52,21 +52,24 @@ class Effects:
             return self._place(command)
         if isinstance(command, commands.CleanupWrite):
             return self._write_cleanup(command)
+        if isinstance(command, commands.Disrupting):
+            return self._move_pod(command)
+        if isinstance(command, commands.Replan):
+            return _replan(command)
+        if isinstance(command, commands.Announcing):
+            self.announce(command)
+        elif isinstance(command, commands.SaveState) and (problem := self.save_state()):
+            return events.Trouble(problem)
+        return None
+
+    def _move_pod(self, command: commands.Disrupting) -> events.Reply:
         match command:
             case commands.Evict() | commands.Release():
-                to_release = isinstance(command, commands.Release)
-                return events.Answered(command.pod, self._disrupt(command), to_release=to_release)
+                return events.Answered(command.pod, self._disrupt(command))
             case commands.StopTraffic():
                 return self._stop_traffic(command)
-            case commands.Readopt():
+            case commands.GiveBack():
                 return self._give_back(command)
-            case commands.Replan():
-                return _replan(command)
-            case commands.SaveState():
-                return events.Trouble(problem) if (problem := self.save_state()) else None
-            case commands.Announce() | commands.AnnounceRefusal() | commands.AnnounceHold():
-                self.announce(command)
-        return None
 
     def _disrupt(self, command: commands.Evict | commands.Release) -> Answer | None:
         if self.stopping():
@@ -87,7 +90,7 @@ class Effects:
             rehearsal = rehearse_eviction(self.client, pod, trigger)
             if rehearsal.result not in _LETS_A_SURGE_START:
                 return rehearsal
-            return surges.release(self.client, pod, command.mark, needs_controller=command.needs_controller)
+            return surges.release(self.client, pod, command.mark)
         except ClusterError as error:  # the credentials or the certificate, so nothing was sent
             return Answer(Result.REJECTED, str(error))
 
@@ -103,27 +106,25 @@ class Effects:
             return events.TrafficStopAnswered(eviction, problem=str(error))
         return events.TrafficStopAnswered(eviction)
 
-    def _give_back(self, command: commands.Readopt) -> events.Readopted:
+    def _give_back(self, command: commands.GiveBack) -> events.GivenBack:
         try:
-            done = surges.give_back(
+            done = surges.undo(
                 self.client,
                 command.pod,
                 command.mark,
                 was_ready=command.was_ready,
-                surplus=command.replacement,
-                surplus_was_ready=command.replacement_was_ready,
+                surplus=command.surplus,
+                surplus_was_ready=command.surplus_was_ready,
             )
         except ClusterError as error:
-            return events.Readopted(command.pod, done=False, problem=str(error))
-        return events.Readopted(command.pod, done=done)
+            return events.GivenBack(command.pod, done=False, problem=str(error))
+        return events.GivenBack(command.pod, done=done)
 
     def _write_cleanup(self, command: commands.CleanupWrite) -> events.CleanupAnswered:
         try:
             match command:
-                case commands.ReleaseAgain(pod, mark):
-                    surges.take_again(self.client, pod, mark)
                 case commands.Unmark(pod, mark):
-                    surges.remove_mark(self.client, pod, mark)
+                    surges.give_back(self.client, pod, mark)
                 case commands.RestoreCost(pod):
                     surges.restore_deletion_cost(self.client, pod)
                 case commands.ResumeTraffic(pod):
@@ -139,29 +140,30 @@ class Effects:
         return events.CleanupAnswered(command)
 
     def _read(self, command: commands.Read) -> events.Reply:
-        try:
-            match command:
-                case commands.Check():
-                    return self._check(command)
-                case commands.Reread(batch, scopes):
-                    return events.WasRead(batch, self._readings(scopes))
-                case commands.AskOwner():
-                    return self._ask_owner(command)
-                case commands.ReviewSurge():
-                    return self._review_surge(command)
-        except ClusterError as error:
-            return events.BrokenOff(str(error))
+        match command:
+            case commands.Check():
+                return self._check(command)
+            case commands.AskOwner(pod, owner, since):
+                with suppress(ClusterError):  # the report then lacks the reason
+                    return events.OwnerAnswered(pod, lookups.creation_refusal(self.client, pod.namespace, owner, since))
+                return events.OwnerAnswered(pod)
+            case commands.AskServices(pod, replacement, names):
+                try:
+                    return events.ServicesAnswered(pod, lookups.service_without(self.client, pod, replacement, names))
+                except ClusterError as error:  # that holds up the eviction, and no undo
+                    return events.ServicesAnswered(pod, f"(not known: {error})")
 
-    def _check(self, check: commands.Check) -> events.Checked:
+    def _check(self, check: commands.Check) -> events.Checked | events.BrokenOff:
         if check.saves_state:
             self.save_state()  # the last write of the cycle reports it, if the state cannot be written
         self.client.throttle("/api/v1")
-        as_read = self._pod(check.pod) if check.confirm else None
-        gate_refusal = gates.rehearse_lifting(self.client, check.pod) if check.rehearse_gate else ""
-        return events.Checked(check.pod, self._readings(check.scopes), as_read, gate_refusal)
-
-    def _readings(self, scopes: Iterable[commands.Scope]) -> events.Readings:
-        return {scope: lookups.read_again(self.client, scope.kind, scope.namespace, scope.name) for scope in scopes}
+        try:
+            as_read = self._pod(check.pod) if check.confirm else None
+        except ClusterError as error:
+            return events.BrokenOff(str(error))
+        return events.Checked(
+            check.pod, as_read, gates.rehearse_lifting(self.client, check.pod) if check.rehearse_gate else ""
+        )
 
     def _pod(self, pod: Pod) -> wire.Pod | None:
         with suppress(*MALFORMED):
@@ -169,25 +171,6 @@ class Effects:
             if body and isinstance(raw := self.builder.convert("Pod", body), wire.Pod):
                 return raw
         return None
-
-    def _ask_owner(self, question: commands.AskOwner) -> events.OwnerAnswered:
-        pod, readings, refusal = question.pod, {}, ""
-        with suppress(ClusterError):
-            readings = self._readings(question.scopes)
-            if not question.owner.type.reports_create_failure:
-                refusal = lookups.creation_refusal(self.client, pod.namespace, question.owner, question.since)
-        return events.OwnerAnswered(pod, readings, refusal)
-
-    def _review_surge(self, question: commands.ReviewSurge) -> events.SurgeReviewed:
-        pod = question.pod
-        try:
-            service = lookups.service_without(self.client, pod, question.replacement, question.services)
-        except ClusterError as error:  # that holds up the eviction, and no undo
-            service = f"(not known: {error})"
-        try:
-            return events.SurgeReviewed(pod, self._readings(question.scopes), service)
-        except ClusterError as error:
-            return events.SurgeReviewed(pod, {}, problem=str(error))
 
     def _place(self, command: commands.Placing) -> events.Reply | None:
         try:
@@ -208,15 +191,15 @@ class Effects:
                     return next((each for each in answers if each.problem and not each.evicted), None)
                 case commands.Reserve(pod, node):
                     gates.nominate(self.client, pod, node)
-                case commands.Taint() | commands.Hold():
+                case commands.Taint() | commands.KeepTainted():
                     return self._taint(command)
         except ClusterError as error:
             return events.Trouble(f"a direct landing failed: {error}")
         return None
 
-    def _taint(self, write: commands.Taint | commands.Hold) -> events.NodeWritten:
+    def _taint(self, write: commands.Taint | commands.KeepTainted) -> events.NodeWritten:
         try:
-            if isinstance(write, commands.Hold):
+            if isinstance(write, commands.KeepTainted):
                 set_steering(self.client, write.node, lambda _: write.until)
             elif not self.stopping():
                 set_steering(self.client, write.node, lambda present: max(write.until, present or 0))

@@ -163,14 +163,14 @@ class Loop:
 
     def _step(self) -> list[commands.Command]:
         now, informers = self._now(), self._informers
-        live = frozenset(kind for kind, informer in informers.items() if informer.is_live)
-        self._executor.take(events.Watching(live), now)
+        blind = sorted(kind for kind, informer in informers.items() if not informer.is_live)
+        self._executor.take(events.Watching(is_current=not blind), now)
         if failure := self._supervisor.failure:
             if not self._executor.failure:
                 self._executor.take(events.Stop(f"the cycle was broken off: {failure}", error=True), now)
         elif reason := self._effects.stopping():
             self._executor.take(events.Stop(reason), now)
-        if not (blind := sorted(informers.keys() - live)):
+        if not blind:
             self._last_sight = now
         elif now > self._last_sight + BLIND_SECONDS:
             problem = "; ".join(dict.fromkeys(informers[kind].problem or f"{kind} lags" for kind in blind))
@@ -199,9 +199,9 @@ def _order_of(command: commands.Command) -> Hashable:
         return ANNOUNCEMENTS
     if isinstance(command, commands.Expect | commands.Forget | commands.LiftAllGates):
         return _GATES
-    if isinstance(command, commands.Taint | commands.Untaint | commands.Hold):
+    if isinstance(command, commands.Taint | commands.Untaint | commands.KeepTainted):
         return "nodes"
-    if isinstance(command, commands.SaveState | commands.Reread | commands.Replan):
+    if isinstance(command, commands.SaveState | commands.Replan):
         return type(command).__name__
     assert not isinstance(command, commands.Relist)
     return command.pod.uid

@@ -1,4 +1,4 @@
-"""One disruption, from its eviction until the replacement is available or has failed."""
+"""One disruption, from its traffic stop or its first write until the replacement is available or has failed."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -12,10 +12,11 @@ from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
 from descheduler.execution.moves.verdicts import failure_of
 from descheduler.execution.poll import Poll
 from descheduler.execution.record import Failure, MoveResult, Outcome
-from descheduler.execution.scopes import owner_scopes
 from descheduler.model.owners import Owner
 from descheduler.model.pod import LANDING_GATE, Pod
+from descheduler.planning.config.drains import Drains
 from descheduler.planning.plan import PlannedMove
+from descheduler.planning.workloads.budgets import Stops
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.planning.workloads.health import health_of, replaced_at_once, trouble_of
 from descheduler.planning.workloads.owners import may_be_replaced
@@ -25,7 +26,7 @@ PENDING_SECONDS = 12.0  # longer than the scheduler's longest back-off
 _REPLACEMENT_SECONDS = 15.0  # that a controller gets at least, once a replacement is due; a Job takes 10
 _QUOTA_SECONDS = 60.0  # after the old pod has gone; its share comes free only then, and the controller is in back-off
 WATCH_SECONDS = 3600  # for how long a replacement that is still starting is followed, by this process or later ones
-_BEFORE_LANDING = (Phase.SENDING, Phase.LEAVING, Phase.AWAITING_POD, Phase.AWAITING_NODE)
+_BEFORE_LANDING = (Phase.LEAVING, Phase.AWAITING_POD, Phase.AWAITING_NODE)
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -33,7 +34,8 @@ class MoveSettings(NamedTuple):
     wave_seconds: float
     min_ready_seconds: int
     grace_seconds: int | None  # for the old pod to stop
-    traffic_grace: float = 0
+    traffic_grace: float
+    drains: Drains
     may_await_node: bool = False  # even if the forecast had found room
 
 
@@ -41,17 +43,16 @@ class ActiveMove:
     """The state machine of one move. It writes what it learns into its result."""
 
     def __init__(self, result: MoveResult, settings: MoveSettings, *, helpful: frozenset[str] | None) -> None:
-        self.result, self.eviction, self.workload, self.pod = result, result.eviction, result.workload, result.pod
-        self.settings = settings
+        self.result, self.workload, self.settings = result, result.workload, settings
         self.helpful = helpful  # None: any other node
         self.controller: Owner | None = result.pod.owner
         self.accounts: Sequence[Hashable] = ()  # the workload, budgets and so on that its eviction draws on
-        self.phase = Phase.SENDING
+        self.phase = Phase.EVICTING
+        self.has_begun = False  # its eviction or release was accepted. Until then it can end without a trace.
         self.wait = _wait_for(result.eviction)
         self.overdue = False  # the wait has ended. It is still followed, but holds nobody else up.
         self.unschedulable_since: float | None = None
         self.traffic_stop: TrafficStop | None = None  # until its eviction is answered
-        self._deadline = result.began + settings.wave_seconds + settings.min_ready_seconds
         self._left_at: float | None = None  # when the watch showed the old pod leaving its owner
         self._gone_at: float | None = None
         self._seen_at = result.began  # when its replacement first showed
@@ -59,27 +60,45 @@ class ActiveMove:
         self._lost_readiness = False
         self._newcomer: Pod | None = None  # the latest pod of its owner that came before the old one left
         self._owner_poll = Poll()
-        self._owner_answer: OwnerAnswered | None = None
+        self._owner_refusal = ""
+
+    @property
+    def eviction(self) -> PlannedMove:
+        return self.result.eviction
+
+    @property
+    def pod(self) -> Pod:
+        return self.result.pod
 
     @property
     def is_awaited(self) -> bool:
         """Its batch waits for it."""
-        if self.phase in (Phase.SENDING, Phase.DONE):
-            return self.phase is Phase.SENDING
-        return self.wait is not Wait.NONE and not self.overdue
+        return self.phase is not Phase.DONE and (
+            not self.has_begun or (self.wait is not Wait.NONE and not self.overdue)
+        )
 
     @property
     def is_writing(self) -> bool:
-        return self.phase in (Phase.SENDING, Phase.EVICTING, Phase.READOPTING)
+        return self.phase in (Phase.EVICTING, Phase.RELEASING)
+
+    @property
+    def is_unanswered(self) -> bool:
+        """The write that would begin it is out."""
+        return self.is_writing and not self.has_begun
 
     @property
     def is_unseen(self) -> bool:
-        """The cache does not show its first write yet."""
-        return self.is_awaited and self.phase in (Phase.SENDING, Phase.LEAVING)
+        """The cache does not show that write yet."""
+        return self.is_unanswered or (self.is_awaited and self.phase is Phase.LEAVING)
 
     @property
     def is_unlanded(self) -> bool:
-        return self.is_awaited and self.phase in _BEFORE_LANDING
+        return self.is_unanswered or (self.is_awaited and self.phase in _BEFORE_LANDING)
+
+    @property
+    def may_evict(self) -> bool:
+        """Its traffic stop has lasted for the whole grace, or cannot be made."""
+        return self.traffic_stop is not None and self.traffic_stop.stage in (Stage.SERVED, Stage.GIVEN_UP)
 
     @property
     def is_worth_following(self) -> bool:
@@ -90,7 +109,9 @@ class ActiveMove:
     def waiting_for(self) -> str:
         """In words, for the person whose drain waits for it."""
         new = self.result.replacement
-        if new is None or self.phase is Phase.SENDING:
+        if self.phase is Phase.STOPPING_TRAFFIC:
+            return "its traffic to stop"
+        if new is None or not self.has_begun:
             return "its replacement to be created"
         if not self.result.landed:
             return f"a node with room for its replacement {new.name}"
@@ -110,11 +131,36 @@ class ActiveMove:
         has_time = now < (self._left_at or self.result.began) + BIND_SECONDS
         return self.is_unlanded and self._comes_at_once and self.unschedulable_since is None and has_time
 
-    def start(self) -> Command:
-        return self._eviction_command()
+    def stop_traffic(self, pod: Pod) -> None:
+        """Takes the pod, as it is now, out of its Services. After the grace comes a last check, and then `evict`."""
+        self.phase = Phase.STOPPING_TRAFFIC
+        self.traffic_stop = TrafficStop(self.eviction, pod, seconds=self.settings.traffic_grace)
+
+    def evict(self) -> Evict:
+        self.phase, stop, new = Phase.EVICTING, self.traffic_stop, self.result.replacement
+        if stop is None or stop.stage is not Stage.SERVED:
+            return Evict(self.eviction, self.settings.grace_seconds)
+        return Evict(
+            self.eviction,
+            self.settings.grace_seconds,
+            only_if_unready=True,
+            budgets=stop.lenient_budgets,
+            replacement=new if new and new.ready else None,
+        )
+
+    def step_back(self) -> None:
+        """From a traffic stop, or an eviction that did not happen. The pod serves again."""
+        self.phase, self.traffic_stop = Phase.DONE, None
+
+    def confirm(self, checked: PlannedMove, now: float, *, helpful: frozenset[str] | None) -> None:
+        """Takes the forecast of the last check, which has come after its traffic stop."""
+        self.result.eviction, self.result.began, self.helpful = checked, now, helpful
+
+    def begin(self) -> Command:
+        return self.evict()
 
     def accept(self, *, in_background: bool = False) -> None:
-        self.phase = Phase.LEAVING
+        self.phase, self.has_begun = Phase.LEAVING, True
         self._note_eviction()
         if in_background:
             self.wait = Wait.NONE
@@ -138,7 +184,8 @@ class ActiveMove:
 
     def claim(self, pod: Pod, now: float) -> bool:
         """Takes a new pod for its replacement. One that came before the old pod left is a scale-up's."""
-        if self.result.replacement or pod.terminating or not self._could_replace(pod):
+        is_waiting = self.phase is not Phase.STOPPING_TRAFFIC or self.has_begun
+        if self.result.replacement or pod.terminating or not (is_waiting and self._could_replace(pod)):
             return False
         if self._left_at is None:
             self._newcomer = pod
@@ -154,11 +201,11 @@ class ActiveMove:
 
     def hear(self, reply: MoveReply, now: float) -> None:
         if isinstance(reply, OwnerAnswered):
-            self._owner_answer = reply
+            self._owner_refusal = reply.refusal
             self._owner_poll.answered(now)
 
-    def advance(self, cache: ClusterCache, now: float) -> list[Command]:
-        if self.phase in (Phase.SENDING, Phase.DONE):
+    def advance(self, cache: ClusterCache, stops: Stops, now: float) -> list[Command]:
+        if not self.has_begun or self.phase is Phase.DONE:
             return []
         if self._gone_at is None and cache.is_gone(self.pod):
             self._gone_at = now
@@ -178,14 +225,12 @@ class ActiveMove:
             return self._await_creation(cache, now)
         new = cache.latest(self.result.replacement)
         self.phase = Phase.STARTING if new.node else Phase.AWAITING_NODE
-        return self._await_start(new, cache, now) if new.node else self._await_binding(new, now)
+        self._await_start(new, now) if new.node else self._await_binding(new, now)
+        return []
 
-    def _eviction_command(self) -> Evict:
-        stop, seconds, new = self.traffic_stop, self.settings.grace_seconds, self.result.replacement
-        if stop is None or stop.stage is not Stage.SERVED:
-            return Evict(self.eviction, seconds)
-        relied_on = new if new and new.ready else None
-        return Evict(self.eviction, seconds, only_if_unready=True, budgets=stop.lenient_budgets, replacement=relied_on)
+    @property
+    def _deadline(self) -> float:
+        return self.result.began + self.settings.wave_seconds + self.settings.min_ready_seconds
 
     def _note_eviction(self) -> None:
         stop, self.traffic_stop = self.traffic_stop, None
@@ -210,8 +255,8 @@ class ActiveMove:
             return
         if pod.terminating:  # someone else's doing, such as a drain; its controller makes another
             self._forget_landing()
-            self.unschedulable_since = self._ready_at = self._owner_answer = None
-            self._lost_readiness = False
+            self.unschedulable_since = self._ready_at = None
+            self._lost_readiness, self._owner_refusal = False, ""
             return
         self.result.replacement = pod
         if pod.ready and self._ready_at is None:
@@ -238,75 +283,65 @@ class ActiveMove:
         return now <= self._due_at + _REPLACEMENT_SECONDS
 
     def _await_creation(self, cache: ClusterCache, now: float) -> list[Command]:
-        if self._due_at is None or now < self._due_at + 1 or self.controller is None:
+        controller = self.controller
+        if self._due_at is None or now < self._due_at + 1 or controller is None:
             return []
-        if self._owner_answer and (verdict := self._judge_owner(cache, self._owner_answer, now)) is not None:
-            return verdict
-        if not self._owner_poll.due(now):
-            return []
-        scopes = tuple(owner_scopes(cache, self.pod.namespace, self.controller))
-        return [AskOwner(self.pod, self.controller, scopes, since=self.result.began)]
+        self._judge_owner(cache, controller, now)
+        must_ask = self.phase is Phase.AWAITING_POD and not controller.type.reports_create_failure
+        return [AskOwner(self.pod, controller, self.result.began)] if must_ask and self._owner_poll.due(now) else []
 
-    def _judge_owner(self, cache: ClusterCache, answer: OwnerAnswered, now: float) -> list[Command] | None:
-        """None while a replacement may still come. An owner that could not be read is taken to want one."""
-        assert self.controller is not None
-        cluster, owner = cache.cluster(), cache.controller(self.pod.namespace, self.controller)
-        if answer.readings or (self.controller.type.readable and self.controller.kind in cache.watched):
-            running = health_of(cluster, self.workload).by_owner.get(self.controller.name, 0)
-            if owner is None or owner.wanted_pods <= running:
-                return self._unwanted(cache, now)
-        elif not (self.eviction.surge or may_be_replaced(cluster, self.pod)):
-            return self._unwanted(cache, now)
-        if refusal := (owner.create_failure if owner else "") or answer.refusal:
-            gone_for = 0 if self._gone_at is None else now - self._gone_at
-            frees_quota = "exceeded quota" in refusal and not self.eviction.surge
-            if frees_quota and gone_for < _QUOTA_SECONDS and not (self.overdue and gone_for > _REPLACEMENT_SECONDS):
-                return None
-            reason, _, message = refusal.partition(": ")
-            return self._fail(Failure(reason, message))
-        if not self.overdue or self._controller_has_time(now):  # its controller may be restarting
-            return None
-        failure = Failure("NotReplaced", f"its {self.controller.kind} has made no pod in its place")
-        return self._fail(failure, Outcome.NOT_REPLACED)
+    def _judge_owner(self, cache: ClusterCache, controller: Owner, now: float) -> None:
+        """Ends the move unless a replacement may still come. An owner that cannot be read is taken to want one."""
+        cluster, owner = cache.cluster(), cache.controller(self.pod.namespace, controller)
+        if controller.type.readable and controller.kind in cache.snapshot.kinds:
+            running = health_of(cluster, self.workload).by_owner.get(controller.name, 0)
+            is_wanted = owner is not None and owner.wanted_pods > running
+        else:
+            is_wanted = self.eviction.surge or may_be_replaced(cluster, self.pod)
+        if not is_wanted:
+            self._unwanted()
+        elif refusal := (owner.create_failure if owner else "") or self._owner_refusal:
+            if not self._may_get_quota(refusal, now):
+                reason, _, message = refusal.partition(": ")
+                self._fail(Failure(reason, message))
+        elif self.overdue and not self._controller_has_time(now):  # it may have been restarting
+            self._fail(
+                Failure("NotReplaced", f"its {controller.kind} has made no pod in its place"), Outcome.NOT_REPLACED
+            )
 
-    def _await_binding(self, new: Pod, now: float) -> list[Command]:
+    def _may_get_quota(self, refusal: str, now: float) -> bool:
+        gone_for = 0 if self._gone_at is None else now - self._gone_at
+        frees_quota = "exceeded quota" in refusal and not self.eviction.surge
+        return frees_quota and gone_for < _QUOTA_SECONDS and not (self.overdue and gone_for > _REPLACEMENT_SECONDS)
+
+    def _await_binding(self, new: Pod, now: float) -> None:
         waits_for_old_pod = self.eviction.needs_own_room and self._gone_at is None and not self.overdue
         if new.unschedulable and not waits_for_old_pod:
             self.unschedulable_since = self.unschedulable_since or now
+        since = self.unschedulable_since
         if (self.eviction.waits or self.settings.may_await_node) and LANDING_GATE not in new.shape.gates:
-            return [] if self.unschedulable_since is None else self._awaits_node()
+            if since is not None:
+                self._awaits_node()
+            return
         # The scheduler calls a pod unschedulable while its claims are being made, and leaves it so until it is bound.
         waits_for_claims = new.claims or new.shape.ephemeral_volumes or new.shape.device_claims
-        stuck = (
-            self.unschedulable_since is not None
-            and now - self.unschedulable_since > PENDING_SECONDS
-            and not waits_for_claims
-        )
-        unbound_at_the_end = self.overdue and (
-            self.unschedulable_since is not None or now > self._seen_at + BIND_SECONDS
-        )
-        if not (stuck or unbound_at_the_end):
-            return []
-        reason = "SchedulingGated" if new.shape.gated else "Unschedulable" if new.unschedulable else "NotScheduled"
-        return self._fail(Failure(reason), Outcome.PENDING)
+        is_stuck = since is not None and now - since > PENDING_SECONDS and not waits_for_claims
+        if is_stuck or (self.overdue and (since is not None or now > self._seen_at + BIND_SECONDS)):
+            reason = "SchedulingGated" if new.shape.gated else "Unschedulable" if new.unschedulable else "NotScheduled"
+            self._fail(Failure(reason), Outcome.PENDING)
 
-    def _await_start(self, new: Pod, cache: ClusterCache, now: float) -> list[Command]:
+    def _await_start(self, new: Pod, now: float) -> None:
         if not self.result.landed:
-            self.result.landed, self.result.outcome, self.unschedulable_since = (
-                new.node,
-                self._landing_on(new.node),
-                None,
-            )
+            self.result.landed, self.result.outcome = new.node, self._landing_on(new.node)
+            self.unschedulable_since = None
         if self.wait is Wait.UNTIL_BOUND:
             self.phase = Phase.DONE
-            return []
-        if new.status.phase == "Succeeded" and runs_to_completion(new):
-            return self._succeed(cache, now)
-        if reason := failure_of(new, lost_readiness=self._lost_readiness, wait_is_over=self.overdue):
-            return self._fail(Failure(reason, node=new.node))
-        if self._ready_at is not None and now >= self._ready_at + self.settings.min_ready_seconds:
-            return self._succeed(cache, now)
-        return []
+        elif new.status.phase == "Succeeded" and runs_to_completion(new):
+            self._succeed()
+        elif reason := failure_of(new, lost_readiness=self._lost_readiness, wait_is_over=self.overdue):
+            self._fail(Failure(reason, node=new.node))
+        elif self._ready_at is not None and now >= self._ready_at + self.settings.min_ready_seconds:
+            self._succeed()
 
     def _landing_on(self, node: str) -> Outcome:
         eviction = self.eviction
@@ -319,22 +354,18 @@ class ActiveMove:
 
     # The ends. A surge has more to do at each.
 
-    def _succeed(self, cache: ClusterCache, now: float) -> list[Command]:
+    def _succeed(self) -> None:
         self.phase, self.result.available = Phase.DONE, True
-        return []
 
-    def _fail(self, failure: Failure, outcome: Outcome = Outcome.FAILED) -> list[Command]:
+    def _fail(self, failure: Failure, outcome: Outcome = Outcome.FAILED) -> None:
         self.result.failure, self.result.outcome, self.phase = failure, outcome, Phase.DONE
-        return []
 
-    def _unwanted(self, cache: ClusterCache, now: float) -> list[Command]:
+    def _unwanted(self) -> None:
         """Its owner was scaled down or deleted meanwhile, or is one that makes no replacement."""
         self.result.outcome, self.phase = Outcome.NOT_REPLACED, Phase.DONE
-        return []
 
-    def _awaits_node(self) -> list[Command]:
+    def _awaits_node(self) -> None:
         self.result.outcome, self.phase = Outcome.AWAITS_NODE, Phase.DONE
-        return []
 
 
 def _wait_for(eviction: PlannedMove) -> Wait:

@@ -30,7 +30,7 @@ class ActiveMoves:
 
     @property
     def unanswered(self) -> bool:
-        return any(move.phase is Phase.SENDING for move in self._moves)
+        return any(move.is_unanswered for move in self._moves)
 
     @property
     def surges(self) -> list[Surge]:
@@ -42,7 +42,7 @@ class ActiveMoves:
     def remove(self, move: ActiveMove, now: float) -> None:
         self._moves.remove(move)
         self._ended_at = {uid: at for uid, at in self._ended_at.items() if now < at + _WATCH_LAG_SECONDS}
-        if move.phase is not Phase.SENDING:
+        if move.has_begun:
             self._ended_at[move.pod.uid] = now
 
     def of(self, pod: Pod) -> ActiveMove | None:

@@ -13,12 +13,13 @@ class StartingReplacement(ActiveMove):
     def __init__(self, result: MoveResult, settings: MoveSettings) -> None:
         super().__init__(result, settings, helpful=None)
         self.phase, self.wait, self.overdue = Phase.STARTING, Wait.UNTIL_AVAILABLE, True
-        self._left_at, self.controller = result.began, None
+        self.has_begun, self._left_at, self.controller = True, result.began, None
         result.replacement, result.landed, result.outcome = result.pod, result.pod.node, Outcome.AS_EXPECTED
         self._ready_at = (result.pod.changed_at("Ready") or result.began) if result.pod.ready else None
 
     def _await_creation(self, cache: ClusterCache, now: float) -> list[Command]:
-        return self._unwanted(cache, now)
+        self._unwanted()
+        return []
 
 
 class LateFailure(StartingReplacement):

@@ -17,8 +17,8 @@ from descheduler.model.surge import SurgeMark
 from descheduler.planning.config.evictor import DefaultEvictor
 from descheduler.planning.disruptions import Disruption, Move, Origin, Rank, Removal
 from descheduler.planning.plan import PlannedMove
+from descheduler.planning.request_rules import Rules
 from descheduler.planning.rules.surge import deployment_of
-from descheduler.planning.workloads.budgets import budgets_for
 from descheduler.planning.workloads.health import health
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.nodes import NodeTable
@@ -26,14 +26,10 @@ from descheduler.simulation.cluster.pods import Workload
 
 
 def start_move(eviction: PlannedMove, cluster: Cluster, config: RunConfig, now: float) -> ActiveMove:
-    pod, helpful = eviction.pod, helpful_nodes(cluster.nodes, eviction)
+    pod, rules, helpful = eviction.pod, config.rules, landings_that_help(cluster.nodes, eviction, config.rules)
     result = MoveResult(eviction=eviction, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
     settings = _settings(cluster, pod, config)
-    if (
-        eviction.waits and not eviction.assumed_node
-    ) or eviction.step.drains:  # a node that does not exist yet helps as well
-        helpful = None
-    if eviction.step.drains and config.policy.settings.placement.allow_pending:
+    if rules.must_leave and config.policy.settings.placement.allow_pending:
         settings = settings._replace(may_await_node=True)
     if not eviction.surge:
         return ActiveMove(result, settings, helpful=helpful)
@@ -53,8 +49,16 @@ def start_move(eviction: PlannedMove, cluster: Cluster, config: RunConfig, now: 
         strategy=eviction.step.name,
         moves=eviction.is_move,
         pod_uid=pod.uid,
+        while_draining=rules.while_draining,
+        reserved_for=rules.reserves_surges_for,
     )
-    return Surge(result, settings, mark, helpful=helpful, needs_controller=_shares_budget_by_replicas(cluster, pod))
+    return Surge(result, settings, mark, helpful=helpful)
+
+
+def landings_that_help(nodes: NodeTable, eviction: PlannedMove, rules: Rules) -> frozenset[str] | None:
+    """None stands for any other node, even one that does not exist yet."""
+    is_open = rules.must_leave or (eviction.waits and not eviction.assumed_node)
+    return None if is_open else helpful_nodes(nodes, eviction)
 
 
 def helpful_nodes(nodes: NodeTable, eviction: PlannedMove) -> frozenset[str] | None:
@@ -63,22 +67,13 @@ def helpful_nodes(nodes: NodeTable, eviction: PlannedMove) -> frozenset[str] | N
     return frozenset(nodes.names_of(np.unpackbits(np.frombuffer(eviction.helpful, np.uint8), count=len(nodes)) > 0))
 
 
-def _shares_budget_by_replicas(cluster: Cluster, pod: Pod) -> bool:
-    """Such a budget counts a pod without a controller as healthy, but not as expected, and so allows one more."""
-    return any(
-        cluster.workload(cluster.pods[slot]) != cluster.workload(pod)
-        for budget in budgets_for(cluster, pod)
-        if budget.counts_replicas
-        for slot in cluster.index.selected(pod.namespace, budget.selector).tolist()
-    )
-
-
 def _settings(cluster: Cluster, pod: Pod, config: RunConfig) -> MoveSettings:
     return MoveSettings(
         wave_seconds=config.wave_seconds,
         min_ready_seconds=health(cluster, pod).min_ready_seconds,  # never an annotation's word
         grace_seconds=config.policy.settings.grace_period_seconds,
         traffic_grace=config.policy.settings.pacing.traffic_grace.seconds,
+        drains=config.policy.settings.drains,
     )
 
 

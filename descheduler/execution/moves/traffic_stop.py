@@ -2,6 +2,8 @@
 
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from descheduler.execution.commands import Command, StopTraffic
 from descheduler.execution.events import TrafficStopAnswered
 from descheduler.model.answer import Answer
@@ -9,6 +11,7 @@ from descheduler.model.pod import Pod
 from descheduler.planning.plan import PlannedMove
 
 MOST_STARTS = 4  # the kubelet ends one with each status that it writes, which is mostly one in ten seconds
+MOST_VAIN_STOPS = 4  # of one pod, that end without its eviction
 _SIGHT_SECONDS = 5.0  # for the watch to show the write
 _LONGEST_OVERTIME = 5.0  # after the grace, for the eviction's turn to come
 
@@ -24,11 +27,11 @@ class Stage(Enum):
 
 
 class TrafficStop:
-    """Whoever wants it holds it, and reads its stage. `TrafficStops` advances it."""
+    """Its move holds it, and reads its stage. `TrafficStops` advances it."""
 
     def __init__(self, eviction: PlannedMove, pod: Pod, *, seconds: float) -> None:
         self.eviction, self.pod, self._seconds = eviction, pod, seconds
-        self.serving_status, self.serving_times = pod.status, pod.times
+        self.serving = replace(pod)  # the watch changes the pod itself
         self.stage = Stage.WANTED
         self.problem = ""  # why it was given up or called off
         self.refusal: Answer | None = None  # of the eviction's dry run
@@ -38,10 +41,6 @@ class TrafficStop:
         self._answered_at = 0.0
         self._unready_at: float | None = None  # when the watch showed the pod leaving its Services
         self._was_interrupted = False
-
-    @property
-    def lets_evict(self) -> bool:
-        return self.stage in (Stage.SERVED, Stage.GIVEN_UP)
 
     @property
     def is_over(self) -> bool:

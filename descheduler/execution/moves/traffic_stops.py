@@ -1,6 +1,6 @@
 """Keeps pods out of their Services for as long as a move wants that and it does no harm, and no longer."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from descheduler.execution.cache import ClusterCache
@@ -9,8 +9,8 @@ from descheduler.execution.events import CleanupAnswered, TrafficStopAnswered
 from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
 from descheduler.execution.poll import Poll
 from descheduler.model.pod import Pod
-from descheduler.planning.workloads.budgets import budgets_for
-from descheduler.planning.workloads.traffic import budget_behind, traffic_stop_obstacle
+from descheduler.planning.workloads.budgets import Budgets, Stops
+from descheduler.planning.workloads.traffic import traffic_stop_obstacle
 
 _RENEWAL_SECONDS = 2.0  # a watch is not current for a moment whenever it is renewed
 _KUBELET_SECONDS = 10.0  # by then the kubelet has done what we could not
@@ -31,9 +31,6 @@ class TrafficStops:
         self._resuming: dict[str, _Resumption] = {}
         self._current_at = 0.0
 
-    def __iter__(self) -> Iterator[TrafficStop]:
-        return iter(self._stops.values())
-
     @property
     def is_busy(self) -> bool:
         return bool(self._stops or self._resuming)
@@ -45,6 +42,12 @@ class TrafficStops:
     @property
     def pods(self) -> set[str]:
         return self._stops.keys() | self._resuming.keys()
+
+    def for_budgets(self) -> Stops:
+        """Those whose write may have taken effect, and those of any process that the watch shows."""
+        sent = (stop.pod.key for stop in self._stops.values() if not (stop.stage is Stage.WANTED or stop.is_over))
+        seen = (pod.key for uid in self._cache.marked if (pod := self._cache.pod(uid)) and pod.traffic_stopped)
+        return Stops(frozenset((*sent, *seen)))
 
     def see(self, pod: Pod, now: float) -> None:
         if stop := self._stops.get(pod.uid):
@@ -63,7 +66,7 @@ class TrafficStops:
         """A pod that is no longer wanted out of its Services serves again, unless it has been evicted."""
         commands: list[Command] = []
         self._current_at = now if self._cache.is_current else self._current_at
-        for stop in [each for each in self if each not in wanted]:
+        for stop in [each for each in self._stops.values() if each not in wanted]:
             stop.call_off("its move has stopped")
             self._end(stop, now)
         for stop in wanted:
@@ -85,12 +88,12 @@ class TrafficStops:
             stop.call_off("the cluster cannot be watched")
         if pod.terminating or not self._cache.is_current:
             return []
-        others = {uid for uid, other in self._stops.items() if other.stage is not Stage.WANTED}
-        if obstacle := traffic_stop_obstacle(cluster, pod, others_stopped=others):
+        stops = self.for_budgets()
+        if obstacle := traffic_stop_obstacle(cluster, pod, stops):
             stop.call_off(obstacle)
-        stop.lenient_budgets = tuple(each.name for each in budgets_for(cluster, pod) if each.always_allow_unready)
-        is_watched = "PodDisruptionBudget" in self._cache.watched
-        return stop.advance(now, lagging_budget=budget_behind(cluster, pod) if is_watched else "")
+        budgets = Budgets(cluster, pod, stops)
+        stop.lenient_budgets = budgets.unchecked_when_unready()
+        return stop.advance(now, lagging_budget=budgets.behind_the_stop())
 
     def _end(self, stop: TrafficStop, now: float) -> None:
         del self._stops[stop.pod.uid]

@@ -5,42 +5,58 @@ from collections.abc import Iterable
 from descheduler.model.pod import TEMPLATE_HASH, Pod
 from descheduler.model.snapshot import Controller, Deployment, Snapshot
 from descheduler.model.surge import CLOCK_SKEW, SurgeMark
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets, Stops
 from descheduler.planning.workloads.endpoints import endpoints_of
+from descheduler.planning.workloads.health import health
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.services import services_of
 
 
-def undo_obstacle(cluster: Cluster, old: Pod, mark: SurgeMark, *, new: Pod | None, hopeless: bool) -> str:
+def undo_obstacle(cluster: Cluster, old: Pod, mark: SurgeMark, stops: Stops, *, new: Pod | None, hopeless: bool) -> str:
     """Why giving the pod back would do harm, or "". `hopeless` says that no replacement is on its way any more."""
-    replica_set, deployment = replica_set_of(cluster, old, mark), deployment_of(cluster.snapshot, old, mark)
+    replica_set, deployment = _replica_set_of(cluster, old, mark), deployment_of(cluster.snapshot, old, mark)
     if replica_set is None:
-        return "no ReplicaSet would adopt it"
+        return "it has no ReplicaSet to go back to"
     if old.finished:
         return "it has stopped for good"
     if deployment and not (deployment.replicas and (replica_set.wanted_pods or not deployment.recreate)):
         return ""  # its owner wants it gone, whether or not another pod serves
     if not replica_set.wanted_pods:
         return "its ReplicaSet is scaled to zero, and would delete it"
-    owned = _pods_of_replica_set(cluster.siblings(old), mark)
-    if len(owned) < replica_set.wanted_pods and hopeless:
-        return ""  # there is no pod to delete
-    node = cluster.snapshot.nodes.get(old.node)
-    if node is None or not node.ready:
+    deletes_a_pod = would_have_surplus(cluster, old, mark)
+    if hopeless and not deletes_a_pod:
+        return ""
+    if (node := cluster.snapshot.nodes.get(old.node)) is None or not node.ready:
         return f"its node {old.node} is not Ready"
     if not (old.ready or hopeless):
         return "it is not Ready"
-    if new and len(owned) >= replica_set.wanted_pods and (service := _service_only_of(cluster, new, old)):
+    return _deletion_obstacle(cluster, old, mark, stops, new=new) if deletes_a_pod else ""
+
+
+def would_have_surplus(cluster: Cluster, old: Pod, mark: SurgeMark) -> bool:
+    """Whether the ReplicaSet would have a pod too many, with the old one back."""
+    replica_set = _replica_set_of(cluster, old, mark)
+    return replica_set is not None and len(_pods_of_replica_set(cluster.siblings(old), mark)) >= replica_set.wanted_pods
+
+
+def is_surplus(cluster: Cluster, pod: Pod) -> bool:
+    """Whether the pod's ReplicaSet has a pod too many, and has yet to delete one."""
+    owner = cluster.snapshot.controller_of(pod)
+    return owner is not None and health(cluster, pod).by_owner.get(owner.name, 0) > owner.wanted_pods
+
+
+def _deletion_obstacle(cluster: Cluster, old: Pod, mark: SurgeMark, stops: Stops, *, new: Pod | None) -> str:
+    if new and (service := _service_only_of(cluster, new, old)):
         return f"its replacement has become the only endpoint of the Service {service}"
-    if len(owned) < replica_set.wanted_pods or not old.ready or not all(pod.ready for pod in owned):
+    if not all(pod.ready for pod in (old, *_pods_of_replica_set(cluster.siblings(old), mark))):
         return ""  # a ReplicaSet deletes a pod that is not Ready before any that is
-    if deployment and deployment.replicas < mark.available:
+    if (deployment := deployment_of(cluster.snapshot, old, mark)) and deployment.replicas < mark.available:
         return ""  # its owner has asked for fewer pods, and no budget stands in the way of that
-    return _budget_obstacle(cluster, old)
+    return Budgets(cluster, old, stops).against_losing_a_pod()
 
 
-def replica_set_of(cluster: Cluster, old: Pod, mark: SurgeMark) -> Controller | None:
-    """The ReplicaSet that the mark names, if it is the Deployment's and selects the pod once that has its label."""
+def _replica_set_of(cluster: Cluster, old: Pod, mark: SurgeMark) -> Controller | None:
+    """The ReplicaSet that the mark names, if it is the Deployment's and would keep the pod."""
     found = cluster.snapshot.controllers.get((old.namespace, mark.replica_set_owner.kind, mark.replica_set))
     if not (found and found.uid == mark.replica_set_uid and found.parent and found.parent.uid == mark.deployment_uid):
         return None
@@ -69,13 +85,3 @@ def _service_only_of(cluster: Cluster, new: Pod, old: Pod) -> str:
     """A Service whose only ready endpoint is the replacement, as after a failover."""
     shared = {service.name for service in services_of(cluster, old)} if old.ready else set()
     return next((e.service for e in endpoints_of(cluster, new) if e.ready <= 1 and e.service not in shared), "")
-
-
-def _budget_obstacle(cluster: Cluster, old: Pod) -> str:
-    """A ReplicaSet's deletion passes every budget by, so we must ask in its place."""
-    if old.namespace in cluster.snapshot.doubted_namespaces:
-        return "a PodDisruptionBudget that may select it could not be read"
-    for budget in budgets_for(cluster, old):
-        if budget.stale or not budget.allowed:
-            return f"PodDisruptionBudget {budget.name} has no Ready pod to spare"
-    return ""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 
-from descheduler.execution.commands import Command, Hold, Taint, Untaint
+from descheduler.execution.commands import Command, KeepTainted, Taint, Untaint
 
 _MARGIN_SECONDS = 5
 _SIGHT_SECONDS = 0.3  # for the scheduler to see a taint
@@ -15,7 +15,7 @@ class SteeringTaints:
     def __init__(self) -> None:
         self._written: dict[str, int] = {}  # node, and the expiry that was set
         self._lifted: dict[str, float] = {}  # node, and until when the watch may still show it as tainted
-        self._held: dict[str, int] = {}  # emptied node, and its taint's expiry
+        self._emptied: dict[str, int] = {}  # emptied node, and its taint's expiry
         self._unanswered: set[Command] = set()
         self._settled_at: float | None = 0  # None: it is counted from the last answer
         self.wanted: set[str] = set()
@@ -30,31 +30,31 @@ class SteeringTaints:
 
     def tainted(self, seen: set[str]) -> set[str]:
         """The nodes that will be tainted when the next pod is scheduled, given those that the watch shows."""
-        return (seen - self._written.keys() - self._lifted.keys()) | self._held.keys() | self.wanted
+        return (seen - self._written.keys() - self._lifted.keys()) | self._emptied.keys() | self.wanted
 
     def change(self, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> bool:
         """True if that calls for a write."""
         before = self.wanted
-        self.wanted = (before | set(add)) - set(remove) - self._held.keys()
+        self.wanted = (before | set(add)) - set(remove) - self._emptied.keys()
         return self.wanted != before
 
     def is_settled(self, now: float) -> bool:
         return self.wanted == self._written.keys() and self._settled_at is not None and now >= self._settled_at
 
-    def hold(self, node: str, *, until: float) -> Command:
+    def keep_tainted(self, node: str, *, until: float) -> Command:
         self.wanted.discard(node)
         self._written.pop(node, None)
-        self._held[node] = math.ceil(until)
-        return Hold(node, self._held[node])
+        self._emptied[node] = math.ceil(until)
+        return KeepTainted(node, self._emptied[node])
 
     def hear(self, write: Command) -> None:
         self._unanswered.discard(write)
 
     def follow(self, *, clearing: set[str], keep: bool, wave_seconds: float, now: float) -> list[Command]:
         """`clearing` must be tainted in any case. With `keep`, the taints of earlier moves stay as well."""
-        self._held = {node: until for node, until in self._held.items() if until > now}
+        self._emptied = {node: until for node, until in self._emptied.items() if until > now}
         self._lifted = {node: until for node, until in self._lifted.items() if until > now}
-        self.wanted = ((self.wanted if keep else set()) | clearing) - self._held.keys()
+        self.wanted = ((self.wanted if keep else set()) | clearing) - self._emptied.keys()
         expiry = math.ceil(now + wave_seconds + _MARGIN_SECONDS)
         commands = [self._lift(node, now) for node in sorted(self._written.keys() - self.wanted)]
         commands += [self._taint(node, expiry) for node in sorted(self.wanted - self._written.keys())]

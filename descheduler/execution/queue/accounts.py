@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from descheduler.execution.cache import ClusterCache
 from descheduler.model.pod import Pod
 from descheduler.planning.plan import PlannedMove
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.simulation.cluster.services import services_of
 
 
@@ -33,8 +33,8 @@ def accounts_of(cache: ClusterCache, move: PlannedMove) -> list[Hashable]:
 def accounts_of_pod(cache: ClusterCache, known: Pod) -> list[Hashable]:
     cluster, pod = cache.cluster(), cache.latest(known)
     accounts: list[Hashable] = [cluster.workload(pod)]
-    accounts += [(budget.namespace, budget.name) for budget in budgets_for(cluster, pod)]
-    if pod.ready or pod.traffic_stopped:
+    accounts += [(budget.namespace, budget.name) for budget in Budgets(cluster, pod)]
+    if pod.ready_unless_stopped:
         accounts += [_Endpoints(pod.namespace, service.name) for service in services_of(cluster, pod)]
     if cluster.snapshot.quotas.get(pod.namespace):
         accounts.append(pod.namespace)

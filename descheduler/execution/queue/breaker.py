@@ -10,8 +10,8 @@ from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.record import MoveResult
 from descheduler.execution.state.store import StateStore
 from descheduler.model.duration import format_duration
-from descheduler.planning.config.settings import Pacing
 from descheduler.planning.plan import PlannedMove
+from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.remedies import Limit
 from descheduler.planning.workloads.health import is_starting
@@ -33,15 +33,12 @@ def _judged(moves: Iterable[ActiveMove]) -> list[ActiveMove]:
 class MovesUnderWay:
     """At one moment. Each batch has a window of its own, so that slow moves of another do not hold it up."""
 
-    def __init__(
-        self, *, own: Iterable[ActiveMove], everyones: Iterable[ActiveMove], stopping: Sequence[PlannedMove] = ()
-    ) -> None:
-        """`stopping` are the batch's moves that will start when their pods' traffic has stopped."""
+    def __init__(self, *, own: Iterable[ActiveMove], everyones: Iterable[ActiveMove]) -> None:
         under_way = _judged(everyones)
-        self.total = len(under_way) + len(stopping)
-        self.awaited = sum(move.is_awaited for move in _judged(own)) + len(stopping)
+        self.total = len(under_way)
+        self.awaited = sum(move.is_awaited for move in _judged(own))
         self.taking_down = workloads_going_down(under_way)
-        self.being_tried: set[str] = {node for move in stopping for node in move.expected}
+        self.being_tried: set[str] = set()
         self.hanging: Counter[str] = Counter()  # by node: replacements that are still starting after the wait
         for move in under_way:
             if move.is_awaited:
@@ -53,22 +50,22 @@ class MovesUnderWay:
 class Breaker:
     """Decides from outcomes what may start. The blame that it assigns goes into the store."""
 
-    def __init__(self, pacing: Pacing, cache: ClusterCache, store: StateStore) -> None:
-        self._pacing, self._cache, self._store = pacing, cache, store
-        self._window = min(FIRST_WINDOW, pacing.max_in_flight)
+    def __init__(self, policy: Policy, cache: ClusterCache, store: StateStore) -> None:
+        self._pacing, self._rules, self._cache, self._store = policy.settings.pacing, policy.rules, cache, store
+        self._window = min(FIRST_WINDOW, self._pacing.max_in_flight)
         self._proven: dict[str, bool] = {}
         self._failed: dict[Workload, str] = {}  # and on which node
 
     def objection(self, eviction: PlannedMove, load: MovesUnderWay, now: float) -> Refusal | None:
         """Why the eviction must wait for something that is under way. It is cheap, and asked of every queued."""
-        if not (eviction.pod.ready and eviction.pod.owners):
+        if not (eviction.pod.ready_unless_stopped and eviction.pod.owners):
             return None
         if load.total >= self._pacing.max_in_flight:
             detail = f"pacing.maxInFlight ({self._pacing.max_in_flight}) replacements are still starting"
             return Refusal(Code.DEFERRED, detail, Limit.IN_FLIGHT)
-        if eviction.step.drains and eviction.surge:  # if it fails, the old pod is still there
+        if eviction.surge and not self._rules.starts_slowly:  # if it fails, the old pod is still there
             return None
-        if load.awaited >= self._window and not eviction.step.drains:
+        if load.awaited >= self._window and self._rules.starts_slowly:
             return Refusal(Code.DEFERRED, "earlier replacements have yet to become available")
         if eviction.downtime and len(down := self._down(load)) >= self._most_down:
             names = ", ".join(sorted(down)[:3])

@@ -1,7 +1,6 @@
 """Decides which queued move starts next, after a last check on the live cluster."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,17 +10,13 @@ from descheduler.execution.commands import Check, Command
 from descheduler.execution.config import RunConfig
 from descheduler.execution.events import Checked
 from descheduler.execution.moves.active_move import ActiveMove
-from descheduler.execution.moves.phase import Phase
-from descheduler.execution.moves.start import helpful_nodes, start_move
-from descheduler.execution.moves.traffic_stop import TrafficStop
+from descheduler.execution.moves.start import helpful_nodes, landings_that_help, start_move
 from descheduler.execution.moves.traffic_stops import TrafficStops
 from descheduler.execution.placement.taints import SteeringTaints
 from descheduler.execution.queue.accounts import Departures, accounts_of
 from descheduler.execution.queue.breaker import MOST_FAILED_WORKLOADS, Breaker, MovesUnderWay
 from descheduler.execution.queue.move_queue import GONE, POLL_SECONDS, MoveQueue, QueuedMove
 from descheduler.execution.queue.recheck import CROWDED, PASSING, recheck
-from descheduler.execution.queue.stopped_pods import without_own_stop
-from descheduler.execution.scopes import scopes_before
 from descheduler.execution.state.risks import Risks, risks_of
 from descheduler.execution.state.store import StateStore
 from descheduler.planning.counts import CycleCounts
@@ -34,7 +29,7 @@ from descheduler.planning.workloads.health import health_of
 
 _MOST_STEERINGS = 4
 _PAUSE_FOR_EACH_MOVE = 5e-5  # seconds after a scan that found none; thousands of queued moves would keep a core busy
-_CHECK_SECONDS = 1.0  # for how long what a check has read is fresh enough
+_CHECK_SECONDS = 1.0  # for how long a check holds up the other moves
 _WORTH_REPLANNING = (Code.NO_FIT, Code.NO_BETTER_NODE, Code.WOULD_LOOP, Code.FORECAST, Code.WISHES, Code.BACKOFF)
 _NOT_ITS_TURN = Refusal(Code.DEFERRED, "an earlier replacement is not available yet; the rest waits for the next cycle")
 _DEPARTING = Refusal(Code.DEFERRED, "pods that this cycle evicted from its new node have not gone yet")
@@ -42,7 +37,7 @@ _DEPARTING = Refusal(Code.DEFERRED, "pods that this cycle evicted from its new n
 
 @dataclass
 class CheckedMove:
-    """A queued move that has passed its last check."""
+    """A queued move that has passed its checks. Unless it stops its traffic first, its first write must follow."""
 
     queued: QueuedMove
     move: ActiveMove
@@ -52,7 +47,7 @@ class CheckedMove:
 class Dispatcher:
     """A move is checked twice: to see if it is worth a request to the API server, and again once that is answered.
 
-    One that stops its pod's traffic first stays in the queue meanwhile, and goes through both checks again after that.
+    One that stops its pod's traffic first goes through both checks again after that.
     """
 
     def __init__(
@@ -69,8 +64,8 @@ class Dispatcher:
     ) -> None:
         self._config, self._counts, self._cache, self._store = config, counts, cache, store
         self._queue, self._breaker, self._steering, self._stops = queue, breaker, taints, stops
-        # Any open node will do for a drain, so its moves need not wait to see where earlier ones land.
-        self._is_drain = any(step.drains for step in config.policy.steps)
+        # Where any open node will do, a move need not wait to see where earlier ones land.
+        self._needs_order = not config.rules.must_leave
         self._checking: QueuedMove | None = None
         self._checked: Checked | None = None
         self._checked_at = self._next_scan = 0.0
@@ -105,37 +100,28 @@ class Dispatcher:
     ) -> list[Command] | CheckedMove:
         """`own` are the moves of this batch that are under way."""
         moves, queued = list(everyones), self._checking
-        if queued is None and self._can_forecast(moves, now) and (queued := self._pick(own, moves, now)):
-            with self._judging(queued):
-                return self._begin_check(queued, moves, self._load(own, moves, queued), now)
         if queued is None:
-            return []
+            queued = self._pick(own, moves, now) if self._can_forecast(moves, now) else None
+            return self._begin_check(queued, moves, self._load(own, moves, queued), now) if queued else []
         if self._checked is None:
             return []
         # The scheduler takes replacements in the order of their creation, and a forecast counts on that order.
-        could_overtake = not (queued.latest.direct or self._is_drain) and any(
-            move.phase is Phase.SENDING for move in moves
-        )
+        could_overtake = self._needs_order and not queued.latest.direct and any(move.is_unanswered for move in moves)
         if could_overtake or not self._can_forecast(moves, now) or self._shares_unseen_account(queued, moves):
             if now > self._checked_at + _CHECK_SECONDS:
                 self.forget_check()
             return []
-        with self._judging(queued):
-            return self._finish_check(queued, self._checked, moves, self._load(own, moves, queued), now)
+        return self._finish_check(queued, self._checked, moves, self._load(own, moves, queued), now)
 
-    def _judging(self, queued: QueuedMove) -> AbstractContextManager[None]:
-        if not self._stops.is_busy:
-            return nullcontext()
-        return without_own_stop(self._cache, queued.planned.pod, queued.traffic_stop)
-
-    def _load(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], queued: QueuedMove | None) -> MovesUnderWay:
+    def _load(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], queued: QueuedMove) -> MovesUnderWay:
         """Moves that have been let into a traffic stop do not hold one another up after it."""
-        stopping = [] if queued and queued.traffic_stop else [each.latest for each in self._queue.stopping]
-        return MovesUnderWay(own=own, everyones=moves, stopping=stopping)
+        if queued in self._queue.stopping:
+            own, moves = ([move for move in each if move.has_begun or move.is_unanswered] for each in (own, moves))
+        return MovesUnderWay(own=own, everyones=moves)
 
     def _can_forecast(self, moves: Sequence[ActiveMove], now: float) -> bool:
         """A forecast must know of every taint, and of where each earlier replacement goes."""
-        if self._is_drain:
+        if not self._needs_order:
             return True
         in_doubt = any((move.is_unseen or move.is_binding(now)) and not move.known_node for move in moves)
         return not in_doubt and self._steering.is_settled(now)
@@ -145,19 +131,18 @@ class Dispatcher:
         drawn_on = {account for move in moves if move.is_unseen for account in move.accounts}
         # A quota shows a surge's extra pod only once that exists.
         drawn_on.update(move.pod.namespace for move in moves if move.eviction.surge and move.is_unlanded)
-        unseen = (stop for stop in self._stops if stop.is_unseen and stop is not queued.traffic_stop)
-        drawn_on.update(account for stop in unseen for account in accounts_of(self._cache, stop.eviction))
+        stopping = (move for move in moves if move.traffic_stop and move.traffic_stop.is_unseen)
+        drawn_on.update(account for move in stopping for account in accounts_of(self._cache, move.eviction))
         return bool(drawn_on) and not drawn_on.isdisjoint(self._accounts([queued]))
 
     def _pick(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float) -> QueuedMove | None:
         """A pod that is out of its Services comes first."""
-        for stopped in self._queue.stopping:
-            is_due = stopped.traffic_stop and stopped.traffic_stop.lets_evict and stopped.not_before <= now
-            if is_due and not self._shares_unseen_account(stopped, moves):
+        for stopped, move in self._queue.stopping.items():
+            if move.may_evict and stopped.not_before <= now and not self._shares_unseen_account(stopped, moves):
                 return stopped
         if now < self._next_scan:
             return None
-        queued = self._next_queued(own, moves, self._load(own, moves, None), now)
+        queued = self._next_queued(own, moves, now)
         if queued is None:
             self._next_scan = now + len(self._queue.waiting) * _PAUSE_FOR_EACH_MOVE
         return queued
@@ -166,26 +151,18 @@ class Dispatcher:
         self, queued: QueuedMove, moves: Sequence[ActiveMove], load: MovesUnderWay, now: float
     ) -> list[Command]:
         verdict = self._verdict(queued, moves, now)
-        if isinstance(verdict, Refusal) and verdict.code not in PASSING:
+        if isinstance(verdict, Refusal):
             self._refuse(queued, verdict, now)
             return []
-        if isinstance(verdict, PlannedMove) and not self._may_go(queued, verdict, moves, load, now):
+        if not self._may_go(queued, verdict, moves, load, now):
             return []
         self._checking = queued
-        is_last_check = isinstance(verdict, PlannedMove) and not _must_stop_traffic(queued, verdict)
-        if (
-            is_last_check
-            and isinstance(verdict, PlannedMove)
-            and (risks := risks_of(self._cache.cluster(), verdict, now))
-        ):
+        if not self._must_stop_traffic(queued, verdict) and (risks := risks_of(self._cache.cluster(), verdict, now)):
             self._before_note = self._store.noted(risks.workload)
             self._store.note(risks)
-        pod = self._cache.latest(queued.planned.pod)
-        others = [self._cache.latest(other.planned.pod) for other in self._queue.rest_of_group(queued)]
         return [
             Check(
-                pod,
-                scopes_before(self._cache, pod, others=others, surge=queued.planned.surge),
+                self._cache.latest(queued.planned.pod),
                 confirm=not self._confirmed,
                 rehearse_gate=self.policy(now).settings.placement.direct and queued.planned.is_move,
                 saves_state=self._before_note is not None,
@@ -207,32 +184,38 @@ class Dispatcher:
         if isinstance(verdict, Refusal):
             self._refuse(queued, verdict, now)
             return []
-        cluster = self._cache.cluster()
-        risks = risks_of(cluster, verdict, now)
         if not self._may_go(queued, verdict, moves, load, now):
             return []
-        if _must_stop_traffic(queued, verdict):
-            seconds = self._config.policy.settings.pacing.traffic_grace.seconds
-            self._queue.stop_traffic(queued, TrafficStop(verdict, verdict.pod, seconds=seconds))
-            return []
-        if (risks and not before_note) or (queued.traffic_stop and not queued.traffic_stop.lets_evict):
+        if self._must_stop_traffic(queued, verdict):
+            self._queue.stop_traffic(queued, move := self._move_for(queued, verdict, now))
+            return CheckedMove(queued, move, None)
+        risks, stopping = risks_of(self._cache.cluster(), verdict, now), self._queue.stopping.get(queued)
+        if (risks and not before_note) or (stopping and not stopping.may_evict):
             return []
         self._store.note(risks)
-        move = start_move(replace(verdict, wave=queued.planned.wave), cluster, self._config, now)
-        move.accounts = [*self._accounts([queued]), Departures(verdict.node)]
-        move.traffic_stop, queued.traffic_stop = queued.traffic_stop, None
-        return CheckedMove(queued, move, before_note)
+        return CheckedMove(queued, self._move_for(queued, verdict, now), before_note)
 
-    def _next_queued(
-        self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], load: MovesUnderWay, now: float
-    ) -> QueuedMove | None:
-        """If none can start and nothing is under way, those that wait are dropped."""
+    def _must_stop_traffic(self, queued: QueuedMove, verdict: PlannedMove) -> bool:
+        """A surge comes to that phase only at its end."""
+        return verdict.stops_traffic and not verdict.surge and queued not in self._queue.stopping
+
+    def _move_for(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> ActiveMove:
+        """The one that has stopped its pod's traffic, or else a new one."""
+        cluster, checked = self._cache.cluster(), replace(verdict, wave=queued.planned.wave)
+        if move := self._queue.stopping.pop(queued, None):
+            move.confirm(checked, now, helpful=landings_that_help(cluster.nodes, checked, self._config.rules))
+        else:
+            move = start_move(checked, cluster, self._config, now)
+        move.accounts = [*self._accounts([queued]), Departures(verdict.node)]
+        return move
+
+    def _next_queued(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float) -> QueuedMove | None:
         if sum(move.is_unlanded and move.unschedulable_since is not None for move in own) >= MOST_FAILED_WORKLOADS:
             return None
         blocked: dict[QueuedMove, Refusal] = {}
-        yielding, pausing = None, False
+        load, yielding, pausing = MovesUnderWay(own=own, everyones=moves), None, False
         for queued in self._queue.due(own):
-            if queued.not_before > now or queued.traffic_stop:
+            if queued.not_before > now or queued in self._queue.stopping:
                 pausing = True
             elif (objection := self._breaker.objection(queued.latest, load, now)) is not None:
                 blocked[queued] = objection
@@ -240,8 +223,11 @@ class Dispatcher:
                 yielding = yielding or queued
             elif not self._shares_unseen_account(queued, moves):
                 return queued
-        if pausing or self._stops.is_busy or any(move.is_awaited for move in moves):
-            return None
+        is_waiting = pausing or self._stops.is_busy or any(move.is_awaited for move in moves)
+        return None if is_waiting else self._end_standstill(blocked, yielding)
+
+    def _end_standstill(self, blocked: dict[QueuedMove, Refusal], yielding: QueuedMove | None) -> QueuedMove | None:
+        """None can start and nothing is under way, so those that wait are dropped."""
         for queued, objection in blocked.items():
             self._queue.drop(queued, objection)
         if blocked:
@@ -257,10 +243,11 @@ class Dispatcher:
         self, queued: QueuedMove, verdict: PlannedMove, moves: Sequence[ActiveMove], load: MovesUnderWay, now: float
     ) -> bool:
         queued.latest, queued.blocked_at = verdict, None
-        if self._breaker.objection(verdict, load, now) is not None:
-            queued.traffic_stop = None
+        is_stopping = queued in self._queue.stopping
+        if self._breaker.objection(verdict, load, now) is not None or (is_stopping and verdict.surge):
+            self._queue.let_serve(queued)
             return False
-        if not (queued.goes_first or queued.traffic_stop) and (cheaper := self._cheaper_canary(queued, now)):
+        if not (queued.goes_first or is_stopping) and (cheaper := self._cheaper_canary(queued, now)):
             queued.yields_to = cheaper
             return False
         return not self._changes_taints(queued, verdict, moves, now)
@@ -323,17 +310,22 @@ class Dispatcher:
         cluster.steered = cluster.nodes.named(tainted)
         waiting = (queued, *self._queue.rest_of_group(queued))
         current = [replace(each.planned.disruption, pod=self._cache.latest(each.planned.pod)) for each in waiting]
-        group = queued.planned.group
+        group, pod, move = queued.planned.group, current[0].pod, self._queue.stopping.get(queued)
+        stop = move.traffic_stop if move and pod.traffic_stopped else None
+        stops = self._stops.for_budgets()._replace(own=pod.key if stop else "")
         return recheck(
-            Planner(cluster, self.policy(now), config.schedulers, now, self._counts),
+            Planner(cluster, self.policy(now), config.schedulers, now, self._counts, stops=stops),
             self._cache,
             [disruption for disruption in current if not disruption.pod.terminating],
             under_way=moves,
             begun=group is not None and bool(self._queue.groups[group].moves),
+            serving=stop.serving if stop else None,
         )
 
     def _refuse(self, queued: QueuedMove, refusal: Refusal, now: float) -> None:
-        rest = self._queue.rest_of_group(queued)
+        rest, move = self._queue.rest_of_group(queued), self._queue.stopping.get(queued)
+        if move and move.traffic_stop and move.traffic_stop.is_over:  # nothing else would end its wait
+            self._queue.let_serve(queued)
         if refusal is CROWDED:
             queued.not_before = now + POLL_SECONDS
         elif refusal is _DEPARTING:
@@ -350,11 +342,6 @@ class Dispatcher:
 
     def _accounts(self, waiting: list[QueuedMove]) -> list[Hashable]:
         return [account for queued in waiting for account in accounts_of(self._cache, queued.planned)]
-
-
-def _must_stop_traffic(queued: QueuedMove, verdict: PlannedMove) -> bool:
-    """A surge does that by itself, at its end."""
-    return verdict.stops_traffic and not verdict.surge and queued.traffic_stop is None
 
 
 def _risk(eviction: PlannedMove) -> Cost:

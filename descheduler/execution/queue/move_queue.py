@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.groups import GroupProgress
 from descheduler.execution.moves.phase import Phase, Wait
-from descheduler.execution.moves.traffic_stop import TrafficStop
 from descheduler.execution.record import Record
 from descheduler.planning.disruptions import Drain, Group, Move, Rank
 from descheduler.planning.plan import PlannedMove, Skip
@@ -37,7 +36,6 @@ class QueuedMove:
     is_sent: bool = False  # its first write is out
     tries: int = 0
     steerings: int = 0
-    traffic_stop: TrafficStop | None = None  # it comes before the last check, so that the forecast is fresh
     traffic_stops: int = 0
     warms_for: int = 0  # seconds that it may wait for a pod of its workload to pass pacing.minReadySeconds
 
@@ -49,7 +47,7 @@ class MoveQueue:
         self._record, self._wave_seconds = record, wave_seconds
         self._drawn_on: dict[Hashable, float] = {}  # workloads, budgets and quotas, and when they last gave up a pod
         self.waiting: list[QueuedMove] = []
-        self._stopping: list[QueuedMove] = []
+        self.stopping: dict[QueuedMove, ActiveMove] = {}  # those whose moves stop their traffic, before the last check
         self.groups: dict[Group, GroupProgress] = {}
 
     def add(self, evictions: Sequence[PlannedMove], cluster: Cluster) -> None:
@@ -74,22 +72,22 @@ class MoveQueue:
             waves[queued.workload] = min(waves.get(queued.workload, queued.planned.wave), queued.planned.wave)
         for queued in self.waiting:
             wave, group = queued.planned.wave, queued.planned.group
-            if isinstance(group, Drain) and (self.groups[group].moves or queued.traffic_stop):
+            if isinstance(group, Drain) and (self.groups[group].moves or queued in self.stopping):
                 begun.add(group)
             elif isinstance(group, Drain) and len(begun) >= _MOST_BEGUN_DRAINS:
                 continue
             if wave == waves[queued.workload] and not queued.is_sent:
                 yield queued
 
-    @property
-    def stopping(self) -> list[QueuedMove]:
-        """Those whose pods are leaving their Services."""
-        self._stopping = [queued for queued in self._stopping if queued.open and queued.traffic_stop]
-        return self._stopping
+    def stop_traffic(self, queued: QueuedMove, move: ActiveMove) -> None:
+        self.stopping[queued] = move
+        queued.traffic_stops += 1
+        move.stop_traffic(move.pod)
 
-    def stop_traffic(self, queued: QueuedMove, stop: TrafficStop) -> None:
-        self._stopping = [*self.stopping, queued]
-        queued.traffic_stop, queued.traffic_stops = stop, queued.traffic_stops + 1
+    def let_serve(self, queued: QueuedMove) -> None:
+        """Ends its traffic stop, if it has one. It stays in the queue."""
+        if move := self.stopping.pop(queued, None):
+            move.step_back()
 
     def rest_of_group(self, queued: QueuedMove) -> list[QueuedMove]:
         group = queued.planned.group
@@ -138,6 +136,7 @@ class MoveQueue:
         doomed = [queued for queued in self.waiting if test(queued) and not queued.is_sent]
         for queued in doomed:
             queued.open = False
+            self.let_serve(queued)
             self._record.dropped.append(
                 Skip(queued.planned.pod, queued.planned.step, refusal, queued.planned.disruption)
             )
@@ -154,4 +153,5 @@ class MoveQueue:
 
     def _remove(self, queued: QueuedMove) -> None:
         queued.open = False
+        self.let_serve(queued)
         self.waiting.remove(queued)

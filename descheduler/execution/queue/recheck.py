@@ -32,12 +32,15 @@ def recheck(
     *,
     under_way: Iterable[ActiveMove],
     begun: bool,
+    serving: Pod | None = None,
 ) -> Verdict:
     """The verdict on the first disruption. The others are the rest of its group, and must still be possible.
 
     A replacement whose node is known is assumed to be there already, as kube-scheduler does with a pod that it is
     binding. A late one, such as a StatefulSet's, is scheduled only when the old pod has gone, and the scheduler keeps
     no room for it. So the move must be good whether that comes before or after.
+
+    `serving` is the pod as it was before this move stopped its traffic, since that stop is no reason against the move.
     """
     cluster, group = planner.planning.cluster, disruptions[0].group
     unlanded = [_unlanded(cache, move) for move in under_way if move.is_unlanded and move.eviction.expected]
@@ -45,6 +48,8 @@ def recheck(
     pending = cache.with_slot(cache.latest(group.beneficiary)) if isinstance(group, Room) else None
     try:
         with cluster.journal.trial():
+            if serving:
+                cluster.assume_serving(disruptions[0].pod, serving)
             for each in unlanded:
                 _assume(cluster, each)
             if planner.planning.settings.placement.checked:
@@ -54,7 +59,7 @@ def recheck(
             if isinstance(verdict, Refusal) or not (late and verdict.expected):
                 return verdict
             return verdict if _good_in_either_order(planner, verdict, late) else CROWDED
-    except Exception as error:  # a plugin that raises loses only its own moves
+    except Exception as error:  # noqa: BLE001 - a plugin that raises loses only its own moves
         return Refusal(Code.CHECK_FAILED, f"the last check before its eviction raised {error!r}")
 
 

@@ -8,6 +8,7 @@ from descheduler.execution.moves.active_move import WATCH_SECONDS, ActiveMove
 from descheduler.execution.moves.inherited import LateFailure, StartingReplacement
 from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.moves.surge import Surge
+from descheduler.execution.moves.undo import is_surplus
 from descheduler.execution.queue.breaker import Breaker
 from descheduler.execution.queue.move_queue import MoveQueue
 from descheduler.execution.record import MoveResult, Outcome, Record, describe_failure
@@ -19,6 +20,7 @@ from descheduler.model.pod import DELETION_COST
 from descheduler.model.surge import LOWEST_DELETION_COST
 from descheduler.planning.counts import CycleCounts, Relocation
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.request_rules import Rules
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.simulation.cluster.journal import Journal
 from descheduler.simulation.cluster.pods import Workload
@@ -31,6 +33,7 @@ class BackoffPolicy:
 
     def __init__(
         self,
+        rules: Rules,
         counts: CycleCounts,
         cache: ClusterCache,
         store: StateStore,
@@ -39,7 +42,7 @@ class BackoffPolicy:
         breaker: Breaker,
         record: Record,
     ) -> None:
-        self._counts, self._store, self._cache = counts, store, cache
+        self._rules, self._counts, self._store, self._cache = rules, counts, store, cache
         self._queue, self._breaker, self._record = queue, breaker, record
         self._set_back: set[Workload] = set()
         self._dropped: Counter[Workload] = Counter()
@@ -83,8 +86,8 @@ class BackoffPolicy:
                 self._store.watch_success(result.replacement.uid, _origin(move, until=now + _AFTERMATH_SECONDS))
         if move.eviction.surge and result.replacement:
             new = self._cache.latest(result.replacement)
-            stays = result.evicted or self._cache.latest(move.pod).terminating
-            if stays and new.active and new.annotations.get(DELETION_COST) == LOWEST_DELETION_COST:
+            is_cheapest = new.active and new.annotations.get(DELETION_COST) == LOWEST_DELETION_COST
+            if is_cheapest and not is_surplus(self._cache.cluster(), new):
                 commands.append(RestoreCost(new))
         return commands
 
@@ -155,7 +158,7 @@ class BackoffPolicy:
         if move.workload not in self._set_back:
             self._set_back.add(move.workload)
             backing_off = f"backing off from {move.workload} for {pause}"
-            backing_off += ", except in a drain" if move.eviction.step.drains else ""
+            backing_off += "" if self._rules.heeds_protections else ", except in a drain"
             self._record.warnings.append(backing_off if move.result.failure else f"{why}; {backing_off}")
             commands.append(Announce(News.SETBACK, move.result, f"{why}; {backing_off}"))
         if halt:

@@ -4,7 +4,7 @@ from descheduler.execution.commands import Announce, AnnounceRefusal, Command, N
 from descheduler.execution.config import RunConfig
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.surge import Surge
-from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
+from descheduler.execution.moves.traffic_stop import MOST_VAIN_STOPS, Stage, TrafficStop
 from descheduler.execution.queue.dispatcher import CheckedMove
 from descheduler.execution.queue.move_queue import MoveQueue, QueuedMove
 from descheduler.execution.record import Record
@@ -71,13 +71,17 @@ class WriteResults:
             return []
         return self._note_refusal(surge.eviction, answer, "evicting")
 
-    def to_called_off_stop(self, queued: QueuedMove, stop: TrafficStop, now: float) -> list[Command]:
-        """The move is checked again from the start, a few times."""
-        queued.traffic_stop, queued.not_before = None, now + _PAUSE_AFTER_A_STOP
+    def to_called_off_stop(self, move: ActiveMove, stop: TrafficStop, now: float) -> list[Command]:
+        """The pod serves again, and the move is checked anew, a few times. A refused dry run counts as an answer."""
+        if isinstance(move, Surge):
+            return self.to_handover(move, stop.refusal)
+        queued = next(each for each, its_move in self._queue.stopping.items() if its_move is move)
+        self._queue.let_serve(queued)
+        queued.not_before = now + _PAUSE_AFTER_A_STOP
         if stop.refusal:
             queued.tries += 1
             return self._refused(queued, stop.eviction, stop.refusal, now)
-        if queued.traffic_stops >= MOST_TRIES:
+        if queued.traffic_stops >= MOST_VAIN_STOPS:
             self._queue.drop(queued, Refusal(Code.PACING, f"its traffic could not stay stopped: {stop.problem}"))
             if stop.starts:
                 self._back_off_after_stops(queued, stop.problem, now)

@@ -18,7 +18,7 @@ def risks_of(cluster: Cluster, eviction: PlannedMove, now: float) -> Risks | Non
     pod, workload = eviction.pod, cluster.workload(eviction.pod)
     if eviction.surge or pod.owner is None:  # a pod without an owner never comes back, so it is not waited for
         return None
-    unreplaced = unreplaced_risk(cluster, pod) if pod.ready else None
+    unreplaced = unreplaced_risk(cluster, pod) if pod.ready_unless_stopped else None
     if not eviction.downtime:
         return unreplaced
     return Risks(str(workload), down_since=round(now), newest_pod=unreplaced.newest_pod if unreplaced else None)

@@ -13,7 +13,7 @@ from descheduler.model.pod import EVICT, PREFER_NO_EVICTION, Pod
 from descheduler.model.selectors import LabelSelector, Selector, SelectorText
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.config.arguments import Arguments, Count
-from descheduler.planning.workloads.budgets import budgets_for
+from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.health import health
 from descheduler.planning.workloads.host_data import claims_host_volume
 from descheduler.simulation.cluster.cluster import Cluster
@@ -43,7 +43,7 @@ _PROTECTIONS: dict[str, tuple[str, Callable[[Cluster, Pod], bool]]] = {
         lambda cluster, pod: pod.shape.host_paths or claims_host_volume(cluster.snapshot, pod),
     ),
     "PodsWithPVC": ("it has a PersistentVolumeClaim", lambda _, pod: bool(pod.claims)),
-    "PodsWithoutPDB": ("no PodDisruptionBudget selects it", lambda cluster, pod: not budgets_for(cluster, pod)),
+    "PodsWithoutPDB": ("no PodDisruptionBudget selects it", lambda cluster, pod: not Budgets(cluster, pod)),
     "PodsWithResourceClaims": ("it has resource claims", lambda _, pod: pod.shape.device_claims),
     "StatefulSetPods": ("it belongs to a StatefulSet", lambda _, pod: pod.owned_by("StatefulSet")),
     "SingleReplicaPods": ("it is its workload's only replica", lambda c, p: p.active and health(c, p).replicas <= 1),

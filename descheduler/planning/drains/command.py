@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from descheduler.model.answer import Result
 from descheduler.model.duration import Duration
 from descheduler.model.owners import JOB
 from descheduler.model.pod import Pod
@@ -13,7 +14,7 @@ from descheduler.model.snapshot import Snapshot
 from descheduler.planning.config.settings import Pacing, Placement, Settings, Share
 from descheduler.planning.context import Context
 from descheduler.planning.disruptions import Rank
-from descheduler.planning.drains.step import COMMAND, REASON, Draining, drain_step
+from descheduler.planning.drains.step import COMMAND, DRAIN_RULES, REASON, Draining, drain_step
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
@@ -25,6 +26,15 @@ FORCE = "--force"
 _FOR_WANT_OF_ROOM = (Code.NO_FIT, Code.FORECAST, Code.DOWNTIME, Code.WOULD_PREEMPT)
 _AFTER_A_NEW_NODE = Refusal(Code.NO_FIT, "it can move once a new node has come for an earlier pod of its workload")
 _MOST_IN_FLIGHT = 200
+_MOST_TRIES = 3  # without a timeout; with one, a pod is tried until then, as kubectl does after a 429
+_RULES = replace(
+    DRAIN_RULES,
+    passing_codes=frozenset(
+        {Code.PACING, Code.BUDGET, Code.STALE_BUDGET, Code.NO_FIT, Code.FORECAST, Code.NOT_CREATABLE}
+    ),
+    passing_answers=frozenset({Result.BUDGET_SPENT, Result.BUDGET_STALE, Result.THROTTLED, Result.REPLACED}),
+    reserves_surges_for=120,
+)
 
 
 class NodeDrain(Draining, frozen=True, kw_only=True):
@@ -73,7 +83,7 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
             return refusal
         if (loss := _would_be_lost(ctx.cluster, pod, earlier=len(earlier))) is not None:
             return ctx.remove(pod, f"{FORCE}, although {loss.detail}") if self.force else loss
-        if not (pod.ready or pod.traffic_stopped):  # it serves nobody, so it needs no place first
+        if not pod.ready_unless_stopped:  # it serves nobody, so it needs no place first
             return ctx.remove(pod, REASON)
         verdict = ctx.move(pod, REASON, onto=self.staying_nodes, rank=Rank.HARD)
         is_next_in_line = isinstance(verdict, Refusal) and verdict.code in (Code.PACING, Code.NO_FIT)
@@ -98,6 +108,7 @@ def drain_policy(
     traffic_grace: Duration,
     min_ready_seconds: int,
     grace_period_seconds: int | None,
+    has_timeout: bool = False,
 ) -> Policy:
     pacing = Pacing(
         surge=surge,
@@ -112,7 +123,8 @@ def drain_policy(
     )
     placement = Placement(allow_pending=allow_pending, allow_unknown=allow_pending)
     settings = Settings(pacing=pacing, placement=placement, grace_period_seconds=grace_period_seconds)
-    return Policy(settings, (drain_step(COMMAND, strategy),))
+    rules = _RULES if has_timeout else replace(_RULES, most_tries=_MOST_TRIES)
+    return Policy(settings, (drain_step(COMMAND, strategy),), rules=rules)
 
 
 def as_if_cordoned(snapshot: Snapshot, names: tuple[str, ...]) -> Snapshot:

@@ -1,17 +1,14 @@
-"""The pods that keep a drained node from being empty, and whether waiting could change that."""
+"""The pods that keep a drained node from being empty."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from descheduler.model.pod import Pod
 from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.plan import Plan, Skip
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.remedies import Remedy, SettingChange
-from descheduler.planning.workloads.budgets import budgets_for, pods_under
-from descheduler.planning.workloads.health import is_starting
 from descheduler.simulation.cluster.cluster import Cluster
 
 _FLAGS: dict[SettingChange, str] = {
@@ -19,7 +16,6 @@ _FLAGS: dict[SettingChange, str] = {
     Remedy.ALLOW_PENDING: "add a node, or pass --allow-pending if an autoscaler will",
     Remedy.ALLOW_UNKNOWN: "--allow-pending",
 }
-_MAY_PASS = (Code.PACING, Code.BUDGET, Code.STALE_BUDGET, Code.NO_FIT, Code.FORECAST, Code.NOT_CREATABLE)
 
 
 def strategy_of(policy: Policy) -> NodeDrain:
@@ -46,27 +42,3 @@ def still_there(cluster: Cluster, policy: Policy, plan: Plan, *, why_not_begun: 
         else:
             refusal = Refusal(Code.DEFERRED, why_not_begun, "run the command again")
         yield skips.get(pod.uid) or Skip(pod, policy.steps[0], refusal)
-
-
-def is_settling(cluster: Cluster, skip: Skip, now: float) -> bool:
-    """Whether something is under way that may well lift the refusal."""
-    if skip.refusal.code in (Code.STALE_BUDGET, Code.ALREADY_EVICTED):
-        return True
-    if skip.refusal.code not in (*_MAY_PASS, Code.DOWNTIME):
-        return False
-    return any(_is_in_flux(cluster, pod, now) for pod in _neighbours(cluster, skip.pod))
-
-
-def may_pass(cluster: Cluster, skip: Skip) -> bool:
-    """Whether someone could lift the refusal without a new flag, as by adding a replica or a node."""
-    return skip.refusal.code in _MAY_PASS and not any(budget.never for budget in budgets_for(cluster, skip.pod))
-
-
-def _neighbours(cluster: Cluster, pod: Pod) -> Iterator[Pod]:
-    yield from cluster.siblings(pod)
-    for budget in budgets_for(cluster, pod):
-        yield from pods_under(cluster, budget)
-
-
-def _is_in_flux(cluster: Cluster, pod: Pod, now: float) -> bool:
-    return pod.is_in_traffic_stop(now) or (pod.active and pod.released) or is_starting(cluster, pod, now)

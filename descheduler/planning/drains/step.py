@@ -1,21 +1,26 @@
 """What all the moves of a drain have in common."""
 
-from typing import ClassVar
+import math
 
 from descheduler.model.pod import Pod
 from descheduler.planning.config.drains import Drains
 from descheduler.planning.config.evictor import DefaultEvictor
 from descheduler.planning.context import Context
 from descheduler.planning.policy import Step
+from descheduler.planning.request_rules import Priority, Rules
 from descheduler.planning.strategy import Strategy
 from descheduler.simulation.cluster.nodes import Mask
 
 COMMAND, GUARD = "Drain", "DrainGuard"  # they stand where a strategy's name does
-REASON = "its node is being drained"
-
-
-class DrainStep(Step, frozen=True, eq=False):
-    drains: ClassVar[bool] = True
+REASON, REOPENED = "its node is being drained", "its node is no longer being drained"
+DRAIN_RULES = Rules(
+    priority=Priority.AWAITED,
+    heeds_protections=False,
+    must_leave=True,
+    starts_slowly=False,
+    while_draining=True,
+    most_tries=math.inf,
+)
 
 
 class Draining(Strategy, frozen=True, kw_only=True):
@@ -26,5 +31,5 @@ class Draining(Strategy, frozen=True, kw_only=True):
         return ctx.cached("staying", lambda: ~ctx.nodes.where(self.marks_of_a_drain.is_draining))
 
 
-def drain_step(name: str, strategy: Draining) -> DrainStep:
-    return DrainStep("drains", name, DefaultEvictor(), strategy)
+def drain_step(name: str, strategy: Draining) -> Step:
+    return Step("drains", name, DefaultEvictor(), strategy)

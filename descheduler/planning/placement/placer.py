@@ -40,7 +40,7 @@ class Placer:
 
     def __init__(self, planning: PlanningState) -> None:
         self._planning, self._cluster, self._nodes = planning, planning.cluster, planning.cluster.nodes
-        self._options = planning.settings.placement
+        self._options, self._must_leave = planning.settings.placement, planning.rules.must_leave
         self._usable = self._nodes.ready & ~self._nodes.named(planning.cluster.snapshot.doubted_nodes)
         self._lasting = ~self._nodes.doomed
         self._chooser = NodeChooser(planning)
@@ -62,7 +62,7 @@ class Placer:
             return Refusal(Code.RECOVERED, "it fits a node, and the scheduler is about to bind it")
         if pod.finished or not pod.node:  # it has no place to lose
             return PlannedMove(disruption=removal, node=pod.node)
-        if removal.step.drains or gets_own_node(self._cluster, pod):
+        if self._must_leave or gets_own_node(self._cluster, pod):
             return PlannedMove(disruption=removal, node=pod.node, waits=True)
         if self._fails_node_fit(removal):
             return NO_NODE_FIT
@@ -80,10 +80,10 @@ class Placer:
         wanted = self._destinations(move) & goal
         if move.rank < Rank.HARD:  # to mend a hard rule, even a node that will soon go is better
             wanted &= self._lasting
-        if move.step.drains and gets_own_node(self._cluster, pod):
+        if self._must_leave and gets_own_node(self._cluster, pod):
             return PlannedMove(disruption=move, node=pod.node, waits=True)
         if (example := first(wanted)) is None:
-            return self._forecast(move, wanted, mode) if move.step.drains else _NO_BETTER_NODE
+            return self._forecast(move, wanted, mode) if self._must_leave else _NO_BETTER_NODE
         if self._planning.cycle.avoided and not some(wanted := wanted & ~self._planning.avoided):
             return self._chooser.against_avoided(example)
         if not checked:
@@ -144,7 +144,7 @@ class Placer:
 
     def _must_not_preempt(self, disruption: Disruption) -> bool:
         """Where a drain is to go on without room, the replacement would preempt whoever evicted the pod."""
-        is_accepted = disruption.step.drains and self._options.allow_pending
+        is_accepted = self._must_leave and self._options.allow_pending
         return not is_accepted and could_preempt(self._planning, disruption.pod)
 
     def _unforeseeable(self, disruption: Disruption) -> Refusal | None:
@@ -155,7 +155,7 @@ class Placer:
             message = f"the scheduler {pod.shape.scheduler!r} is unknown, so the default one's filters stand in for it"
             self._planning.warnings[f"{message}; describe it with --scheduler-config"] = None
         shared = pod.claims and isinstance(disruption, Move) and volumes.shares_single_node_claim(self._cluster, pod)
-        if shared and not (disruption.step.drains and self._planning.settings.pacing.allow_downtime):
+        if shared and not (self._must_leave and self._planning.settings.pacing.allow_downtime):
             return Refusal(Code.NO_FIT, f"it shares the ReadWriteOnce claim {shared} with a pod on its node")
         return None
 

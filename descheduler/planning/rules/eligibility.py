@@ -43,10 +43,15 @@ def has_objections_of_its_own(planning: PlanningState, move: Move) -> bool:
 
 
 def objections_to(planning: PlanningState, disruption: Disruption) -> Iterator[Refusal]:
+    pod, rules = disruption.pod, planning.rules
+    node = planning.cluster.snapshot.nodes.get(pod.node) if rules.while_draining else None
+    if rules.while_draining and not (node and planning.settings.drains.is_draining(node)):
+        yield Refusal(Code.RECOVERED, "its node is no longer cordoned")
+    yield from _protections(planning, disruption) if rules.heeds_protections else _bad_moments(planning, pod)
+
+
+def _protections(planning: PlanningState, disruption: Disruption) -> Iterator[Refusal]:
     cluster, pod = planning.cluster, disruption.pod
-    if disruption.step.drains:
-        yield from _against_draining(planning, pod)
-        return
     for objection in disruption.step.evictor.objections(cluster, pod, planning.now):
         yield _protected(*objection)
     if pod.annotations and is_under_way(planning, pod):
@@ -84,12 +89,9 @@ def _against_its_cost(planning: PlanningState, disruption: Disruption) -> Iterat
         yield refusal
 
 
-def _against_draining(planning: PlanningState, pod: Pod) -> Iterator[Refusal]:
+def _bad_moments(planning: PlanningState, pod: Pod) -> Iterator[Refusal]:
     """Only what would make this a bad moment, or the move a failure."""
     cluster, workload = planning.cluster, planning.cluster.workload(pod)
-    node = cluster.snapshot.nodes.get(pod.node)
-    if node is None or not planning.settings.drains.is_draining(node):
-        yield Refusal(Code.RECOVERED, "its node is no longer cordoned")
     if pod.terminating or pod.key in planning.cycle.evicted or is_under_way(planning, pod):
         yield Refusal(Code.ALREADY_EVICTED, "its eviction is under way")
     if (refusal := _in_another_move(planning, pod, workload, health_of(cluster, workload))) is not None:

@@ -63,10 +63,10 @@ class DrainCommand:
         return self._rehearse(snapshot, self._drain.policy_for(self._chosen(snapshot)))
 
     def _drain_live(self) -> Report | None:
-        from descheduler.service.drain.rounds import Rounds, kinds_of_a_drain
+        from descheduler.service.drain.rounds import Rounds
         from descheduler.service.rights import permitted
 
-        reading = self._source.read_live(self._drain.policy_for(()), extra_kinds=kinds_of_a_drain)
+        reading = self._source.read_live(self._drain.policy_for(()))
         nodes = self._chosen(reading.builder.snapshot)
         policy = permitted(self._source.client, self._drain.policy_for(nodes), self._options)
         rehearsal = self._rehearse(reading.builder.snapshot, policy)
@@ -74,7 +74,7 @@ class DrainCommand:
         if not self._is_agreed(rehearsal, nodes):
             return None
         config = RunConfig(
-            policy=policy, schedulers=self._schedulers, stays_awake=True, replan=False, drained_nodes=frozenset(nodes)
+            policy=policy, schedulers=self._schedulers, stays_awake=True, replan=False, only_nodes=frozenset(nodes)
         )
         with self._lifecycle.acting(), self._lifecycle.supervisor.watching():
             self._cordon(nodes, reading.builder.snapshot)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,23 +11,16 @@ from msgspec import structs
 
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.errors import ClusterError
-from descheduler.execution.batch import Batch
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.record import MoveResult, Record
+from descheduler.execution.tries import Tries
 from descheduler.kube.reader import Reading
-from descheduler.model.answer import Result
-from descheduler.model.owners import DEPLOYMENT, REPLICA_SET
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
 from descheduler.planning.counts import CycleCounts
-from descheduler.planning.drains.remaining import (
-    is_settling,
-    may_pass,
-    still_there,
-    strategy_of,
-    with_flags_as_remedies,
-)
+from descheduler.planning.drains.remaining import still_there, strategy_of, with_flags_as_remedies
 from descheduler.planning.drains.step import COMMAND, drain_step
+from descheduler.planning.drains.waiting import is_settling, why_waiting_is_useless
 from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
@@ -44,16 +37,9 @@ from descheduler.supervisor import Supervisor
 
 _PAUSE = 0.5
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
-_MOST_TRIES = 3  # for a pod whose move is planned, and then does not start
 _LOST_NODE_SECONDS = 10.0  # no kubelet confirms that a pod has stopped
 _STOP_SECONDS = 600.0  # without --timeout, for a pod to stop
-_WORTH_RETRYING = (Result.BUDGET_SPENT, Result.BUDGET_STALE, Result.THROTTLED, Result.REPLACED)
 _CAME_BACK = Refusal(Code.WOULD_LOOP, "it tolerates the cordon, and has come to the node during the drain")
-
-
-def kinds_of_a_drain(_: Snapshot) -> set[str]:
-    """An earlier drain may have left a surge whose pod names neither of these as its owner."""
-    return {DEPLOYMENT.kind, REPLICA_SET.kind}
 
 
 class _Round(NamedTuple):
@@ -93,8 +79,7 @@ class Rounds:
         self._counts = CycleCounts()  # of the latest batch: what has failed stays stopped
         self._results: dict[str, MoveResult] = {}  # by the pod's uid
         self._record = Record()
-        self._tries: Counter[str] = Counter()
-        self._given_up: dict[str, Refusal] = {}
+        self._tries: defaultdict[str, Tries] = defaultdict(Tries)  # by the pod's uid
         self._terminating_since: dict[str, float] = {}
         self._progressed_at = time.monotonic()
 
@@ -138,8 +123,9 @@ class Rounds:
         cluster = Cluster(snapshot)
         for pod in (pod for node in self._strategy.nodes for pod in self._strategy.pods_to_go(cluster, node)):
             if pod.uid not in self._first_pods and cluster.nodes.open_to(pod.shape.rules)[cluster.home(pod)]:
-                self._given_up[pod.uid] = _CAME_BACK
-        step = drain_step(COMMAND, structs.replace(self._strategy, given_up=dict(self._given_up)))
+                self._tries[pod.uid].given_up = _CAME_BACK
+        given_up = {uid: tries.given_up for uid, tries in self._tries.items() if tries.given_up is not None}
+        step = drain_step(COMMAND, structs.replace(self._strategy, given_up=given_up))
         policy = structs.replace(self._config.policy, steps=(step,))
         planner = Planner(cluster, policy, self._config.schedulers, self._source.clock.now(), self._new_counts())
         return _Round(cluster, policy, planner.run(advise=False))
@@ -151,24 +137,15 @@ class Rounds:
 
     def _carry_out(self, current: _Round) -> None:
         self._counts, config = self._new_counts(), replace(self._config, policy=current.policy)
-        moves, pods = current.plan.evictions, current.cluster.pods
+        pods, now = current.cluster.pods, time.monotonic()
+        moves = [move for move in current.plan.evictions if now >= self._tries[move.pod.uid].next_at]
         batch = self._live.submit(Request(moves=moves, config=config, counts=self._counts, planned_on=pods))
         self._live.wait_for(batch, lambda _: self._progress.show())
-        self._note_drops(batch)
+        for skip in () if self._stopping() else batch.record.dropped:
+            self._tries[skip.pod.uid].note_end(skip.pod, batch.record, None, config.rules, time.monotonic())
         self._take_in(replace(batch.record, warnings=batch.record.not_cleared_up))
         if not batch.record.results:
             time.sleep(_PAUSE)
-
-    def _note_drops(self, batch: Batch) -> None:
-        """With a timeout, a refusal by the API server is tried again until then, as kubectl does with a 429."""
-        waits = {move.pod.uid for move, answer in batch.record.refused if answer.result in _WORTH_RETRYING}
-        for skip in () if self._stopping() else batch.record.dropped:
-            uid = skip.pod.uid
-            if uid in waits and self._deadline < float("inf"):
-                continue
-            self._tries[uid] += _MOST_TRIES if skip.refusal.code == Code.REFUSED and uid not in waits else 1
-            if self._tries[uid] >= _MOST_TRIES:
-                self._given_up[uid] = skip.refusal
 
     def _take_in(self, record: Record) -> None:
         """A move that outlasts its batch is reported twice, and the later result counts."""
@@ -179,7 +156,7 @@ class Rounds:
         self._record.tainted |= record.tainted
 
     def _is_worth_waiting(self, current: _Round) -> bool:
-        cluster, now = current.cluster, time.monotonic()
+        cluster, rules, now = current.cluster, current.policy.rules, time.monotonic()
         pods = [pod for node in self._strategy.nodes for pod in self._strategy.pods_to_go(cluster, node)]
         has_timeout = self._deadline < float("inf")
         for pod in (pod for pod in pods if pod.terminating):
@@ -188,12 +165,16 @@ class Rounds:
                 return True
             if self._skip_wait_after:
                 self._strategy = structs.replace(self._strategy, not_awaited=self._strategy.not_awaited | {pod.uid})
-        skips = [skip for skip in current.plan.skipped if skip.pod.uid not in self._given_up]
-        if self._live.open_surges() or (has_timeout and any(may_pass(cluster, skip) for skip in skips)):
+        skips = [skip for skip in current.plan.skipped if self._tries[skip.pod.uid].given_up is None]
+        may_pass = (not why_waiting_is_useless(cluster, skip.pod, skip.refusal, rules) for skip in skips)
+        if self._live.open_surges() or (has_timeout and any(may_pass)):
             return True
         is_recent = now < self._progressed_at + self._config.wave_seconds
         is_in_flux = any(pod.released for pod in pods if pod.active)
-        return is_recent and (is_in_flux or any(is_settling(cluster, skip, self._source.clock.now()) for skip in skips))
+        return is_recent and (
+            is_in_flux
+            or any(is_settling(cluster, skip.pod, skip.refusal, rules, self._source.clock.now()) for skip in skips)
+        )
 
     def _patience_with(self, *, is_node_ready: bool) -> float:
         """For a terminating pod."""

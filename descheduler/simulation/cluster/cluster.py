@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -158,6 +158,15 @@ class Cluster:
         """The pods that the snapshot saw bound there, in any phase, whatever the plan has done with them."""
         return self._on_node[node]
 
+    def ready_pods(self, namespace: str, selector: Selector | None) -> frozenset[str]:
+        """The keys of those that the selector matches, as observed."""
+
+        def find() -> frozenset[str]:
+            pods = map(self.pods.__getitem__, self.index.selected(namespace, selector).tolist())
+            return frozenset(pod.key for pod in pods if pod.ready)
+
+        return self.until_observed(("ready pods", namespace, selector), find)
+
     def home(self, pod: Pod) -> int:
         return self.nodes.index.get(pod.node, self.nowhere)
 
@@ -220,6 +229,17 @@ class Cluster:
     def vanish(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             self._put(pod, self.nowhere, self.nowhere)
+
+    def assume_serving(self, pod: Pod, serving: Pod) -> None:
+        """For a trial: the pod is as `serving`, a copy from before its traffic was stopped. No place changes."""
+
+        def set_status(source: Pod) -> None:
+            pod.status, pod.times = source.status, source.times
+            self._until_observed.clear()
+            self.observed.pop(self.workload(pod), None)
+
+        self.journal.record(partial(set_status, replace(pod)))
+        set_status(serving)
 
     def observe(self, pod: Pod, fresh: Pod) -> None:
         """Follows a live pod whose labels and shape are unchanged. Not for use inside a trial."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from descheduler.model.owners import DEPLOYMENT, REPLICA_SET
 from descheduler.model.pod import TEMPLATE_HASH, Pod, PodTerm, Shape
-from descheduler.model.selectors import Labels, Selector, SelectorIndex
+from descheduler.model.selectors import Selector, SelectorIndex
 from descheduler.model.snapshot import Snapshot
 from descheduler.simulation.cluster.nodes import Indexes, frozen
 
@@ -134,10 +134,7 @@ class PodIndex:
         return spaces[0] if len(spaces) == 1 else np.concatenate([np.empty(0, np.intp), *spaces])
 
     def matches(self, term: PodTerm, pod: Pod) -> bool:
-        return self.selects(term, pod.namespace, pod.labels)
-
-    def selects(self, term: PodTerm, namespace: str, labels: Labels) -> bool:
-        return term.selector is not None and term.selector.matches(labels) and namespace in self._reach(term)
+        return term.selector is not None and term.selector.matches(pod.labels) and pod.namespace in self._reach(term)
 
     def users_of(self, namespace: str, claim: str) -> list[int]:
         if namespace not in self._claim_users:

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from descheduler.model.pod import TEMPLATE_HASH, Pod, PodTerm
+from descheduler.model.pod import Pod, PodTerm
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.nodes import Domains, Indexes, Mask, Values
 from descheduler.simulation.scheduler.prefilter import Constraint, blueprint_of
@@ -15,7 +15,7 @@ from descheduler.simulation.scheduler.profile import SchedulerProfile
 class SchedulingCycle:
     """`own`: the old pod still takes up room. `others`: so does every other terminating pod.
 
-    `released`: a surge. The old pod runs on beside its replacement, without the label pod-template-hash.
+    `released`: a surge. The old pod runs on beside its replacement, and counts for every rule.
     `startable`: what the scheduler does not check, each as a reason and the nodes where the pod could run.
     """
 
@@ -70,37 +70,20 @@ class SchedulingCycle:
     def counted_by(self, constraint: Constraint) -> Indexes:
         """The nodes of the other pods that the constraint counts. Topology spread ignores terminating ones."""
         members = constraint.members
-        places: Indexes = self.cluster.where.take(members[members != self.pod.slot])
-        return np.append(places, self.cluster.home(self.pod)) if self._counts_released(constraint) else places
-
-    def _counts_released(self, constraint: Constraint) -> bool:
-        selector = constraint.spread.selector
-        return self.released and bool(selector and selector.requirements and selector.matches(self._released_labels()))
+        return self.cluster.where.take(members if self.released else members[members != self.pod.slot])
 
     def tally(self, constraint: Constraint, domains: Domains) -> Indexes:
         """How many of `counted_by` lie in each domain. The replicas of a large workload share the counting."""
         cluster, pod = self.cluster, self.pod
         counts = cluster.tally(constraint.members, domains.padded, len(domains.values))
-        if constraint.selects_itself and len(constraint.members):
+        if constraint.selects_itself and len(constraint.members) and not self.released:
             counts[domains.padded.item(cluster.where.item(pod.slot))] -= 1
-        if self._counts_released(constraint):
-            counts[domains.padded[cluster.home(pod)]] += 1
         counts[-1] = 0
         return counts
 
     def matching(self, *terms: PodTerm) -> Indexes:
         """The nodes of the pods that match every one of the terms."""
-        index, pod = self.cluster.index, self.pod
-        slots = reduce(np.intersect1d, map(index.matched_by, terms))
-        if not self.released:
-            return self.present(slots)
-        places, labels = self.present(slots[slots != pod.slot]), self._released_labels()
-        if all(index.selects(term, pod.namespace, labels) for term in terms):
-            return np.append(places, self.cluster.home(pod))
-        return places
-
-    def _released_labels(self) -> dict[str, str]:
-        return {key: value for key, value in self.pod.labels.items() if key != TEMPLATE_HASH}
+        return self.present(reduce(np.intersect1d, map(self.cluster.index.matched_by, terms)))
 
     def present(self, slots: Indexes | Sequence[int]) -> Indexes:
         """The nodes of those pods, and in a second half those of their terminating predecessors."""

@@ -3,7 +3,7 @@
 import pytest
 
 from descheduler.model.pod import TEMPLATE_HASH
-from descheduler.model.selectors import Requirement, selector_of
+from descheduler.model.selectors import Requirement
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.testing import node, pod
 from tests.specs import thing
@@ -41,13 +41,6 @@ def test_a_quota_counts_cpu_in_millicores_and_has_all_its_scopes():
     (quota,) = snapshot_of(thing("ResourceQuota", "team", spec=spec, status=status)).quotas["default"]
     assert (quota.hard, quota.used) == ({"limits.cpu": 2000, "pods": 5}, {"limits.cpu": 500})
     assert quota.scopes == (Requirement("NotTerminating", "Exists"), Requirement("PriorityClass", "In", ("high",)))
-
-
-def test_only_network_selectors_that_name_the_hash_are_kept():
-    peers = [{"podSelector": {"matchLabels": HASH}, "namespaceSelector": {}}, {"ipBlock": {"cidr": "127.0.0.0/8"}}]
-    spec = {"podSelector": {"matchLabels": {"app": "db"}}, "ingress": [{"from": peers}]}
-    (kept,) = snapshot_of(thing("NetworkPolicy", "db", spec=spec)).hash_policies
-    assert (kept.name, kept.selector, kept.anywhere) == ("db", selector_of(HASH), True)
 
 
 def test_limits_are_counted_as_a_quota_counts_them():

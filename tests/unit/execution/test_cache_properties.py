@@ -91,7 +91,6 @@ def random_other(rng):
         budget(app, rng.randrange(2), count, name=rng.choice(["one", "two"])),
         thing("Service", rng.choice(["a", "b"]), spec={"selector": selector}),
         thing("ResourceQuota", "pods", status={"hard": {"pods": 10}, "used": {"pods": rng.choice([5, 10])}}),
-        thing("NetworkPolicy", "rules", spec={"podSelector": {"matchLabels": selector}}),
         thing("CSINode", rng.choice(NODES), "", spec={"drivers": rng.choice([[], [driver]])}),
         thing("VolumeAttachment", "attached", "", spec=attached),
     ]

@@ -1,5 +1,6 @@
 """How several requests share one executor."""
 
+from descheduler.planning.request_rules import Priority
 from descheduler.testing import deployment, node, policy
 from tests.specs import ballast, taints
 from tests.unit.execution.scenarios import deployments, taint
@@ -46,7 +47,7 @@ def test_an_urgent_request_from_outside_the_policy_goes_first_and_drops_nothing(
     rig = Rig([OLD, *NEW, *deployments("later", 2, ["old", "new"]), *deployment("first", ["new", "new"])])
     rig.start(taints())
     removal = policy(PodLifeTime={"maxPodLifeTimeSeconds": 1, "labelSelector": {"matchLabels": {"app": "first"}}})
-    batches = [rig.submit(removal, urgent=True), rig.submit(taints(), supersedes=True)]
+    batches = [rig.submit(removal, priority=Priority.HARD_RULE), rig.submit(taints(), supersedes=True)]
     rig.step_until(lambda: all(batch.ended for batch in batches))
     assert rig.evicted[0] == "first-0" and len(rig.evicted) == 4
 

@@ -8,6 +8,7 @@ import pytest
 
 from descheduler.execution import events
 from descheduler.model.answer import Answer, Result
+from descheduler.model.pod import SURGE
 from descheduler.testing import budget, deployment, node, policy
 from tests.specs import CONSOLIDATE, LOW
 from tests.unit.rig import BLIND, WATCHING, Rig
@@ -58,7 +59,7 @@ def test_no_budget_or_limit_is_exceeded_nothing_is_evicted_twice_and_every_run_e
             rig.after(blind := rng.uniform(0, 8), lambda: rig.tell(BLIND))
             rig.after(blind + rng.uniform(0, 4), lambda: rig.tell(WATCHING))
         already, killed = len(rig.evicted), rng.random() < 0.2
-        inherited = {name for name, pod in rig.pods.items() if "pod-template-hash" not in pod["metadata"]["labels"]}
+        inherited = {name for name, pod in rig.pods.items() if SURGE in pod["metadata"]["annotations"]}
         nodes = {name: pod["spec"].get("nodeName") for name, pod in rig.pods.items()}
         record = rig.run(rules, until=lambda _, killed=killed: killed and rng.random() < 0.1)
         evicted = rig.evicted[already:]

@@ -39,12 +39,12 @@ def test_a_node_is_called_emptied_only_after_a_look_at_it():
     objects = [node("full"), ballast("full", 2000), node("quiet"), *deployment("web", ["quiet"] * 2, 300)]
     rig = Rig(objects)
     assert list(rig.run(policy(DIRECT, ConsolidateNodes=CONSOLIDATE)).groups.values()) == ["Emptied"]
-    assert [hold.node for hold in rig.sent(commands.Hold)] == ["quiet"] and not rig.sent(commands.Taint)
+    assert [hold.node for hold in rig.sent(commands.KeepTainted)] == ["quiet"] and not rig.sent(commands.Taint)
     rig = Rig(objects)
     rig.before = on_first(commands.Evict, lambda: rig.add(pod("squatter", "quiet", 10, owner=None)))
     record = rig.run(policy(DIRECT, ConsolidateNodes=CONSOLIDATE))
     assert list(record.groups.values()) == ["Not empty: it still runs default/squatter"]
-    assert not rig.sent(commands.Hold)
+    assert not rig.sent(commands.KeepTainted)
 
 
 def test_nothing_starts_or_is_judged_while_the_watch_is_behind():

@@ -83,7 +83,6 @@ def test_no_write_takes_a_needed_pod_and_no_pod_is_left_with_neither_a_controlle
     fates = {app: rng.choice(FATES) for app in rig.wanted}
     rig.fate = lambda new: fates[app_of(new)] if rng.random() < 0.8 else HEALTHY
     rig.next_tick = lambda _: rng.choice([rng.uniform(0, 10), 10])
-    rig.api.earlier_chart = rng.random() < 0.3
     controller_is_down = rng.random() < 0.5
     rig.idle_controllers = {"clone"} if controller_is_down else set()
     fault_rate, kill_rate = rng.choice([0, 0.1, 0.4]), rng.choice([0, 0.1])

@@ -84,11 +84,11 @@ def test_an_obstacle_that_passes_while_the_plan_is_made_calls_for_another():
 def test_a_drain_that_an_outage_broke_off_goes_on_when_the_watches_are_back():
     rig = Rig([OLD, *NEW, *deployment("web", ["old", "new"])])
     rig.start(taints())
-    first, watched = rig.submit(supersedes=True), rig.cache.watched
-    rig.tell(events.Watching(frozenset()))
+    first = rig.submit(supersedes=True)
+    rig.tell(events.Watching(is_current=False))
     rig.tell(events.BrokenOff("the cluster could not be watched"))
     assert (follow_changes(rig, 30, first), rig.evicted) == ([], [])
-    rig.tell(events.Watching(watched))
+    rig.tell(events.Watching(is_current=True))
     assert (len(follow_changes(rig, 3, first)), rig.evicted) == (1, ["web-0"])
 
 

@@ -118,7 +118,7 @@ def test_it_names_the_nodes_that_were_really_tainted(render):
     tainted = sorted({taint.node for taint in rig.sent(commands.Taint)})
     assert report.steered_nodes == tainted and "spare" in tainted
     assert all("spare" in row.steer_from for row in report.evictions)
-    held = {hold.node for hold in rig.sent(commands.Hold)}
+    held = {hold.node for hold in rig.sent(commands.KeepTainted)}
     assert {group.node for group in report.groups if group.taint_held_for} == held == {"q1", "q2"}
     assert f"{len(tainted)} nodes had a PreferNoSchedule taint while pods moved: {', '.join(tainted)}" in render(report)
 
@@ -128,13 +128,15 @@ def test_a_node_that_was_not_emptied_is_not_said_to_stay_tainted():
     report, _ = live_report(
         rig, policy(DIRECT, ConsolidateNodes=CONSOLIDATE), meanwhile=lambda: rig.add(pod("squatter", "q1", owner=None))
     )
-    assert [hold.node for hold in rig.sent(commands.Hold)] == ["q2"]
+    assert [hold.node for hold in rig.sent(commands.KeepTainted)] == ["q2"]
     assert {group.node: bool(group.taint_held_for) for group in report.groups} == {"q1": False, "q2": True}
 
 
 def test_a_hold_that_the_api_server_refuses_is_not_reported_as_made():
     rig = packing()
-    rig.before = lambda write: isinstance(write, commands.Hold) and rig.tell(events.NodeWritten(write, "forbidden"))
+    rig.before = lambda write: (
+        isinstance(write, commands.KeepTainted) and rig.tell(events.NodeWritten(write, "forbidden"))
+    )
     report, _ = live_report(rig, policy(DIRECT, ConsolidateNodes=CONSOLIDATE))
     assert [(group.result, group.taint_held_for) for group in report.groups] == [("Emptied", 0)] * 2
 

@@ -192,8 +192,8 @@ def test_a_quota_with_room_for_one_more_pod_serves_each_surge_in_turn():
     quota = thing("ResourceQuota", "pods", spec={"hard": {"pods": "3"}}, status={"hard": {"pods": "3"}})
     rig = Rig([*NODES, *deployment("a", ["old"]), *deployment("b", ["old"]), quota])
     (quota,) = (each for each in rig.objects if each["kind"] == "ResourceQuota")
-    rig.before = lambda _: quota["status"].update(used={"pods": str(len(rig.pods))})
-    rig.before(None)
+    objects = rig.current_objects
+    rig.current_objects = lambda: quota["status"].update(used={"pods": str(len(rig.pods))}) or objects()
     rig.start(rules())
     assert drain(rig).evicted == {} and rig.fewest == {"a": 1, "b": 1}
 

@@ -114,7 +114,7 @@ def test_a_kind_that_is_not_live_for_long_breaks_the_batches_off_and_is_named(be
     with bench.lock:
         bench.informers["Deployment"].is_live, bench.informers["Deployment"].problem = False, "missing permission"
         bench.now = BLIND_SECONDS
-    assert bench.step()[-1] == events.Watching(frozenset({"Node", "Pod"}))
+    assert bench.step()[-1] == events.Watching(is_current=False)
     bench.now += 1
     (broken_off,) = (event for event in bench.step() + bench.step() if isinstance(event, events.BrokenOff))
     assert broken_off.reason.endswith("missing permission")

@@ -14,7 +14,7 @@ NODES = [node("old", 64000, taints=["old"]), node("new", 64000), ballast("new", 
 WEB = deployment("web", ["old"])
 
 
-@pytest.mark.parametrize("moment", [commands.Check, commands.ReviewSurge])
+@pytest.mark.parametrize("moment", [commands.Check, commands.AskServices])
 def test_a_budget_that_is_made_during_the_run_holds_a_surging_pod(moment):
     rig, made = Rig([*NODES, *WEB]), [budget("web", 0, 1)]
     rig.before = lambda command: rig.objects.append(made.pop()) if made and isinstance(command, moment) else None
@@ -30,9 +30,8 @@ def test_a_released_pod_is_controlled_by_its_deployment_so_a_shared_budget_stays
     assert rig.budgets_of("api")[0]["status"]["disruptionsAllowed"] == 0
 
 
-@pytest.mark.parametrize(("min_available", "evicted"), [("100%", []), (2, ["web-0"])])
-def test_under_an_earlier_chart_a_pod_surges_unless_that_would_loosen_a_shared_budget(min_available, evicted):
+@pytest.mark.parametrize("min_available", ["100%", 2])
+def test_a_pod_surges_under_a_budget_that_it_shares(min_available):
     rig = Rig([*NODES, *WEB, *deployment("api", ["new"]), shared_budget(["web", "api"], min_available)])
-    rig.api.earlier_chart = True
     rig.run(SURGING)
-    assert (rig.evicted, rig.fewest["web"], rig.litter()) == (evicted, 1, [])
+    assert (rig.evicted, rig.fewest["web"], rig.litter()) == (["web-0"], 1, [])

@@ -105,6 +105,17 @@ def test_a_pod_that_will_not_stay_unready_is_evicted_in_the_end_with_a_warning(w
     assert record.warnings == ["default/web-0 was evicted without pacing.trafficGrace: it became Ready again 4 times"]
 
 
+@pytest.mark.parametrize("is_spent_meanwhile", [False, True])
+def test_a_stop_that_was_refused_takes_nothing_from_the_budget_and_holds_up_no_run(is_spent_meanwhile):
+    rig = Rig([*NODES, *replicas("web", ["old", "old", "new"]), service_for("web"), budget("web", 1, 3)])
+    rig.api.fault = lambda verb, _, body: DENIAL if is_status_patch(verb, body) else None
+    if is_spent_meanwhile:
+        rig.after(0.05, lambda: rig.report(rig.pods["web-2"], "NotReady"))
+    began = rig.now
+    rig.run(rules(maxUnavailablePerWorkload="100%"))
+    assert rig.evicted == ([] if is_spent_meanwhile else ["web-0", "web-1"]) and rig.now < began + 30
+
+
 @BOTH
 def test_a_refused_write_costs_only_the_grace(web):
     rig = Rig([*NODES, *web])
@@ -251,7 +262,6 @@ def test_a_stopped_pod_is_not_evicted_while_its_budget_still_counts_it():
     rig = Rig([*NODES, *replicas("web", ["old", "new", "new"]), service_for("web"), budget("web", 1)])
     rig._count_for_budget = lambda _: None
     rig.start(rules())
-    rig.tell(events.Watching(WATCHING.kinds | {"PodDisruptionBudget"}))
     batch = rig.submit()
     rig.step_until(lambda: batch.ended)
     assert rig.evicted == [] and "out of date" in batch.record.dropped[0].refusal.detail and rig.litter() == []

@@ -3,13 +3,14 @@
 import pytest
 
 from descheduler.execution import commands, events
+from descheduler.kube.client import Reply
 from descheduler.model.pod import DELETION_COST, SURGE
 from descheduler.testing import budget, deployment, node, policy
 from tests.specs import ballast
 from tests.unit.execution.scenarios import SURGING, killed_in_mid_surge, outcomes
 from tests.unit.objects import shared_budget
-from tests.unit.rig import Rig
-from tests.unit.toy_api import DENIAL, Killed
+from tests.unit.rig import BLIND, Rig
+from tests.unit.toy_api import DENIAL, LOST, SERVER_ERROR, Killed
 from tests.unit.toy_cluster import CRASHES, NEVER, controller_of
 
 NODES = [node("old", 64000, taints=["old"]), node("new", 64000), ballast("new", 100)]
@@ -39,7 +40,7 @@ def test_an_old_pod_that_has_failed_is_evicted_and_not_given_back():
     rig.after(2, lambda: rig.report(rig.pods["web-0"], "Failed"))
     rig.run(SURGING)
     rig.pass_time(10)
-    assert (rig.evicted, rig.ready("web"), rig.sent(commands.Readopt), rig.litter()) == (["web-0"], 1, [], [])
+    assert (rig.evicted, rig.ready("web"), rig.sent(commands.GiveBack), rig.litter()) == (["web-0"], 1, [], [])
 
 
 def test_a_pod_whose_replica_set_has_gone_serves_on_until_another_does():
@@ -49,7 +50,7 @@ def test_a_pod_whose_replica_set_has_gone_serves_on_until_another_does():
     rig.objects[:] = [item for item in rig.objects if item["kind"] != "ReplicaSet"]
     rig.pass_time(3600)
     (log,) = rig.run(IDLE).results
-    assert "no ReplicaSet would adopt it" in log.remark and rig.ready("web") == 1
+    assert "no ReplicaSet to go back to" in log.remark and rig.ready("web") == 1
     assert controller_of(rig.pods["web-0"])["kind"] == "Deployment"
 
 
@@ -63,11 +64,10 @@ def test_an_undo_takes_no_ready_pod_from_a_budget_that_has_none_to_spare():
     assert "PodDisruptionBudget web-api has no Ready pod to spare" in log.remark and rig.ready("web") == 2
 
 
-@pytest.mark.parametrize("earlier_chart", [False, True])
-@pytest.mark.parametrize("writes", [1, 2, 3, 4], ids=["release", "deletion cost", "label", "mark"])
-def test_a_kill_after_each_write_of_an_undo_is_mended_by_the_next_run(writes, earlier_chart):
+@pytest.mark.parametrize("writes", [1, 2, 3], ids=["release", "deletion cost", "undo"])
+def test_a_kill_after_each_write_of_an_undo_is_mended_by_the_next_run(writes):
     rig, left = Rig([*NODES, *WEB]), iter(range(writes - 1, -99, -1))
-    rig.fate, rig.api.earlier_chart = lambda _: CRASHES, earlier_chart
+    rig.fate = lambda _: CRASHES
 
     def die_in_turn():
         if next(left) == 0:
@@ -81,13 +81,77 @@ def test_a_kill_after_each_write_of_an_undo_is_mended_by_the_next_run(writes, ea
     assert (rig.live("web"), rig.fewest["web"], rig.api.orphaned, rig.litter()) == ({"web-0": "old"}, 1, [], [])
 
 
-def test_a_pod_that_no_replica_set_adopts_keeps_its_mark():
+def owner_patches(rig, answer):
+    """Gives `answer` to the patches that hand the pod back. Returns the patches that change its owners."""
+    sent = []
+
+    def fault(verb, name, body):
+        if verb == "patch" and (owners := body["metadata"].get("ownerReferences")):
+            sent.append(body["metadata"])
+            return answer(owners[-1]) if owners[-1]["kind"] == "ReplicaSet" else None
+        return None
+
+    rig.fate, rig.api.fault = lambda _: CRASHES, fault
+    return sent
+
+
+def test_a_release_and_its_undo_are_one_patch_each_and_leave_the_pod_as_it_was():
+    rig = Rig([*NODES, *WEB])
+    labels, controller = dict(rig.pods["web-0"]["metadata"]["labels"]), controller_of(rig.pods["web-0"])
+    sent = owner_patches(rig, lambda _: None)
+    rig.run(SURGING)
+    assert [sorted(patch) for patch in sent[:1]] == [["annotations", "ownerReferences", "resourceVersion"]]
+    assert len(sent) == 2 and rig.pods["web-0"]["metadata"]["labels"] == labels
+    assert rig.pods["web-0"]["metadata"]["ownerReferences"] == [controller | {"blockOwnerDeletion": True}]
+
+
+def test_an_undo_does_not_wait_for_the_replica_sets_controller():
     rig = Rig([*NODES, *WEB])
     rig.fate = lambda _: CRASHES
     rig.after(0.9, lambda: rig.idle_controllers.add("web"))
-    record = rig.run(SURGING)
-    assert outcomes(record) == {"web-0": "StillSurging"} and record.failures
+    assert outcomes(rig.run(SURGING)) == {"web-0": "Failed"}
+    rig.run(IDLE)
+    (new,) = (pod for name, pod in rig.pods.items() if name.startswith("web-new"))
+    assert controller_of(rig.pods["web-0"])["kind"] == "ReplicaSet" and DELETION_COST in new["metadata"]["annotations"]
+
+
+def test_an_undo_that_keeps_failing_leaves_the_pod_its_controller_and_its_mark():
+    rig = Rig([*NODES, *WEB])
+    owner_patches(rig, lambda _: SERVER_ERROR)
+    assert outcomes(rig.run(SURGING)) == {"web-0": "StillSurging"}
     assert SURGE in rig.pods["web-0"]["metadata"]["annotations"] and rig.api.orphaned == []
+
+
+def test_an_undo_whose_answer_is_lost_is_done():
+    rig = Rig([*NODES, *WEB])
+    sent = owner_patches(rig, lambda _: LOST)
+    assert (outcomes(rig.run(SURGING)), len(sent), rig.litter()) == ({"web-0": "Failed"}, 2, [])
+
+
+def test_where_no_reference_may_block_a_deletion_the_pod_goes_back_without_that():
+    rig = Rig([*NODES, *WEB])
+    refusal = Reply(403, {"message": "cannot set blockOwnerDeletion if an ownerReference refers to a resource"}, None)
+    owner_patches(rig, lambda owner: refusal if owner.get("blockOwnerDeletion") else None)
+    rig.run(SURGING)
+    assert (rig.live("web"), rig.litter()) == ({"web-0": "old"}, [])
+
+
+def test_a_pod_is_not_given_to_a_replica_set_that_has_gone_unseen():
+    rig = Rig([*NODES, *WEB])
+    rig.fate, rig.watches_others = lambda _: CRASHES, False
+    rig.after(0.9, lambda: rig.objects.remove(next(each for each in rig.objects if each["kind"] == "ReplicaSet")))
+    rig.after(0.9, lambda: rig.idle_controllers.add("web"))
+    rig.run(SURGING)
+    assert controller_of(rig.pods["web-0"])["kind"] == "Deployment"
+
+
+@pytest.mark.parametrize(("fate", "outcome"), [(NEVER, "Undone"), ([(1, "Ready")], "StillSurging")])
+def test_without_the_watches_a_stop_undoes_only_what_deletes_no_ready_pod(fate, outcome):
+    rig = Rig([*NODES, *WEB])
+    rig.fate, rig.endpoints_follow = lambda _: fate, False
+    rig.after(2.5, lambda: rig.tell(BLIND))
+    stop_after(rig, 3)
+    assert outcomes(rig.run(SURGING)) == {"web-0": outcome}
 
 
 def test_an_undo_that_is_refused_is_an_error():
@@ -135,11 +199,20 @@ def test_an_expired_surge_is_not_finished_past_a_budget_that_means_never():
     assert (rig.evicted, rig.live("web")) == ([], {"web-0": "old"})
 
 
-def test_a_pod_that_an_orphaning_delete_leaves_in_mid_surge_is_reported():
+def test_a_pod_that_an_orphaning_delete_leaves_in_mid_surge_is_adopted():
     rig = Rig([*NODES, *WEB])
     rig.fate, old = lambda _: NEVER, rig.pods["web-0"]
     rig.after(2, lambda: (old["metadata"].update(ownerReferences=[]), rig.changed(old)))
-    assert "label it pod-template-hash=1, or delete it" in rig.run(SURGING).failures[0]
+    assert rig.run(SURGING).failures == []
+    rig.control("web")
+    assert rig.live("web") == {"web-0": "old"} and controller_of(old)["kind"] == "ReplicaSet"
+
+
+def test_a_released_pod_whose_annotation_someone_spoils_is_reported():
+    rig = Rig([*NODES, *WEB])
+    rig.fate, old = lambda _: NEVER, rig.pods["web-0"]
+    rig.after(2, lambda: (old["metadata"]["annotations"].update({SURGE: "{"}), rig.changed(old)))
+    assert "serves on without a ReplicaSet" in rig.run(SURGING).failures[0]
     rig.run(IDLE)
     assert "default/web-0 is outside its ReplicaSet" in rig.disbelieved[0]
 

@@ -44,7 +44,7 @@ def test_steering_taints_each_node_once_and_leaves_only_holds():
     record = (rig := packing()).run(policy(STEER, ConsolidateNodes=CONSOLIDATE))
     assert set(record.groups.values()) == {"Emptied"} and rig.litter() == []
     assert sorted(taint.node for taint in rig.sent(commands.Taint)) == ["quiet0", "quiet1", "quiet2"]
-    assert (len(rig.sent(commands.Hold)), rig.sent(commands.Untaint)) == (3, [])
+    assert (len(rig.sent(commands.KeepTainted)), rig.sent(commands.Untaint)) == (3, [])
 
 
 def test_a_drain_whose_destination_fills_up_is_finished_by_a_new_plan():

@@ -51,12 +51,6 @@ BY_HASH = {"app": "web", HASH: "1"}
         (replicas("web", ["old"], owner="StatefulSet"), "is a StatefulSet"),
         ([*deployment("web", ["old"], volumes=mounts("data")), *volume("data")], "claim data"),
         ([*WEB, quota({"pods": "1"}, {"pods": "1"})], "ResourceQuota tight has no room"),
-        ([*WEB, thing("Service", "front", spec={"selector": BY_HASH})], "Service front selects on"),
-        ([*WEB, thing("NetworkPolicy", "deny", spec={"podSelector": {"matchLabels": BY_HASH}})], "default/deny"),
-        ([*WEB, changed([budget("web", 1, 1)], "PodDisruptionBudget", selector={"matchLabels": BY_HASH})[0]], "Budget"),
-        ([*WEB, thing("ReplicationController", "rc", spec={"selector": {"app": "web"}, "replicas": 1})], "would adopt"),
-        ([*WEB, thing("ReplicationController", "rc", spec={"selector": {"app": "web"}, "replicas": 0})], "would adopt"),
-        ([*WEB, thing("ReplicaSet", "rs", spec={"selector": {"matchLabels": {"app": "web"}}, "replicas": 0})], "adopt"),
         (deployment("web", ["old"], affinity=apart("web", ZONE)), "beside the old pod"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -66,6 +60,19 @@ def test_a_pod_that_cannot_surge_says_why_and_is_judged_as_downtime(objects, cau
     assert (row.surge, row.downtime) == (False, True) and cause in row.no_surge
     careful = plan(taints({"pacing": {"surge": "WhenNeeded", "allowDowntime": False}}), [*NODES, *objects])
     assert held(careful) == {"web-0": "Downtime"} and cause in why(careful, "web-0")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        thing("Service", "front", spec={"selector": BY_HASH}),
+        changed([budget("web", 1, 1)], "PodDisruptionBudget", selector={"matchLabels": BY_HASH})[0],
+        thing("ReplicationController", "rc", spec={"selector": {"app": "web"}, "replicas": 1}),
+    ],
+    ids=lambda other: other["kind"],
+)
+def test_no_selector_keeps_a_pod_from_surging(other):
+    assert manners(plan(taints(SURGE), [*NODES, *WEB, other])) == {"web-0": "surge"}
 
 
 def test_a_budget_that_means_never_is_not_surged_past():

@@ -29,15 +29,15 @@ def surge_fits(**spec):
         ({"cpu": 3000}, ["b"]),
         ({"cpu": 3000, "nodeSelector": {HOST: "a"}}, []),
         ({"topologySpreadConstraints": [spread("web")]}, ["b"]),
-        ({"topologySpreadConstraints": [spread("web", matchLabelKeys=[TEMPLATE_HASH])]}, ["a", "b"]),
+        ({"topologySpreadConstraints": [spread("web", matchLabelKeys=[TEMPLATE_HASH])]}, ["b"]),
         ({"affinity": apart("web")}, ["b"]),
-        ({"affinity": apart("web", matchLabelKeys=[TEMPLATE_HASH])}, ["b"]),  # the old pod's term repels the new one
-        ({"affinity": apart("web", mismatchLabelKeys=[TEMPLATE_HASH])}, ["b"]),  # without the hash it mismatches
+        ({"affinity": apart("web", matchLabelKeys=[TEMPLATE_HASH])}, ["b"]),
+        ({"affinity": apart("web", mismatchLabelKeys=[TEMPLATE_HASH])}, ["a", "b"]),
         ({"affinity": apart("web", kind="podAffinity")}, ["a"]),
-        ({"affinity": apart("web", kind="podAffinity", matchLabelKeys=[TEMPLATE_HASH])}, ["a", "b"]),
+        ({"affinity": apart("web", kind="podAffinity", matchLabelKeys=[TEMPLATE_HASH])}, ["a"]),
     ],
 )
-def test_a_surge_leaves_the_old_pod_in_place_without_its_hash(spec, nodes):
+def test_a_surge_leaves_the_old_pod_in_place_with_all_its_labels(spec, nodes):
     assert surge_fits(**spec) == nodes
 
 
