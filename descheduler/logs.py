@@ -26,11 +26,11 @@ def configure_logs(level: int, as_json: bool) -> None:
     logging.getLogger().addHandler(logging.NullHandler())  # libraries would otherwise write lines in neither format
 
 
-def log_eviction(eviction: PlannedMove, message: str = "Evicted pod") -> None:
+def log_eviction(planned: PlannedMove, message: str = "Evicted pod") -> None:
     """The message and its first five keys are the Go descheduler's, which people parse."""
-    step = eviction.step
-    keys = {"pod": eviction.pod, "reason": eviction.reason, "strategy": step.name, "node": eviction.node}
-    structlog.get_logger().info(message, **keys, profile=step.profile, expectedNode=",".join(eviction.expected[:3]))
+    step = planned.step
+    keys = {"pod": planned.pod, "reason": planned.reason, "strategy": step.name, "node": planned.node}
+    structlog.get_logger().info(message, **keys, profile=step.profile, expectedNode=",".join(planned.expected[:3]))
 
 
 def log_progress(text: str) -> None:

@@ -23,7 +23,7 @@ from descheduler.execution.results.write_results import WriteResults
 from descheduler.execution.state.store import StateStore
 from descheduler.execution.waiting_pods import is_passing
 from descheduler.model.answer import Answer
-from descheduler.planning.disruptions import Drain, Room
+from descheduler.planning.disruptions import Emptying, Room
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.workloads.budgets import Stops
@@ -244,7 +244,7 @@ class Batch:
             progress.result = progress.conclude(self._cache, now=now, wave_seconds=wave_seconds, final=final)
             self.record.groups[group] = progress.result
             is_emptied = progress.result == EMPTIED
-            if is_emptied and isinstance(group, Drain) and group.hold and (placement.steer or placement.direct):
+            if is_emptied and isinstance(group, Emptying) and group.hold and (placement.steer or placement.direct):
                 commands.append(self._taints.keep_tainted(group.node, until=now + group.hold))
                 self.record.left_tainted[group.node] = group.hold
             if isinstance(group, Room) and (pod := self._cache.latest(group.beneficiary)).node and progress.result:

@@ -66,7 +66,7 @@ class Relist:
 class Evict:
     """`Answered`."""
 
-    eviction: PlannedMove
+    planned: PlannedMove
     grace_seconds: int | None
     only_if_unready: bool = False  # its traffic has been stopped
     # The watches may have fallen behind during that, so these are read first:
@@ -75,19 +75,19 @@ class Evict:
 
     @property
     def pod(self) -> Pod:
-        return self.eviction.pod
+        return self.planned.pod
 
 
 @dataclass(frozen=True)
 class StopTraffic:
     """Takes the pod out of its Services. `TrafficStopAnswered`."""
 
-    eviction: PlannedMove
+    planned: PlannedMove
     rehearse: bool  # only if a dry run of its eviction is accepted
 
     @property
     def pod(self) -> Pod:
-        return self.eviction.pod
+        return self.planned.pod
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,12 @@ class ResumeTraffic:
 class Release:
     """Takes the pod from its ReplicaSet, if a dry run shows that it can be evicted in the end. `Answered`."""
 
-    eviction: PlannedMove
+    planned: PlannedMove
     mark: SurgeMark
 
     @property
     def pod(self) -> Pod:
-        return self.eviction.pod
+        return self.planned.pod
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class Announce:
 
 @dataclass(frozen=True)
 class AnnounceRefusal:
-    eviction: PlannedMove
+    planned: PlannedMove
     answer: Answer
     as_event: bool
 

@@ -73,7 +73,7 @@ class Answered:
 
 @dataclass(frozen=True)
 class TrafficStopAnswered:
-    eviction: PlannedMove
+    planned: PlannedMove
     refusal: Answer | None = None  # of the eviction's dry run, so that nothing was written
     problem: str = ""  # of the write
 

@@ -47,7 +47,7 @@ class Failure:
 class MoveResult:
     """What happened to one disruption, from the first write on."""
 
-    eviction: PlannedMove  # as checked just before that write
+    planned: PlannedMove  # as checked just before that write
     workload: Workload
     owner: Owner | None  # the Deployment, StatefulSet or the like
     began: float
@@ -70,7 +70,7 @@ class MoveResult:
 
     @property
     def pod(self) -> Pod:
-        return self.eviction.pod
+        return self.planned.pod
 
     @property
     def newly_evicted(self) -> bool:
@@ -154,7 +154,7 @@ class Record:
     @property
     def undone(self) -> list[MoveResult]:
         """The surges that evicted nothing: undone, or still under way."""
-        return [result for result in self.results if result.eviction.surge and not result.evicted]
+        return [result for result in self.results if result.planned.surge and not result.evicted]
 
     @property
     def failed(self) -> list[MoveResult]:

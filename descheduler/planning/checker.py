@@ -174,12 +174,12 @@ class MoveChecker:
         self.planning.skipped[disruption.pod.slot, disruption.step] = skip
         return refusal
 
-    def _accept(self, eviction: PlannedMove, terms: _Terms) -> PlannedMove:
-        planning, cluster, pod = self.planning, self._cluster, eviction.pod
+    def _accept(self, planned: PlannedMove, terms: _Terms) -> PlannedMove:
+        planning, cluster, pod = self.planning, self._cluster, planned.pod
         cycle, journal, workload = planning.cycle, cluster.journal, cluster.workload(pod)
         traffic = self._traffic(pod, terms.mode)
-        eviction = replace(
-            eviction,
+        planned = replace(
+            planned,
             wave=self._waves.first_free(terms.accounts),
             surge=terms.mode.surge,
             downtime=terms.mode.downtime,
@@ -192,25 +192,25 @@ class MoveChecker:
             leaves_data=has_host_data(cluster.snapshot, pod)
             and pod.active
             and bool(pod.node)
-            and eviction.expected != (pod.node,),
+            and planned.expected != (pod.node,),
         )
-        stays_pending = eviction.waits and self.placer.checks(eviction.disruption)
-        self._waves.take(terms.accounts, eviction.wave, returns=bool(pod.owners) and not stays_pending)
-        cycle.charge(journal, pod, workload, eviction.step)
+        stays_pending = planned.waits and self.placer.checks(planned.disruption)
+        self._waves.take(terms.accounts, planned.wave, returns=bool(pod.owners) and not stays_pending)
+        cycle.charge(journal, pod, workload, planned.step)
         charge_growth(planning, pod)
         cluster.evict(pod)
-        if eviction.assumed_node:
-            cluster.bind(pod, cluster.nodes.index[eviction.assumed_node])
-        if eviction.is_move:
+        if planned.assumed_node:
+            cluster.bind(pod, cluster.nodes.index[planned.assumed_node])
+        if planned.is_move:
             cycle.leave(journal, workload, pod.node)
-            if eviction.assumed_node:
-                cycle.land(journal, workload, Relocation(pod, source=pod.node, destination=eviction.assumed_node))
-        if eviction.steer:
-            planning.keep_taints(eviction.steer)
-        if eviction.waits:
+            if planned.assumed_node:
+                cycle.land(journal, workload, Relocation(pod, source=pod.node, destination=planned.assumed_node))
+        if planned.steer:
+            planning.keep_taints(planned.steer)
+        if planned.waits:
             journal.add(cycle.waiting, workload)
-        journal.set(planning.planned, pod.slot, eviction)
-        return eviction
+        journal.set(planning.planned, pod.slot, planned)
+        return planned
 
     def _traffic(self, pod: Pod, mode: Mode) -> Traffic:
         if mode.downtime:

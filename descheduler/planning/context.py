@@ -10,7 +10,7 @@ import numpy as np
 from descheduler.model.pod import Pod, Spread, eviction_order
 from descheduler.planning.checker import MoveChecker
 from descheduler.planning.counts import Relocation, StepOnNode
-from descheduler.planning.disruptions import Drain, Group, Move, Origin, Rank, Removal, Room
+from descheduler.planning.disruptions import Emptying, Group, Move, Origin, Rank, Removal, Room
 from descheduler.planning.placement.node_fit import plain_fit
 from descheduler.planning.placement.preferences import keeping_preferences
 from descheduler.planning.plan import Skip, Verdict
@@ -132,7 +132,7 @@ class Context:
         """Moves that empty `node`, or make room on it. All are undone unless the transaction's `keep` is called."""
         name = self.nodes.names[node]
         with self.cluster.journal.trial() as transaction:
-            self._group = Room(purpose, name, beneficiary) if beneficiary else Drain(purpose, name, hold)
+            self._group = Room(purpose, name, beneficiary) if beneficiary else Emptying(purpose, name, hold)
             self._planning.cycle.close(self.cluster.journal, self._group)
             try:
                 yield transaction

@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any, NamedTuple
 
 from descheduler.model.pod import Pod
-from descheduler.planning.disruptions import Drain, Group, Origin
+from descheduler.planning.disruptions import Emptying, Group, Origin
 from descheduler.simulation.cluster.journal import Journal
 from descheduler.simulation.cluster.pods import Workload
 
@@ -98,7 +98,7 @@ class CycleCounts:
 
     @property
     def emptying(self) -> list[str]:
-        return [node for node, group in self.closed.items() if isinstance(group, Drain)]
+        return [node for node, group in self.closed.items() if isinstance(group, Emptying)]
 
     def charge(self, journal: Journal, pod: Pod, workload: Workload, step: Origin | None = None) -> None:
         """Counts an eviction against every limit."""

@@ -29,7 +29,7 @@ class Origin(Struct, frozen=True, eq=False):
     evictor: DefaultEvictor
 
 
-class Drain(Struct, eq=False):
+class Emptying(Struct, eq=False):
     """Moves that empty a node, and are worth making only together."""
 
     purpose: str
@@ -45,7 +45,7 @@ class Room(Struct, eq=False):
     beneficiary: Pod
 
 
-Group = Drain | Room
+Group = Emptying | Room
 
 
 class Move(Struct, frozen=True, gc=False, kw_only=True):

@@ -69,7 +69,7 @@ def _departures(record: Record) -> Iterator[_Placed]:
     """An earlier run's move is in the usage before. A pod that is evicted in the background has not left yet."""
     for result in record.evictions:
         if result.held is not None and result.outcome != Outcome.BACKGROUND:
-            yield result.eviction.node, result.held
+            yield result.planned.node, result.held
 
 
 def _arrivals(record: Record) -> Iterator[_Placed]:

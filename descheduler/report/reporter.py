@@ -10,7 +10,7 @@ from descheduler.analysis.readiness import Caveat, caveats_of_moves
 from descheduler.analysis.savings import Saving, Spend, saving_of, spend_of
 from descheduler.execution.record import EMPTIED, MoveResult, Record
 from descheduler.model.snapshot import Snapshot
-from descheduler.planning.disruptions import Drain, Group, Room
+from descheduler.planning.disruptions import Emptying, Group, Room
 from descheduler.planning.plan import Plan, PlannedMove, Skip
 from descheduler.planning.policy import Policy
 from descheduler.policy.namespace import NarrowedPolicy
@@ -45,7 +45,7 @@ class Reporter:
             rows = list(map(self._eviction_row, evictions))
             skips, warnings, results = plan.skipped, plan.warnings, {}
         else:
-            evictions = [result.eviction for result in record.evictions]
+            evictions = [result.planned for result in record.evictions]
             rows = list(map(self._result_row, record.evictions))
             skips, results = record.dropped + plan.skipped, record.groups
             warnings = plan.warnings + record.warnings + record.failures + self._nodes.caveats(record)
@@ -95,7 +95,7 @@ class Reporter:
         planned = self._plan.dry_run_evictions if record else self._plan.evictions + self._plan.dry_run_evictions
         moves = [(workload_of(self._snapshot, move.pod), move) for move in planned]
         if record:
-            moves += [(result.workload, result.eviction) for result in record.evictions]
+            moves += [(result.workload, result.planned) for result in record.evictions]
         return caveats_of_moves(self._snapshot, moves)
 
     def _eviction_row(self, eviction: PlannedMove) -> EvictionRow:
@@ -123,11 +123,11 @@ class Reporter:
         )
 
     def _result_row(self, result: MoveResult) -> EvictionRow:
-        row = self._eviction_row(result.eviction)
+        row = self._eviction_row(result.planned)
         row.workload = f"{result.workload.kind}/{result.workload.name}"  # its ReplicaSet may have gone since
         row.actual_node, row.outcome, row.cause = result.landed, str(result.outcome), result.cause or UNSET
         row.failed, row.stops_traffic = result.failure is not None, result.stopped_traffic
-        row.downtime_seconds = round(result.downtime_seconds, 1) if result.eviction.downtime else UNSET
+        row.downtime_seconds = round(result.downtime_seconds, 1) if result.planned.downtime else UNSET
         row.steer_from = tuple(sorted({*row.steer_from, *result.steered_from}))
         self._first_plan.compare(row, result)
         return row
@@ -153,7 +153,7 @@ class Reporter:
         placement = self._policy.settings.placement
         may_taint = placement.steer or placement.direct
 
-        def held_for(drain: Drain) -> float:
+        def held_for(drain: Emptying) -> float:
             if record:
                 return record.left_tainted.get(drain.node, 0) if results.get(drain) == EMPTIED else 0
             return drain.hold if may_taint else 0
@@ -164,7 +164,7 @@ class Reporter:
                 purpose=group.purpose,
                 pending_pod=group.beneficiary.key if isinstance(group, Room) else "",
                 moves=moves[group],
-                taint_held_for=held_for(group) if isinstance(group, Drain) else 0,
+                taint_held_for=held_for(group) if isinstance(group, Emptying) else 0,
                 result=results.get(group, UNSET),
             )
             for group in dict.fromkeys((*results, *moves))
@@ -173,7 +173,7 @@ class Reporter:
 
 def _emptied(evictions: list[PlannedMove], results: dict[Group, str]) -> list[str]:
     """After a live run, only the nodes that were seen empty count."""
-    drains = dict.fromkeys(eviction.group for eviction in evictions if isinstance(eviction.group, Drain))
+    drains = dict.fromkeys(eviction.group for eviction in evictions if isinstance(eviction.group, Emptying))
     return [drain.node for drain in drains if results.get(drain, EMPTIED) == EMPTIED]
 
 

@@ -49,7 +49,7 @@ def ended(tmp_path):
         for eviction, fate in zip(plan.evictions, fates, strict=False):
             facts = {"evicted": True, "landed": "new", "outcome": Outcome.AS_EXPECTED} | fate
             made = replace(eviction, surge=facts.pop("surge", False), direct=facts.pop("direct", False))
-            logs.append(MoveResult(eviction=made, workload=cluster.workload(made.pod), owner=None, began=0, **facts))
+            logs.append(MoveResult(planned=made, workload=cluster.workload(made.pod), owner=None, began=0, **facts))
         record = Record(logs)
         return cycle.CycleResult(plan, record, record.failures, frozenset(nodes))
 

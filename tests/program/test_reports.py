@@ -126,7 +126,7 @@ def test_a_live_run_names_failures_in_the_words_of_kubernetes(render):
     def result(eviction, failure, **more):
         workload = workload_of(snapshot, eviction.pod)
         return MoveResult(
-            eviction=eviction, workload=workload, owner=None, began=NOW, outcome=Outcome.FAILED, failure=failure, **more
+            planned=eviction, workload=workload, owner=None, began=NOW, outcome=Outcome.FAILED, failure=failure, **more
         )
 
     crashed = result(database, Failure("CrashLoopBackOff", "back-off 10s"), evicted=True, downtime_seconds=42)

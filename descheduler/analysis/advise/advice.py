@@ -14,7 +14,7 @@ from descheduler.analysis.advise.traffic import traffic_notes
 from descheduler.analysis.readiness import Caveat
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
-from descheduler.planning.disruptions import Drain, Room
+from descheduler.planning.disruptions import Emptying, Room
 from descheduler.planning.plan import Plan, PlannedMove
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy, Step
@@ -155,7 +155,7 @@ def _finding(fault: Fault, subjects: set[str], left: set[str], plan: Plan, workl
 
 
 def _spare_nodes(packed: Plan) -> Finding | None:
-    moves = [eviction for eviction in packed.evictions if isinstance(eviction.group, Drain)]
+    moves = [eviction for eviction in packed.evictions if isinstance(eviction.group, Emptying)]
     if not (nodes := sorted({move.node for move in moves})):
         return None
     return Finding(

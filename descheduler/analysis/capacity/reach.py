@@ -9,7 +9,7 @@ from descheduler.analysis.capacity.machines import stays
 from descheduler.analysis.savings import Spend, spend_of
 from descheduler.model.pod import NO_MOVES, Pod, Status, pack_times
 from descheduler.model.snapshot import Snapshot
-from descheduler.planning.disruptions import Drain
+from descheduler.planning.disruptions import Emptying
 from descheduler.planning.plan import Plan, PlannedMove
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
@@ -141,7 +141,7 @@ def _after(planner: Planner, plan: Plan) -> Snapshot:
             pods.append(replace(pod, node=node, shape=cluster.replacement(pod), status=running, times=times))
         else:
             pods.append(replace(pod))
-    drained = {each.group.node for each in plan.evictions if isinstance(each.group, Drain)}
+    drained = {each.group.node for each in plan.evictions if isinstance(each.group, Emptying)}
     emptied = drained - _in_use(replace(snapshot, pods=pods)).keys()
     pods = [pod for pod in pods if pod.node not in emptied]
     for slot, pod in enumerate(pods):

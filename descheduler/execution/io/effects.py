@@ -74,7 +74,7 @@ class Effects:
     def _disrupt(self, command: commands.Evict | commands.Release) -> Answer | None:
         if self.stopping():
             return None
-        pod, trigger = command.pod, _trigger(command.eviction)
+        pod, trigger = command.pod, _trigger(command.planned)
         try:
             if isinstance(command, commands.Evict):
                 if why := readiness.why_still_needed(self.client, pod, command.budgets, command.replacement):
@@ -84,7 +84,7 @@ class Effects:
                     pod,
                     command.grace_seconds,
                     trigger,
-                    only_if_released=command.eviction.surge,
+                    only_if_released=command.planned.surge,
                     only_if_unready=command.only_if_unready,
                 )
             rehearsal = rehearse_eviction(self.client, pod, trigger)
@@ -95,16 +95,16 @@ class Effects:
             return Answer(Result.REJECTED, str(error))
 
     def _stop_traffic(self, command: commands.StopTraffic) -> events.TrafficStopAnswered:
-        eviction = command.eviction
+        planned = command.planned
         try:
             if command.rehearse:
-                rehearsal = rehearse_eviction(self.client, command.pod, _trigger(eviction))
+                rehearsal = rehearse_eviction(self.client, command.pod, _trigger(planned))
                 if rehearsal.result != Result.ACCEPTED:
-                    return events.TrafficStopAnswered(eviction, refusal=rehearsal)
+                    return events.TrafficStopAnswered(planned, refusal=rehearsal)
             readiness.stop_traffic(self.client, command.pod)
         except ClusterError as error:
-            return events.TrafficStopAnswered(eviction, problem=str(error))
-        return events.TrafficStopAnswered(eviction)
+            return events.TrafficStopAnswered(planned, problem=str(error))
+        return events.TrafficStopAnswered(planned)
 
     def _give_back(self, command: commands.GiveBack) -> events.GivenBack:
         try:
@@ -215,8 +215,8 @@ class Effects:
         return events.Ungated(pod, refusal, evicted=bool(refusal))
 
 
-def _trigger(eviction: PlannedMove) -> str:
-    return f"{eviction.step.profile}/{eviction.step.name}"
+def _trigger(planned: PlannedMove) -> str:
+    return f"{planned.step.profile}/{planned.step.name}"
 
 
 def _replan(command: commands.Replan) -> events.Replanned:

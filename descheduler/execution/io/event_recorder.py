@@ -49,16 +49,16 @@ class EventRecorder:
         if isinstance(announcement, AnnounceHold):
             self._held(announcement.hold)
             return
-        result, eviction = announcement.result, announcement.result.eviction
+        result, planned = announcement.result, announcement.result.planned
         match announcement.news:
             case News.EVICTED:
-                log_eviction(eviction)
+                log_eviction(planned)
                 facts = replace(past_move(result), outcome="Evicted", evicted=True)
-                self._emit(Subject.of(result.pod), eviction.step.name, _note(eviction.node), facts)
+                self._emit(Subject.of(result.pod), planned.step.name, _note(planned.node), facts)
             case News.RELEASED:
-                log_eviction(eviction, "Released pod for a surge")
+                log_eviction(planned, "Released pod for a surge")
             case News.LANDED:
-                expected = ",".join(eviction.expected[:3])
+                expected = ",".join(planned.expected[:3])
                 log.info(
                     "Replacement", pod=result.pod, outcome=result.outcome, expectedNode=expected, node=result.landed
                 )
@@ -87,11 +87,11 @@ class EventRecorder:
         self._emit(subject, f"EvictionHold{hold.end}", note, past_hold(hold), warning=is_harmful, throttled=False)
 
     def _refused(self, refusal: AnnounceRefusal) -> None:
-        eviction, answer = refusal.eviction, refusal.answer
-        log.warning("Error evicting pod", pod=eviction.pod, result=answer.result, err=answer.message)
+        planned, answer = refusal.planned, refusal.answer
+        log.warning("Error evicting pod", pod=planned.pod, result=answer.result, err=answer.message)
         if refusal.as_event:
-            note = f"{_note(eviction.node)} failed: {answer.message}"
-            self._emit(Subject.of(eviction.pod), "EvictionFailed", note, warning=True)
+            note = f"{_note(planned.node)} failed: {answer.message}"
+            self._emit(Subject.of(planned.pod), "EvictionFailed", note, warning=True)
 
     def _emit(
         self,
@@ -123,7 +123,7 @@ class EventRecorder:
             self._emit(Subject.of(skip.pod), "EvictionFailed", note, warning=True)
 
     def _ended(self, result: MoveResult) -> None:
-        pod, eviction, failure = result.pod, result.eviction, result.new_failure
+        pod, planned, failure = result.pod, result.planned, result.new_failure
         owner = Subject.owner(pod.namespace, result.owner) if result.owner else None
         if failure:
             if result.replacement and not failure.message:
@@ -132,15 +132,15 @@ class EventRecorder:
             log.warning("Replacement failed", pod=pod, node=failure.node, reason=failure.reason, detail=failure.message)
         if owner is None:
             return
-        way = f"from {eviction.node or 'no node'}" + (f" to {result.landed}" if result.landed else "")
-        cause = f"{eviction.step.name}: {eviction.reason}"
+        way = f"from {planned.node or 'no node'}" + (f" to {result.landed}" if result.landed else "")
+        cause = f"{planned.step.name}: {planned.reason}"
         if failure:
             reason, outcome = "ReplacementFailed", str(Outcome.FAILED)
             note = f"the move of {pod.name} {way} failed: {failure} ({cause})"
         elif result.newly_evicted:
-            reason, outcome = eviction.step.name, "Moved" if result.landed else "Evicted"
-            note = f"{outcome.lower()} {pod.name} {way}: {eviction.reason}"
-        elif eviction.surge:
+            reason, outcome = planned.step.name, "Moved" if result.landed else "Evicted"
+            note = f"{outcome.lower()} {pod.name} {way}: {planned.reason}"
+        elif planned.surge:
             reason, outcome = (
                 ("SurgeUnderWay", Outcome.SURGING) if result.still_surging else ("SurgeUndone", Outcome.UNDONE)
             )

@@ -49,7 +49,7 @@ class ActiveMove:
         self.accounts: Sequence[Hashable] = ()  # the workload, budgets and so on that its eviction draws on
         self.phase = Phase.EVICTING
         self.has_begun = False  # its eviction or release was accepted. Until then it can end without a trace.
-        self.wait = _wait_for(result.eviction)
+        self.wait = _wait_for(result.planned)
         self.overdue = False  # the wait has ended. It is still followed, but holds nobody else up.
         self.unschedulable_since: float | None = None
         self.traffic_stop: TrafficStop | None = None  # until its eviction is answered
@@ -63,8 +63,8 @@ class ActiveMove:
         self._owner_refusal = ""
 
     @property
-    def eviction(self) -> PlannedMove:
-        return self.result.eviction
+    def planned(self) -> PlannedMove:
+        return self.result.planned
 
     @property
     def pod(self) -> Pod:
@@ -122,9 +122,9 @@ class ActiveMove:
     @property
     def known_node(self) -> str:
         """Where its replacement is about to be bound, if there is no doubt of that."""
-        eviction = self.eviction
-        is_certain = len(eviction.expected) == 1 and eviction.chance >= 1 and not eviction.needs_own_room
-        return eviction.expected[0] if is_certain and self._comes_at_once and not self.unschedulable_since else ""
+        planned = self.planned
+        is_certain = len(planned.expected) == 1 and planned.chance >= 1 and not planned.needs_own_room
+        return planned.expected[0] if is_certain and self._comes_at_once and not self.unschedulable_since else ""
 
     def is_binding(self, now: float) -> bool:
         """Its replacement is about to be scheduled."""
@@ -134,14 +134,14 @@ class ActiveMove:
     def stop_traffic(self, pod: Pod) -> None:
         """Takes the pod, as it is now, out of its Services. After the grace comes a last check, and then `evict`."""
         self.phase = Phase.STOPPING_TRAFFIC
-        self.traffic_stop = TrafficStop(self.eviction, pod, seconds=self.settings.traffic_grace)
+        self.traffic_stop = TrafficStop(self.planned, pod, seconds=self.settings.traffic_grace)
 
     def evict(self) -> Evict:
         self.phase, stop, new = Phase.EVICTING, self.traffic_stop, self.result.replacement
         if stop is None or stop.stage is not Stage.SERVED:
-            return Evict(self.eviction, self.settings.grace_seconds)
+            return Evict(self.planned, self.settings.grace_seconds)
         return Evict(
-            self.eviction,
+            self.planned,
             self.settings.grace_seconds,
             only_if_unready=True,
             budgets=stop.lenient_budgets,
@@ -154,7 +154,7 @@ class ActiveMove:
 
     def confirm(self, checked: PlannedMove, now: float, *, helpful: frozenset[str] | None) -> None:
         """Takes the forecast of the last check, which has come after its traffic stop."""
-        self.result.eviction, self.result.began, self.helpful = checked, now, helpful
+        self.result.planned, self.result.began, self.helpful = checked, now, helpful
 
     def begin(self) -> Command:
         return self.evict()
@@ -215,9 +215,9 @@ class ActiveMove:
             if self.overdue or self.result.replacement or not self.pod.owners:
                 self.phase = Phase.DONE
             return []
-        if self.eviction.downtime and self._ready_at is None:
+        if self.planned.downtime and self._ready_at is None:
             self.result.downtime_seconds = now - self.result.began
-        if now > self._deadline + WATCH_SECONDS and not self.eviction.surge:
+        if now > self._deadline + WATCH_SECONDS and not self.planned.surge:
             self.phase, self.result.outcome = Phase.DONE, self.result.outcome or Outcome.UNKNOWN
             return []
         if self.result.replacement is None:
@@ -240,7 +240,7 @@ class ActiveMove:
 
     @property
     def _comes_at_once(self) -> bool:
-        return replaced_at_once(self.pod) or self.eviction.surge
+        return replaced_at_once(self.pod) or self.planned.surge
 
     def _could_replace(self, pod: Pod) -> bool:
         old, owner = self.pod, pod.owner
@@ -261,7 +261,7 @@ class ActiveMove:
         self.result.replacement = pod
         if pod.ready and self._ready_at is None:
             self._ready_at = now
-            if self.eviction.downtime:
+            if self.planned.downtime:
                 self.result.downtime_seconds = now - self.result.began
         elif not pod.ready and self._ready_at is not None:
             self._lost_readiness = True
@@ -297,7 +297,7 @@ class ActiveMove:
             running = health_of(cluster, self.workload).by_owner.get(controller.name, 0)
             is_wanted = owner is not None and owner.wanted_pods > running
         else:
-            is_wanted = self.eviction.surge or may_be_replaced(cluster, self.pod)
+            is_wanted = self.planned.surge or may_be_replaced(cluster, self.pod)
         if not is_wanted:
             self._unwanted()
         elif refusal := (owner.create_failure if owner else "") or self._owner_refusal:
@@ -311,15 +311,15 @@ class ActiveMove:
 
     def _may_get_quota(self, refusal: str, now: float) -> bool:
         gone_for = 0 if self._gone_at is None else now - self._gone_at
-        frees_quota = "exceeded quota" in refusal and not self.eviction.surge
+        frees_quota = "exceeded quota" in refusal and not self.planned.surge
         return frees_quota and gone_for < _QUOTA_SECONDS and not (self.overdue and gone_for > _REPLACEMENT_SECONDS)
 
     def _await_binding(self, new: Pod, now: float) -> None:
-        waits_for_old_pod = self.eviction.needs_own_room and self._gone_at is None and not self.overdue
+        waits_for_old_pod = self.planned.needs_own_room and self._gone_at is None and not self.overdue
         if new.unschedulable and not waits_for_old_pod:
             self.unschedulable_since = self.unschedulable_since or now
         since = self.unschedulable_since
-        if (self.eviction.waits or self.settings.may_await_node) and LANDING_GATE not in new.shape.gates:
+        if (self.planned.waits or self.settings.may_await_node) and LANDING_GATE not in new.shape.gates:
             if since is not None:
                 self._awaits_node()
             return
@@ -344,13 +344,13 @@ class ActiveMove:
             self._succeed()
 
     def _landing_on(self, node: str) -> Outcome:
-        eviction = self.eviction
-        if node in eviction.expected:
+        planned = self.planned
+        if node in planned.expected:
             return Outcome.AS_EXPECTED
-        helps = node != eviction.node if self.helpful is None else node in self.helpful
-        if helps or not eviction.is_move:
+        helps = node != planned.node if self.helpful is None else node in self.helpful
+        if helps or not planned.is_move:
             return Outcome.ELSEWHERE
-        return Outcome.MISSED if eviction.chance < 1 else Outcome.NO_HELP
+        return Outcome.MISSED if planned.chance < 1 else Outcome.NO_HELP
 
     # The ends. A surge has more to do at each.
 
@@ -368,8 +368,8 @@ class ActiveMove:
         self.result.outcome, self.phase = Outcome.AWAITS_NODE, Phase.DONE
 
 
-def _wait_for(eviction: PlannedMove) -> Wait:
-    pod = eviction.pod
+def _wait_for(planned: PlannedMove) -> Wait:
+    pod = planned.pod
     if pod.owners and pod.ready:
         return Wait.UNTIL_AVAILABLE
-    return Wait.UNTIL_BOUND if pod.owners and pod.active and eviction.is_move else Wait.NONE
+    return Wait.UNTIL_BOUND if pod.owners and pod.active and planned.is_move else Wait.NONE

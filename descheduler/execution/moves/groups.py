@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.record import EMPTIED, Outcome
-from descheduler.planning.disruptions import Drain, Group
+from descheduler.planning.disruptions import Emptying, Group
 
 _BIND_SECONDS = 15.0  # after the last old pod has gone; longer than the scheduler's longest back-off
 
@@ -27,7 +27,7 @@ class GroupProgress:
 
     def conclude(self, cache: ClusterCache, *, now: float, wave_seconds: float, final: bool) -> str:
         """The result, or "" while it is still open."""
-        if not isinstance(self.group, Drain) and (node := cache.latest(self.group.beneficiary).node):
+        if not isinstance(self.group, Emptying) and (node := cache.latest(self.group.beneficiary).node):
             return f"Bound on {node}"
         in_flight = any(move.is_awaited for move in self.moves)
         if not final and (in_flight or not (self.broken or len(self.moves) >= self.size)):
@@ -35,7 +35,7 @@ class GroupProgress:
         moved = sum(1 for move in self.moves if _has_moved(move))
         if moved < self.size:
             return f"Partial: {moved} of {self.size} pods moved" if self.moves else "Not started"
-        if isinstance(self.group, Drain):
+        if isinstance(self.group, Emptying):
             return self._look_at_node(cache)
         if self.room_since is None and all(cache.is_gone(move.pod) for move in self.moves):
             self.room_since = now
@@ -57,4 +57,4 @@ class GroupProgress:
 
 
 def _has_moved(move: ActiveMove) -> bool:
-    return move.result.evicted and move.result.landed != move.eviction.node
+    return move.result.evicted and move.result.landed != move.planned.node

@@ -25,13 +25,13 @@ from descheduler.simulation.cluster.nodes import NodeTable
 from descheduler.simulation.cluster.pods import Workload
 
 
-def start_move(eviction: PlannedMove, cluster: Cluster, config: RunConfig, now: float) -> ActiveMove:
-    pod, rules, helpful = eviction.pod, config.rules, landings_that_help(cluster.nodes, eviction, config.rules)
-    result = MoveResult(eviction=eviction, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
+def start_move(planned: PlannedMove, cluster: Cluster, config: RunConfig, now: float) -> ActiveMove:
+    pod, rules, helpful = planned.pod, config.rules, landings_that_help(cluster.nodes, planned, config.rules)
+    result = MoveResult(planned=planned, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
     settings = _settings(cluster, pod, config)
     if rules.must_leave and config.policy.settings.placement.allow_pending:
         settings = settings._replace(may_await_node=True)
-    if not eviction.surge:
+    if not planned.surge:
         return ActiveMove(result, settings, helpful=helpful)
     deployment = deployment_of(cluster, pod)
     assert deployment is not None and pod.owner is not None  # the checks let no other pod surge
@@ -45,9 +45,9 @@ def start_move(eviction: PlannedMove, cluster: Cluster, config: RunConfig, now: 
         until=math.ceil(now + LIFETIME_IN_WAVES * settings.wave_seconds + settings.min_ready_seconds),
         available=max(health(cluster, pod).available(now), 1),
         min_ready_seconds=settings.min_ready_seconds,
-        profile=eviction.step.profile,
-        strategy=eviction.step.name,
-        moves=eviction.is_move,
+        profile=planned.step.profile,
+        strategy=planned.step.name,
+        moves=planned.is_move,
         pod_uid=pod.uid,
         while_draining=rules.while_draining,
         reserved_for=rules.reserves_surges_for,
@@ -55,16 +55,16 @@ def start_move(eviction: PlannedMove, cluster: Cluster, config: RunConfig, now: 
     return Surge(result, settings, mark, helpful=helpful)
 
 
-def landings_that_help(nodes: NodeTable, eviction: PlannedMove, rules: Rules) -> frozenset[str] | None:
+def landings_that_help(nodes: NodeTable, planned: PlannedMove, rules: Rules) -> frozenset[str] | None:
     """None stands for any other node, even one that does not exist yet."""
-    is_open = rules.must_leave or (eviction.waits and not eviction.assumed_node)
-    return None if is_open else helpful_nodes(nodes, eviction)
+    is_open = rules.must_leave or (planned.waits and not planned.assumed_node)
+    return None if is_open else helpful_nodes(nodes, planned)
 
 
-def helpful_nodes(nodes: NodeTable, eviction: PlannedMove) -> frozenset[str] | None:
-    if not (eviction.helpful and eviction.is_move):
+def helpful_nodes(nodes: NodeTable, planned: PlannedMove) -> frozenset[str] | None:
+    if not (planned.helpful and planned.is_move):
         return None
-    return frozenset(nodes.names_of(np.unpackbits(np.frombuffer(eviction.helpful, np.uint8), count=len(nodes)) > 0))
+    return frozenset(nodes.names_of(np.unpackbits(np.frombuffer(planned.helpful, np.uint8), count=len(nodes)) > 0))
 
 
 def _settings(cluster: Cluster, pod: Pod, config: RunConfig) -> MoveSettings:
@@ -94,8 +94,8 @@ def late_failure(cache: ClusterCache, pod: Pod, origin: StartingPod, config: Run
 def _inherited_result(cluster: Cluster, pod: Pod, origin: StartingPod, now: float) -> MoveResult:
     step = Origin(origin.profile, origin.strategy, DefaultEvictor())
     removal = Removal(step=step, pod=pod, reason="replaces a pod that was evicted earlier")
-    eviction = PlannedMove(disruption=removal, node=origin.source)
-    return MoveResult(eviction=eviction, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
+    planned = PlannedMove(disruption=removal, node=origin.source)
+    return MoveResult(planned=planned, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
 
 
 def resume_surge(cache: ClusterCache, pod: Pod, mark: SurgeMark, config: RunConfig, now: float) -> Surge:
@@ -104,9 +104,9 @@ def resume_surge(cache: ClusterCache, pod: Pod, mark: SurgeMark, config: RunConf
     if mark.moves:
         disruption = Move(step=step, pod=pod, reason=reason, rank=Rank.SOFT)
     # Its forecast is not known any more, so a replacement without a node may wait until the surge expires.
-    eviction = PlannedMove(disruption=disruption, node=pod.node, surge=True, waits=True)
+    planned = PlannedMove(disruption=disruption, node=pod.node, surge=True, waits=True)
     workload = Workload(pod.namespace, DEPLOYMENT.kind, mark.deployment)
-    result = MoveResult(eviction=eviction, workload=workload, owner=mark.deployment_owner, began=now)
+    result = MoveResult(planned=planned, workload=workload, owner=mark.deployment_owner, began=now)
     surge = Surge(result, _settings(cache.cluster(), pod, config), mark, helpful=None)
     surge.resume(cache)
     if config.clean_up:

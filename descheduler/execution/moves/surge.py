@@ -95,7 +95,7 @@ class Surge(ActiveMove):
 
     def begin(self) -> Command:
         self.phase = Phase.RELEASING
-        return Release(self.eviction, self.mark)
+        return Release(self.planned, self.mark)
 
     def accept(self, *, in_background: bool = False) -> None:
         self.phase, self.has_begun = Phase.UNDOING if self._undo_reason else Phase.LEAVING, True

@@ -29,8 +29,8 @@ class Stage(Enum):
 class TrafficStop:
     """Its move holds it, and reads its stage. `TrafficStops` advances it."""
 
-    def __init__(self, eviction: PlannedMove, pod: Pod, *, seconds: float) -> None:
-        self.eviction, self.pod, self._seconds = eviction, pod, seconds
+    def __init__(self, planned: PlannedMove, pod: Pod, *, seconds: float) -> None:
+        self.planned, self.pod, self._seconds = planned, pod, seconds
         self.serving = replace(pod)  # the watch changes the pod itself
         self.stage = Stage.WANTED
         self.problem = ""  # why it was given up or called off
@@ -88,4 +88,4 @@ class TrafficStop:
             return []
         self.stage, self.starts, self._was_interrupted = Stage.SENDING, self.starts + 1, False
         # Later on, the budget's status may still count the pod as unready, and a dry run would be refused for that.
-        return [StopTraffic(self.eviction, rehearse=self.starts == 1)]
+        return [StopTraffic(self.planned, rehearse=self.starts == 1)]

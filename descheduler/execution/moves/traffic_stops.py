@@ -59,7 +59,7 @@ class TrafficStops:
                 resumption.tries.answered(now)
                 if not answer.problem or now > resumption.until:
                     del self._resuming[resumption.pod.uid]
-        elif (stop := self._stops.get(answer.eviction.pod.uid)) and stop.eviction is answer.eviction:
+        elif (stop := self._stops.get(answer.planned.pod.uid)) and stop.planned is answer.planned:
             stop.hear(answer, now)
 
     def follow(self, wanted: Collection[TrafficStop], now: float) -> list[Command]:

@@ -88,10 +88,10 @@ class Nominations:
     def prepare(self, move: ActiveMove, now: float, *, may_reserve: bool) -> list[Command]:
         """What must be done just before the move's first write."""
         commands: list[Command] = []
-        group, owner = move.eviction.group, move.controller
+        group, owner = move.planned.group, move.controller
         if may_reserve and isinstance(group, Room) and group not in self._reserved:
             commands.append(self._reserve(group, now))
-        if move.eviction.direct and owner:
+        if move.planned.direct and owner:
             self._expected.append(move)
             self._namespaces.add(move.pod.namespace)
             name = move.pod.name if owner.type.reuses_pod_names else ""
@@ -108,17 +108,17 @@ class Nominations:
                 self._expected.remove(move)
                 commands.append(Forget(move.pod))
                 self._await_nomination(move)
-        nominees = {pod.uid: move.eviction.expected[0] for move, pod in self._nominated.items()}
+        nominees = {pod.uid: move.planned.expected[0] for move, pod in self._nominated.items()}
         for uid, gated in self._gated.items():  # a scale-up's pod may have been gated too, and goes where it likes
             if gated.tries.due(now):
                 commands.append(Ungate(gated.pod, nominees.get(uid, "")))
-        begun = {progress.group for progress in groups} | {move.eviction.group for move in awaited}
+        begun = {progress.group for progress in groups} | {move.planned.group for move in awaited}
         return commands + self._verify_landings() + self._keep_rooms(begun, now)
 
     def close(self) -> list[Command]:
         commands: list[Command] = [Forget(move.pod) for move in self._expected]
         commands += [Ungate(gated.pod) for gated in self._gated.values()]
-        commands += [Unreserve(pod, move.eviction.expected[0]) for move, pod in self._nominated.items()]
+        commands += [Unreserve(pod, move.planned.expected[0]) for move, pod in self._nominated.items()]
         if self._namespaces:
             commands.append(LiftAllGates(tuple(sorted(self._namespaces))))
         return commands + [Unreserve(room.beneficiary) for room in self._reserved]
@@ -134,7 +134,7 @@ class Nominations:
     def _verify_landings(self) -> list[Command]:
         commands: list[Command] = []
         for move, nominee in list(self._nominated.items()):
-            pod, chosen = self._cache.latest(nominee), move.eviction.expected[0]
+            pod, chosen = self._cache.latest(nominee), move.planned.expected[0]
             if pod.active and not pod.node and move.is_unlanded:
                 continue
             del self._nominated[move]

@@ -23,7 +23,7 @@ SETTLED_SECONDS = 10  # that a pod must have been Ready to vouch for its node
 
 
 def workloads_going_down(moves: Iterable[ActiveMove]) -> set[str]:
-    return {str(move.workload) for move in _judged(moves) if move.eviction.downtime}
+    return {str(move.workload) for move in _judged(moves) if move.planned.downtime}
 
 
 def _judged(moves: Iterable[ActiveMove]) -> list[ActiveMove]:
@@ -42,7 +42,7 @@ class MovesUnderWay:
         self.hanging: Counter[str] = Counter()  # by node: replacements that are still starting after the wait
         for move in under_way:
             if move.is_awaited:
-                self.being_tried.update([move.result.landed] if move.result.landed else move.eviction.expected)
+                self.being_tried.update([move.result.landed] if move.result.landed else move.planned.expected)
             elif move.result.landed:
                 self.hanging[move.result.landed] += 1
 
@@ -56,26 +56,26 @@ class Breaker:
         self._proven: dict[str, bool] = {}
         self._failed: dict[Workload, str] = {}  # and on which node
 
-    def objection(self, eviction: PlannedMove, load: MovesUnderWay, now: float) -> Refusal | None:
+    def objection(self, planned: PlannedMove, load: MovesUnderWay, now: float) -> Refusal | None:
         """Why the eviction must wait for something that is under way. It is cheap, and asked of every queued."""
-        if not (eviction.pod.ready_unless_stopped and eviction.pod.owners):
+        if not (planned.pod.ready_unless_stopped and planned.pod.owners):
             return None
         if load.total >= self._pacing.max_in_flight:
             detail = f"pacing.maxInFlight ({self._pacing.max_in_flight}) replacements are still starting"
             return Refusal(Code.DEFERRED, detail, Limit.IN_FLIGHT)
-        if eviction.surge and not self._rules.starts_slowly:  # if it fails, the old pod is still there
+        if planned.surge and not self._rules.starts_slowly:  # if it fails, the old pod is still there
             return None
         if load.awaited >= self._window and self._rules.starts_slowly:
             return Refusal(Code.DEFERRED, "earlier replacements have yet to become available")
-        if eviction.downtime and len(down := self._down(load)) >= self._most_down:
+        if planned.downtime and len(down := self._down(load)) >= self._most_down:
             names = ", ".join(sorted(down)[:3])
             detail = f"pacing.maxWorkloadsDown ({self._most_down}) is reached; not back yet: {names}"
             return Refusal(Code.DOWNTIME, detail, Limit.WORKLOADS_DOWN)
-        for node in self.unproven(eviction.expected, now):
+        for node in self.unproven(planned.expected, now):
             doubts = load.hanging[node] + (1 if self._suspected(node, now) else 0)
             if node in load.being_tried or doubts > 1:
                 return Refusal(Code.DEFERRED, f"it would land on {node}, where no replacement has become available yet")
-            if doubts and eviction.downtime:
+            if doubts and planned.downtime:
                 detail = f"it would land on {node}, where a replacement did not start; only a spare pod may try it"
                 return Refusal(Code.BACKOFF, detail)
         return None

@@ -130,9 +130,9 @@ class Dispatcher:
         """The cache would count a pod as available that is already on its way out."""
         drawn_on = {account for move in moves if move.is_unseen for account in move.accounts}
         # A quota shows a surge's extra pod only once that exists.
-        drawn_on.update(move.pod.namespace for move in moves if move.eviction.surge and move.is_unlanded)
+        drawn_on.update(move.pod.namespace for move in moves if move.planned.surge and move.is_unlanded)
         stopping = (move for move in moves if move.traffic_stop and move.traffic_stop.is_unseen)
-        drawn_on.update(account for move in stopping for account in accounts_of(self._cache, move.eviction))
+        drawn_on.update(account for move in stopping for account in accounts_of(self._cache, move.planned))
         return bool(drawn_on) and not drawn_on.isdisjoint(self._accounts([queued]))
 
     def _pick(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float) -> QueuedMove | None:
@@ -344,6 +344,6 @@ class Dispatcher:
         return [account for queued in waiting for account in accounts_of(self._cache, queued.planned)]
 
 
-def _risk(eviction: PlannedMove) -> Cost:
+def _risk(planned: PlannedMove) -> Cost:
     """What is lost if the replacement fails. A surge is undone, and loses nothing."""
-    return Cost.NOTHING if eviction.surge else eviction.cost
+    return Cost.NOTHING if planned.surge else planned.cost

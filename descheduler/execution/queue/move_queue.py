@@ -8,7 +8,7 @@ from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.groups import GroupProgress
 from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.record import Record
-from descheduler.planning.disruptions import Drain, Group, Move, Rank
+from descheduler.planning.disruptions import Emptying, Group, Move, Rank
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation.cluster.cluster import Cluster
@@ -55,8 +55,8 @@ class MoveQueue:
         in_order = sorted(
             evictions, key=lambda each: isinstance(each.disruption, Move) and each.disruption.rank < Rank.HARD
         )
-        self.waiting += [QueuedMove(eviction, cluster.workload(eviction.pod), latest=eviction) for eviction in in_order]
-        for group, size in Counter(eviction.group for eviction in evictions).items():
+        self.waiting += [QueuedMove(planned, cluster.workload(planned.pod), latest=planned) for planned in in_order]
+        for group, size in Counter(planned.group for planned in evictions).items():
             if group:
                 self.groups[group] = GroupProgress(group, size)
 
@@ -65,16 +65,16 @@ class MoveQueue:
         waves: dict[Workload, int] = {}
         for move in moves:
             if move.wait is not Wait.NONE and move.phase is not Phase.DONE:
-                wave = move.eviction.wave if move.unschedulable_since is None else 0
+                wave = move.planned.wave if move.unschedulable_since is None else 0
                 waves[move.workload] = min(waves.get(move.workload, wave), wave)
         begun: set[Group] = set()
         for queued in self.waiting:
             waves[queued.workload] = min(waves.get(queued.workload, queued.planned.wave), queued.planned.wave)
         for queued in self.waiting:
             wave, group = queued.planned.wave, queued.planned.group
-            if isinstance(group, Drain) and (self.groups[group].moves or queued in self.stopping):
+            if isinstance(group, Emptying) and (self.groups[group].moves or queued in self.stopping):
                 begun.add(group)
-            elif isinstance(group, Drain) and len(begun) >= _MOST_BEGUN_DRAINS:
+            elif isinstance(group, Emptying) and len(begun) >= _MOST_BEGUN_DRAINS:
                 continue
             if wave == waves[queued.workload] and not queued.is_sent:
                 yield queued

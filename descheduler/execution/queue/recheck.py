@@ -43,7 +43,7 @@ def recheck(
     `serving` is the pod as it was before this move stopped its traffic, since that stop is no reason against the move.
     """
     cluster, group = planner.planning.cluster, disruptions[0].group
-    unlanded = [_unlanded(cache, move) for move in under_way if move.is_unlanded and move.eviction.expected]
+    unlanded = [_unlanded(cache, move) for move in under_way if move.is_unlanded and move.planned.expected]
     late = [each for each in unlanded if not each.move.known_node and each.move.result.replacement is None]
     pending = cache.with_slot(cache.latest(group.beneficiary)) if isinstance(group, Room) else None
     try:
@@ -93,33 +93,33 @@ def _submit(planner: Planner, disruptions: Sequence[Disruption], *, begun: bool,
     return verdicts[0]
 
 
-def _good_in_either_order(planner: Planner, eviction: PlannedMove, late: Sequence[_Unlanded]) -> bool:
+def _good_in_either_order(planner: Planner, planned: PlannedMove, late: Sequence[_Unlanded]) -> bool:
     cluster = planner.planning.cluster
     with cluster.journal.trial():
         late = [each for each in late if _lands_well(planner, each)]
-        after_them = planner.checker.submit(eviction.disruption)
+        after_them = planner.checker.submit(planned.disruption)
     if isinstance(after_them, Refusal) or after_them.after_departures:
         return False
-    contested = (node for each in late for node in each.move.eviction.expected if node in eviction.expected)
-    cluster.evict(eviction.pod)
-    cluster.bind(eviction.pod, cluster.nodes.index[next(contested, eviction.assumed_node)])
+    contested = (node for each in late for node in each.move.planned.expected if node in planned.expected)
+    cluster.evict(planned.pod)
+    cluster.bind(planned.pod, cluster.nodes.index[next(contested, planned.assumed_node)])
     return all(_lands_well(planner, each) for each in late)
 
 
 def _lands_well(planner: Planner, late: _Unlanded) -> bool:
     """Assumes the replacement on its node, if it would land where it helps."""
-    cluster, move, eviction = planner.planning.cluster, late.move, late.move.eviction
+    cluster, move, planned = planner.planning.cluster, late.move, late.move.planned
     nodes, forecast = cluster.nodes, Forecast(attempt_for(planner.planning, late.new))
-    if eviction.direct:
-        wanted = nodes.named(eviction.expected)
+    if planned.direct:
+        wanted = nodes.named(planned.expected)
     else:
         wanted = nodes.all if move.helpful is None else nodes.named(move.helpful)
     if not (forecast.certain & wanted).any():
         return False
-    if eviction.direct:
+    if planned.direct:
         cluster.bind(late.new, int(wanted.argmax()))
         return True
-    least = planner.planning.settings.placement.least_chance(downtime=eviction.downtime)
+    least = planner.planning.settings.placement.least_chance(downtime=planned.downtime)
     landing = forecast.landing(wanted, least_chance=least)
     if landing.good:
         cluster.bind(late.new, int(landing.nodes()[0]))

@@ -53,18 +53,18 @@ class BackoffPolicy:
         return resumable
 
     def landed(self, move: ActiveMove, now: float) -> list[Command]:
-        result, eviction = move.result, move.eviction
+        result, planned = move.result, move.planned
         self._store.replaced(str(move.workload))
         commands: list[Command] = [Announce(News.LANDED, result)]
-        if eviction.is_move and result.landed != eviction.node:
-            relocation = Relocation(move.pod, source=eviction.node, destination=result.landed)
+        if planned.is_move and result.landed != planned.node:
+            relocation = Relocation(move.pod, source=planned.node, destination=result.landed)
             self._counts.land(Journal(), move.workload, relocation)
         if result.outcome == Outcome.NO_HELP:
             why = f"the replacement of {move.pod.key} landed on {result.landed}, which does not help"
             # Without a forecast nothing has gone against one, and the rest of the plan goes on.
-            commands += self._back_off(move, why, now, halt=bool(eviction.expected))
-        if eviction.group and result.landed == eviction.node:
-            self._queue.break_group(eviction.group, f"the replacement of {move.pod.key} came back")
+            commands += self._back_off(move, why, now, halt=bool(planned.expected))
+        if planned.group and result.landed == planned.node:
+            self._queue.break_group(planned.group, f"the replacement of {move.pod.key} came back")
         return commands
 
     def ended(self, move: ActiveMove, now: float) -> list[Command]:
@@ -77,14 +77,14 @@ class BackoffPolicy:
             commands += self._failed(move, now)
         elif result.expired or result.refused:
             commands += self._back_off(move, f"the surge of {move.pod.key} is undone: {result.remark}", now)
-        elif move.eviction.surge and not result.evicted:
+        elif move.planned.surge and not result.evicted:
             self._halt(move, f"the surge of {move.pod.key} evicted nothing: {result.remark}")
         elif result.available:
             self._breaker.succeeded(result, now)
             self._store.success(str(move.workload), now)
             if result.replacement and not runs_to_completion(result.replacement):
                 self._store.watch_success(result.replacement.uid, _origin(move, until=now + _AFTERMATH_SECONDS))
-        if move.eviction.surge and result.replacement:
+        if move.planned.surge and result.replacement:
             new = self._cache.latest(result.replacement)
             is_cheapest = new.active and new.annotations.get(DELETION_COST) == LOWEST_DELETION_COST
             if is_cheapest and not is_surplus(self._cache.cluster(), new):
@@ -123,7 +123,7 @@ class BackoffPolicy:
     def _note_if_unreplaced(self, move: ActiveMove) -> None:
         """The replacement of another pod may have cleared the note that was made before the eviction."""
         is_missing = move.result.replacement is None and (move.result.failure or move.phase is not Phase.DONE)
-        if is_missing and move.wait is Wait.UNTIL_AVAILABLE and not move.eviction.surge:
+        if is_missing and move.wait is Wait.UNTIL_AVAILABLE and not move.planned.surge:
             self._store.note(unreplaced_risk(self._cache.cluster(), move.pod))
 
     def _failed(self, move: ActiveMove, now: float) -> list[Command]:
@@ -169,9 +169,9 @@ class BackoffPolicy:
         self._counts.halt(move.workload, why)
         self._dropped[move.workload] += sum(queued.workload == move.workload for queued in self._queue.waiting)
         self._queue.drop_where(lambda queued: queued.workload == move.workload, Refusal(Code.BACKOFF, why))
-        if move.eviction.group:
-            self._queue.break_group(move.eviction.group, why)
+        if move.planned.group:
+            self._queue.break_group(move.planned.group, why)
 
 
 def _origin(move: ActiveMove, *, until: float) -> StartingPod:
-    return StartingPod(move.eviction.step.profile, move.eviction.step.name, move.eviction.node, round(until))
+    return StartingPod(move.planned.step.profile, move.planned.step.name, move.planned.node, round(until))

@@ -13,7 +13,7 @@ from descheduler.model.answer import LONGEST_RETRY_AFTER, Answer, Result
 from descheduler.model.duration import format_duration
 from descheduler.model.pod import REQUEST_EVICT_ONLY
 from descheduler.planning.counts import CycleCounts
-from descheduler.planning.disruptions import Drain
+from descheduler.planning.disruptions import Emptying
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation.cluster.journal import Journal
@@ -41,7 +41,7 @@ class WriteResults:
         move = checked.move
         self._sent[move] = checked
         checked.queued.tries, checked.queued.is_sent = checked.queued.tries + 1, True
-        self._counts.charge(Journal(), move.pod, move.workload, move.eviction.step)
+        self._counts.charge(Journal(), move.pod, move.workload, move.planned.step)
 
     def to_first_write(self, move: ActiveMove, answer: Answer | None, now: float) -> list[Command]:
         checked, pod = self._sent.pop(move), move.pod
@@ -50,13 +50,13 @@ class WriteResults:
         result = answer.result if answer else None
         in_background = result == Result.IN_BACKGROUND and migrates
         # The watch shows whether a release took effect, and one that is not followed would be left behind.
-        if result == Result.ACCEPTED or in_background or (result == Result.UNCERTAIN and move.eviction.surge):
+        if result == Result.ACCEPTED or in_background or (result == Result.UNCERTAIN and move.planned.surge):
             return self._accepted(checked.queued, move, in_background=in_background)
         if result != Result.UNCERTAIN:
-            self._counts.refund(pod, move.workload, move.eviction.step)
+            self._counts.refund(pod, move.workload, move.planned.step)
             if checked.before_note:
                 self._store.restore(checked.before_note)
-        commands = self._refused(checked.queued, move.eviction, answer, now) if answer else []
+        commands = self._refused(checked.queued, move.planned, answer, now) if answer else []
         if answer and move.traffic_stop and not checked.queued.open and result not in _PASSING:
             self._back_off_after_stops(checked.queued, f"{answer.result}: {answer.message}", now)
         return commands
@@ -69,7 +69,7 @@ class WriteResults:
             return [Announce(News.EVICTED, surge.result)]
         if answer is None or not surge.result.refused:
             return []
-        return self._note_refusal(surge.eviction, answer, "evicting")
+        return self._note_refusal(surge.planned, answer, "evicting")
 
     def to_called_off_stop(self, move: ActiveMove, stop: TrafficStop, now: float) -> list[Command]:
         """The pod serves again, and the move is checked anew, a few times. A refused dry run counts as an answer."""
@@ -80,7 +80,7 @@ class WriteResults:
         queued.not_before = now + _PAUSE_AFTER_A_STOP
         if stop.refusal:
             queued.tries += 1
-            return self._refused(queued, stop.eviction, stop.refusal, now)
+            return self._refused(queued, stop.planned, stop.refusal, now)
         if queued.traffic_stops >= MOST_VAIN_STOPS:
             self._queue.drop(queued, Refusal(Code.PACING, f"its traffic could not stay stopped: {stop.problem}"))
             if stop.starts:
@@ -105,14 +105,14 @@ class WriteResults:
         move.accept(in_background=in_background)
         self._queue.started(queued, move)
         self._record.results.append(move.result)
-        if move.eviction.is_move:
-            self._counts.leave(Journal(), move.workload, move.eviction.node)
-        if isinstance(group := move.eviction.group, Drain):
+        if move.planned.is_move:
+            self._counts.leave(Journal(), move.workload, move.planned.node)
+        if isinstance(group := move.planned.group, Emptying):
             self._counts.begun_drains.add(group.node)
         if in_background:
             self._counts.halt(move.workload, "one of its pods is being evicted in the background")
             return [Announce(News.IN_BACKGROUND, move.result)]
-        return [Announce(News.RELEASED if move.eviction.surge else News.EVICTED, move.result)]
+        return [Announce(News.RELEASED if move.planned.surge else News.EVICTED, move.result)]
 
     def _refused(self, queued: QueuedMove, move: PlannedMove, answer: Answer, now: float) -> list[Command]:
         pause, surge = answer.retry_after, move.surge

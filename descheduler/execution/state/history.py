@@ -17,9 +17,7 @@ _MOST_HOLDS = 250  # in one run; those that did not simply move come first
 def past_run(record: Record, *, started_at: float, finished_at: float) -> PastRun | None:
     """None for a run that did nothing, so that idle runs do not push the others out."""
     moves = tuple(
-        past_move(result)
-        for result in record.results
-        if result.newly_evicted or result.eviction.surge or result.failure
+        past_move(result) for result in record.results if result.newly_evicted or result.planned.surge or result.failure
     )
     if not (moves or record.errors or record.holds):
         return None
@@ -61,14 +59,14 @@ def past_move(result: MoveResult) -> PastMove:
         at=round(result.began, 3),
         workload=str(result.workload),
         pod=result.pod.name,
-        source=result.eviction.node,
+        source=result.planned.node,
         destination=result.landed,
-        strategy=result.eviction.step.name,
-        reason=result.eviction.reason[:_LONGEST_TEXT],
+        strategy=result.planned.step.name,
+        reason=result.planned.reason[:_LONGEST_TEXT],
         outcome=str(result.outcome),
         cause=result.cause[:_LONGEST_TEXT],
         evicted=result.newly_evicted,
-        surge=result.eviction.surge,
+        surge=result.planned.surge,
         downtime_seconds=round(result.downtime_seconds, 1),
         replacement=result.replacement.name if result.replacement else "",
     )

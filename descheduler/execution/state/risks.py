@@ -14,12 +14,12 @@ class Risks(NamedTuple):
     newest_pod: float | None  # its owner cannot be read, so only a pod that is newer than this shows a replacement
 
 
-def risks_of(cluster: Cluster, eviction: PlannedMove, now: float) -> Risks | None:
-    pod, workload = eviction.pod, cluster.workload(eviction.pod)
-    if eviction.surge or pod.owner is None:  # a pod without an owner never comes back, so it is not waited for
+def risks_of(cluster: Cluster, planned: PlannedMove, now: float) -> Risks | None:
+    pod, workload = planned.pod, cluster.workload(planned.pod)
+    if planned.surge or pod.owner is None:  # a pod without an owner never comes back, so it is not waited for
         return None
     unreplaced = unreplaced_risk(cluster, pod) if pod.ready_unless_stopped else None
-    if not eviction.downtime:
+    if not planned.downtime:
         return unreplaced
     return Risks(str(workload), down_since=round(now), newest_pod=unreplaced.newest_pod if unreplaced else None)
 

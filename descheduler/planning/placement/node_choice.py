@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from descheduler.model.duration import format_time
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
-from descheduler.planning.disruptions import Disruption, Drain, Move, Origin, Rank, Removal
+from descheduler.planning.disruptions import Disruption, Emptying, Move, Origin, Rank, Removal
 from descheduler.planning.placement.preferences import keeping_preferences
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.refusals import Code, Refusal
@@ -53,7 +53,7 @@ class NodeChooser:
             name = self._nodes.names[forecast.best(choices)]
             return PlannedMove(disruption=move, node=move.pod.node, expected=(name,), assumed_node=name, direct=True)
         least = self._options.least_chance(downtime=downtime)
-        if self._options.steer and isinstance(move.group, Drain) and self._options.min_chance is None:
+        if self._options.steer and isinstance(move.group, Emptying) and self._options.min_chance is None:
             least = 1.0  # a miss goes to the emptiest node, and so undoes an earlier drain
         landing = forecast.landing(acceptable, least_chance=least)
         good_enough = landing.good and (landing.chance >= _SURE or self._against_a_miss(forecast) is None)

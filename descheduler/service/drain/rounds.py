@@ -191,7 +191,7 @@ class Rounds:
         remaining = list(map(with_flags_as_remedies, still_there(cluster, policy, plan, why_not_begun=why)))
         record = replace(self._record, results=list(self._results.values()))
         for result in record.results:
-            if result.evicted and result.eviction.stops_traffic and not result.stopped_traffic:
+            if result.evicted and result.planned.stops_traffic and not result.stopped_traffic:
                 record.warnings.append(f"{result.pod.key} was evicted without its traffic being stopped first")
         first_plan.skipped = remaining
         report = reporter.report(record)

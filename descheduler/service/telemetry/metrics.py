@@ -152,19 +152,19 @@ class Metrics:
     def count(self, announcement: Announcing) -> None:
         """Each step of a move, as it happens."""
         if isinstance(announcement, AnnounceRefusal):
-            self._count("error", announcement.eviction)
+            self._count("error", announcement.planned)
             return
         if isinstance(announcement, AnnounceHold):
             self._count_hold(announcement.hold)
             return
-        result, eviction = announcement.result, announcement.result.eviction
+        result, planned = announcement.result, announcement.result.planned
         match announcement.news:
             case News.EVICTED:
-                self._count("success", eviction)
+                self._count("success", planned)
             case News.IN_BACKGROUND:
-                self._count("background", eviction)
-            case News.LANDED if eviction.direct:
-                self._directed.labels("chosen" if result.landed in eviction.expected else "elsewhere").inc()
+                self._count("background", planned)
+            case News.LANDED if planned.direct:
+                self._directed.labels("chosen" if result.landed in planned.expected else "elsewhere").inc()
             case News.ENDED:
                 self._count_end(result)
 
@@ -179,7 +179,7 @@ class Metrics:
 
     def _count_end(self, result: MoveResult) -> None:
         """Also of a surge that evicted nothing, and of what an earlier run began."""
-        eviction, strategy = result.eviction, result.eviction.step.name
+        eviction, strategy = result.planned, result.planned.step.name
         if result.newly_evicted:
             self._outcomes.labels(result.outcome, result.workload.kind, strategy).inc()
             expected = result.landed if result.landed in eviction.expected else next(iter(eviction.expected), "")

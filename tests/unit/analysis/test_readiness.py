@@ -119,7 +119,7 @@ def test_a_live_run_names_what_it_evicted_although_that_is_not_ready_any_more():
     reporter, (_, move) = Reporter(planned, snapshot, rules, "test"), planned.evictions
     move.pod.terminating, move.pod.status = True, replace(move.pod.status, ready=False)
     facts = {"owner": None, "began": NOW, "evicted": True, "outcome": Outcome.AS_EXPECTED}
-    result = MoveResult(eviction=move, workload=workload_of(snapshot, move.pod), **facts)
+    result = MoveResult(planned=move, workload=workload_of(snapshot, move.pod), **facts)
     assert named(reporter.report(Record(results=[result]))) == NO_PROBE
 
 

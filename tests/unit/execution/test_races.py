@@ -73,7 +73,7 @@ def test_an_uncertain_eviction_is_not_sent_again_and_counts_against_the_limit():
     rig = Rig([OLD, *PROVEN, *apps("web", 2, 2)])
     rig.answer = lambda name: Answer(Result.UNCERTAIN, "timed out") if name == "web0-0" else None
     record = rig.run(taints({"maxNoOfPodsToEvictTotal": 2}))
-    assert [command.eviction.pod.name for command in rig.sent(commands.Evict)] == ["web0-0", "web1-0"]
+    assert [command.planned.pod.name for command in rig.sent(commands.Evict)] == ["web0-0", "web1-0"]
     assert record.failures == ["evicting default/web0-0 failed: timed out"]
 
 
@@ -92,4 +92,4 @@ def test_a_miss_within_the_stated_odds_starts_no_back_off():
     rig = Rig([*map(node, names), *busy, *deployment("web", ["n001", "n299"], 100)])
     rig.misplace = lambda _: "n002"
     (log,) = rig.run(policy(LowNodeUtilization=LOW)).evictions
-    assert (log.outcome, rig.store.backoff()) == ("Missed", {}) and 0.5 <= log.eviction.chance < 0.9
+    assert (log.outcome, rig.store.backoff()) == ("Missed", {}) and 0.5 <= log.planned.chance < 0.9

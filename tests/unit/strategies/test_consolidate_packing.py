@@ -7,7 +7,7 @@ from statistics import mean
 import pytest
 
 from descheduler.planning.counts import CycleCounts
-from descheduler.planning.disruptions import Drain
+from descheduler.planning.disruptions import Emptying
 from descheduler.planning.planner import make_plan
 from descheduler.policy.loader import parse_policy
 from descheduler.simulation.scheduler.profile import Schedulers
@@ -146,7 +146,7 @@ def test_a_new_plan_in_mid_cycle_finishes_the_drain_that_is_half_done():
         return [eviction.pod.name for eviction in made.evictions]
 
     assert planned(pod("first", "b"), pod("second", "b")) == ["first", "second"]
-    cycle.closed["b"] = Drain("empties b", "b", 0)
+    cycle.closed["b"] = Emptying("empties b", "b", 0)
     assert planned(pod("first", "a"), pod("second", "b")) == ["second"]
 
 

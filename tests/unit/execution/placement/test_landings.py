@@ -36,7 +36,7 @@ def test_if_a_gate_or_a_nomination_does_not_take_the_rest_goes_by_the_forecast(t
     rig = Rig([OLD, *PROVEN, node("other"), ballast("other", 3000), *deployment("web", ["old"] * 3)])
     rig.webhook_works, rig.misplace = trouble != "did not gate", lambda _: "other"
     record = rig.run(taints(DIRECT))
-    assert [log.eviction.direct for log in record.evictions] == [True, False, False]
+    assert [log.planned.direct for log in record.evictions] == [True, False, False]
     assert any(trouble in warning and "by the forecast" in warning for warning in record.warnings)
 
 

@@ -32,7 +32,7 @@ def test_a_replacement_that_is_not_bound_yet_holds_its_room():
     schedule = rig.schedule
     rig.schedule = lambda new: rig.after(1.5, lambda: schedule(new))
     record = rig.run(taints({"placement": {"direct": True}}))
-    assert [result.eviction.expected for result in record.evictions] == [("small",), ("large",)]
+    assert [result.planned.expected for result in record.evictions] == [("small",), ("large",)]
 
 
 def test_moves_under_one_budget_wait_until_the_watch_has_shown_the_last():

@@ -46,4 +46,4 @@ def test_one_passing_error_costs_nothing(verb, fault):
     rig.api.fault = once(verb, fault)
     record = rig.run(rules({"direct": True}, surge="WhenNeeded"))
     assert (outcomes(record), record.failures, rig.litter()) == ({"web-0": "AsExpected"}, [], [])
-    assert record.results[0].eviction.direct
+    assert record.results[0].planned.direct
