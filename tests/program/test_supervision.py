@@ -187,6 +187,16 @@ def test_the_threads_that_serve_the_webhooks_process(start, with_webhook, port, 
     assert_wound_down(run, "(webhook|answer|pipe)")
 
 
+@pytest.mark.parametrize("harm", ["dies", "stalls"])
+def test_the_server_in_the_webhooks_process(start, with_webhook, tmp_path, harm):
+    (tmp_path / "sitecustomize.py").write_text(HARM.format(thread="server", harm=harm))
+    run = start(f"import sys\nsys.path.insert(0, {str(tmp_path)!r})", PERIODIC, *with_webhook)  # the child inherits it
+    wait_for("an eviction", lambda: "Evicted pod" in run.log)
+    (tmp_path / "now").touch()
+    assert_wound_down(run, "webhook")
+    assert "the thread 'server' has" in run.log
+
+
 @pytest.mark.parametrize("flags", [[], [PERIODIC]])
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_webhooks_process(start, with_webhook, port, tmp_path, harm, flags):
