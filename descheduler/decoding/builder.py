@@ -16,7 +16,7 @@ from descheduler.decoding.demand import amounts
 from descheduler.decoding.devices import device_claim_of, device_class_of, slice_of
 from descheduler.decoding.images import HeldImages
 from descheduler.decoding.pods import PodBuilder
-from descheduler.decoding.revisions import OldRevisions, is_old_revision
+from descheduler.decoding.revisions import OldRevisions
 from descheduler.decoding.workloads import (
     budget_of,
     creation_failure,
@@ -292,7 +292,7 @@ class SnapshotBuilder:
             name,
             parent,
             spec.replicas,
-            None if kind == JOB.kind or is_old_revision(spec) else self.pods.selector(spec.selector),
+            None if kind == JOB.kind or spec.replicas == 0 else self.pods.selector(spec.selector),
             self.pods.size(template).demand,
             self.pods.rules(template),
             template.node_name,

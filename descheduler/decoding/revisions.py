@@ -14,10 +14,6 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(wire.Controller).decode
 
 
-def is_old_revision(spec: wire.ControllerSpec) -> bool:
-    return spec.replicas == 0
-
-
 class OldRevisions:
     """Holds them as packed text, until the pods tell which of them matter."""
 
@@ -28,7 +24,7 @@ class OldRevisions:
 
     def set_aside(self, raw: wire.Object) -> bool:
         """False for any other ReplicaSet, which is left as it was."""
-        if not (isinstance(raw, wire.Controller) and is_old_revision(raw.spec)):
+        if not (isinstance(raw, wire.Controller) and raw.spec.replicas == 0):
             return False
         meta = raw.metadata
         meta.labels = meta.creation_timestamp = raw.spec.selector = raw.spec.template = None

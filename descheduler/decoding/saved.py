@@ -22,7 +22,6 @@ from descheduler.decoding.jsonlist import Envelope, split
 from descheduler.decoding.members import Archive, blaming, directory_members, is_tar
 from descheduler.decoding.partial import why_partial
 from descheduler.decoding.probes import mark_probes_unknown
-from descheduler.decoding.revisions import is_old_revision
 from descheduler.decoding.streams import chunks_of, objects_of, text_of, unpacked
 from descheduler.decoding.tagged import tagged_decoder
 from descheduler.errors import InputError
@@ -236,7 +235,7 @@ class _Loader:
             if isinstance(raw, Envelope) or _is_custom(decoded.api_version):
                 return False
             kind, decoded.api_version = type(decoded).__name__, None
-            if kind == REPLICA_SET.kind and not is_old_revision(decoded.spec):
+            if kind == REPLICA_SET.kind and decoded.spec.replicas != 0:
                 decoded = self._builder.decode(kind, raw)
         except MALFORMED:
             return False

@@ -183,7 +183,21 @@ class ClusterCache:
 
     def apply(self, kind: str, raw: wire.Object, *, deleted: bool) -> None:
         """For every kind but pods and nodes."""
-        self._replace(kind, raw, deleted=deleted)
+        name = Name(raw.metadata.namespace, raw.metadata.name)
+        old = entry_of(self.snapshot, kind, name)
+        remove_entry(self.snapshot, kind, name)
+        try:
+            if not deleted:
+                self._builder.add(kind, raw)
+        finally:
+            if self._cluster and (new := entry_of(self.snapshot, kind, name)) != old:
+                self._cluster.forget_derived(kind)
+                if kind in DEVICE_KINDS:  # a Cluster is built around these
+                    self.release_cluster()
+                elif kind == "Namespace":
+                    self._cluster.index.follow_namespaces()
+                elif kind == REPLICA_SET.kind and not _has_same_parent(old, new):
+                    self._cluster.index.follow_owner(*name)
         self._count_change(kind, raw.metadata)
 
     def doubt(self, kind: str, raw: bytes, error: Exception) -> None:
@@ -204,23 +218,6 @@ class ClusterCache:
                 uids.setdefault(pod.namespace, {})[pod.name] = pod.uid
             self._uids = uids
         return self._uids
-
-    def _replace(self, kind: str, raw: wire.Object, *, deleted: bool) -> None:
-        name = Name(raw.metadata.namespace, raw.metadata.name)
-        old = entry_of(self.snapshot, kind, name)
-        remove_entry(self.snapshot, kind, name)
-        try:
-            if not deleted:
-                self._builder.add(kind, raw)
-        finally:
-            if self._cluster and (new := entry_of(self.snapshot, kind, name)) != old:
-                self._cluster.forget_derived(kind)
-                if kind in DEVICE_KINDS:  # a Cluster is built around these
-                    self.release_cluster()
-                elif kind == "Namespace":
-                    self._cluster.index.follow_namespaces()
-                elif kind == REPLICA_SET.kind and not _has_same_parent(old, new):
-                    self._cluster.index.follow_owner(*name)
 
     def _count_change(self, kind: str, meta: wire.Meta) -> None:
         self._builder.resolve_doubt(kind, meta)

@@ -63,15 +63,8 @@ class Relist:
 
 
 @dataclass(frozen=True)
-class Evict:
-    """`Answered`."""
-
+class _OfAMove:
     planned: PlannedMove
-    grace_seconds: int | None
-    only_if_unready: bool = False  # its traffic has been stopped
-    # The watches may have fallen behind during that, so these are read first:
-    budgets: tuple[str, ...] = ()  # those that the API server would not check, which must be met
-    replacement: Pod | None = None  # which must be Ready
 
     @property
     def pod(self) -> Pod:
@@ -79,15 +72,21 @@ class Evict:
 
 
 @dataclass(frozen=True)
-class StopTraffic:
+class Evict(_OfAMove):
+    """`Answered`."""
+
+    grace_seconds: int | None
+    only_if_unready: bool = False  # its traffic has been stopped
+    # The watches may have fallen behind during that, so these are read first:
+    budgets: tuple[str, ...] = ()  # those that the API server would not check, which must be met
+    replacement: Pod | None = None  # which must be Ready
+
+
+@dataclass(frozen=True)
+class StopTraffic(_OfAMove):
     """Takes the pod out of its Services. `TrafficStopAnswered`."""
 
-    planned: PlannedMove
     rehearse: bool  # only if a dry run of its eviction is accepted
-
-    @property
-    def pod(self) -> Pod:
-        return self.planned.pod
 
 
 @dataclass(frozen=True)
@@ -96,15 +95,10 @@ class ResumeTraffic:
 
 
 @dataclass(frozen=True)
-class Release:
+class Release(_OfAMove):
     """Takes the pod from its ReplicaSet, if a dry run shows that it can be evicted in the end. `Answered`."""
 
-    planned: PlannedMove
     mark: SurgeMark
-
-    @property
-    def pod(self) -> Pod:
-        return self.planned.pod
 
 
 @dataclass(frozen=True)

@@ -39,23 +39,6 @@ def release(client: Client, pod: Pod, mark: SurgeMark) -> Answer:
     return answer._replace(message=reply.message) if answer.result == Result.FORBIDDEN else answer
 
 
-def undo(
-    client: Client, pod: Pod, mark: SurgeMark, *, was_ready: bool, surplus: Pod | None, surplus_was_ready: bool
-) -> bool:
-    """Its ReplicaSet gets the pod back, has one too many, and deletes the one that costs least: `surplus`.
-
-    False if it is not done, since something is no longer as the decision took it to be. Raises ClusterError.
-    """
-    if not _has_replica_set(client, pod, mark):
-        return False
-    if surplus and not _make_cheapest(client, surplus, may_be_ready=surplus_was_ready):
-        return False
-    done = give_back(client, pod, mark, only_if_ready=was_ready)
-    if surplus and not done:
-        restore_deletion_cost(client, surplus)
-    return done
-
-
 def give_back(client: Client, pod: Pod, mark: SurgeMark, *, only_if_ready: bool = False) -> bool:
     """Whether the pod is back in its ReplicaSet, without our marks. Raises ClusterError."""
     is_back = False
@@ -96,15 +79,18 @@ def restore_deletion_cost(client: Client, pod: Pod) -> None:
     write_pod(client, pod, change)
 
 
-def _has_replica_set(client: Client, pod: Pod, mark: SurgeMark) -> bool:
+def has_replica_set(client: Client, pod: Pod, mark: SurgeMark) -> bool:
     """The watch may lag, and the garbage collector deletes a pod whose only owner has gone. We may only list."""
     query = {"fieldSelector": f"metadata.name={mark.replica_set}"}
     found = items_of(client, REPLICA_SET.kind, pod.namespace, query, throttled=False)
     return any(each["metadata"]["uid"] == mark.replica_set_uid and not is_terminating(each) for each in found)
 
 
-def _make_cheapest(client: Client, pod: Pod, *, may_be_ready: bool) -> bool:
-    """We could not put back a cost that its owner has set. So it stays on a pod that goes first for not being Ready."""
+def make_cheapest(client: Client, pod: Pod, *, may_be_ready: bool) -> bool:
+    """A ReplicaSet with a pod too many deletes the one that costs least. False if the pod has become Ready unasked.
+
+    We could not put back a cost that its owner has set. So that stays on a pod which goes first for not being Ready.
+    """
     has_become_ready = False
 
     def change(current: Json) -> Json | None:

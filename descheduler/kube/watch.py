@@ -12,7 +12,7 @@ import urllib3
 from descheduler.decoding import wire
 from descheduler.decoding.builder import MALFORMED
 from descheduler.errors import ClusterError, DeschedulerError
-from descheduler.kube.client import NETWORK_ERRORS, Client, Reply, retry_after
+from descheduler.kube.client import NETWORK_ERRORS, Client, retry_after
 from descheduler.kube.resources import RESOURCES
 from descheduler.supervisor import IO_SECONDS, WORK_SECONDS, Supervisor
 
@@ -48,7 +48,6 @@ class Watch:
         self._silent_since = float("inf")  # while a session that follows a complete one waits for news
         self._retry_after = 0.0
         self.problem = ""  # why it is not live, if that is known
-        self.is_refused = False  # for now: an API server that is starting says 403 until it has read the roles
 
     @property
     def live(self) -> bool:
@@ -79,9 +78,6 @@ class Watch:
         finally:
             self._live_until, self._silent_since = 0, float("inf")
 
-    def may_list(self) -> bool:
-        return self._empty_list().status != 403
-
     def _follow(self) -> None:
         """One session. Until it has caught up they are short: the server sends all that it has before it ends one."""
         began, seconds = time.monotonic(), _SESSION_SECONDS if self._caught_up else _CATCH_UP_SECONDS
@@ -109,9 +105,9 @@ class Watch:
         self._live_until = min(self._live_until, time.monotonic() + _CATCH_UP_SECONDS)  # for the next session to open
 
     def _accept(self, response: urllib3.BaseHTTPResponse) -> None:
-        self._expired, self.is_refused = response.status == 410, response.status == 403
+        self._expired = response.status == 410
         self._retry_after = min(retry_after(response) or 0, _LONGEST_RETRY_AFTER)
-        if self.is_refused:
+        if response.status == 403:  # perhaps only for now: a starting API server says so until it has read the roles
             raise ClusterError(f"missing permission: watch {RESOURCES[self._kind]}")
         if response.status != 200 or self._closed.is_set():
             raise ClusterError(f"watch {RESOURCES[self._kind]}: HTTP {response.status}")
@@ -140,11 +136,9 @@ class Watch:
 
     def _present_version(self) -> str:
         """From a list that holds nothing. It counts writes to every kind, so a quiet watch may never reach it."""
-        return str(self._empty_list().body.get("metadata", {}).get("resourceVersion", ""))
-
-    def _empty_list(self) -> Reply:
         path = RESOURCES[self._kind].path("default" if self._kind == "Pod" else "")
-        return self._client.send("GET", f"{path}?fieldSelector=metadata.name%3D-", throttled=False)
+        reply = self._client.send("GET", f"{path}?fieldSelector=metadata.name%3D-", throttled=False)
+        return str(reply.body.get("metadata", {}).get("resourceVersion", ""))
 
     def _note(self, present: str | None) -> None:
         comparable = present is not None and present.isdecimal() and self._version.isdecimal()

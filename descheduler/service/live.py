@@ -28,6 +28,7 @@ from descheduler.service.state import SavedState
 from descheduler.supervisor import Supervisor
 
 _POLL_SECONDS = 0.02
+_TERMINATION = "its containers to stop, and any finalizers to go"
 _ANNOUNCEMENT_SECONDS = 5.0  # a report waits this long for the kubelet's words about a failure
 
 
@@ -159,14 +160,7 @@ class LiveCluster:
             awaited = self._executor.awaited()
             for pod in self._cache.with_pods().pods:
                 if pod.node in found:
-                    found[pod.node].append(
-                        (
-                            pod,
-                            "its containers to stop, and any finalizers to go"
-                            if pod.terminating
-                            else awaited.get(pod.uid, ""),
-                        )
-                    )
+                    found[pod.node].append((pod, _TERMINATION if pod.terminating else awaited.get(pod.uid, "")))
         return found
 
     def open_surges(self) -> list[str]:
@@ -209,8 +203,6 @@ class LiveCluster:
 
     def _relist(self, kind: str) -> str:
         """Returns a warning, if the cycle can go on without the kind."""
-        if problem := self._loop.why_unwatchable(kind):
-            raise ClusterError(f"nothing is evicted: {problem}", 403)
         try:
             self._loop.relist(kind)
         except ClusterError as error:

@@ -72,12 +72,10 @@ class Attempts:
 
     def _awaited_before(self, hold: Hold, holds: Collection[Hold], config: RunConfig, now: float) -> str:
         others = [other for other in holds if other is not hold and not other.passes]
-        # Our own surges are undone when we are told to stop, and nobody guards until our successor has started.
-        if hold.pod.key == config.own_pod and (others or now < hold.since + _OWN_POD_SECONDS):
-            return "the other held pods to move, since this pod is the one that moves them"
-        # The API server keeps its connection to a standby replica, and the calls that meet its exit are let through.
-        is_other_workload_held = any(other.workload != hold.workload for other in others)
-        if (is_other_workload_held or now < hold.since + _OWN_POD_SECONDS) and self._is_our_replica(hold, config):
+        # Our own pods go last. The calls that meet a standby's exit are let through. The leader's surges are undone
+        # when it is told to stop, and nobody guards until its successor has started.
+        ahead = [other for other in others if other.workload != hold.workload or hold.pod.key == config.own_pod]
+        if (ahead or now < hold.since + _OWN_POD_SECONDS) and self._is_our_replica(hold, config):
             return "the other held pods to move, since this pod answers for their evictions"
         for move in self._moves:
             if move.workload == hold.workload and move.wait is Wait.UNTIL_AVAILABLE and move.phase is not Phase.DONE:

@@ -106,19 +106,19 @@ class Effects:
             return events.TrafficStopAnswered(planned, problem=str(error))
         return events.TrafficStopAnswered(planned)
 
-    def _give_back(self, command: commands.GiveBack) -> events.GivenBack:
+    def _give_back(self, undo: commands.GiveBack) -> events.GivenBack:
+        pod, mark, surplus = undo.pod, undo.mark, undo.surplus
         try:
-            done = surges.undo(
-                self.client,
-                command.pod,
-                command.mark,
-                was_ready=command.was_ready,
-                surplus=command.surplus,
-                surplus_was_ready=command.surplus_was_ready,
-            )
+            if not surges.has_replica_set(self.client, pod, mark):
+                return events.GivenBack(pod, done=False)
+            if surplus and not surges.make_cheapest(self.client, surplus, may_be_ready=undo.surplus_was_ready):
+                return events.GivenBack(pod, done=False)
+            done = surges.give_back(self.client, pod, mark, only_if_ready=undo.was_ready)
+            if surplus and not done:
+                surges.restore_deletion_cost(self.client, surplus)
         except ClusterError as error:
-            return events.GivenBack(command.pod, done=False, problem=str(error))
-        return events.GivenBack(command.pod, done=done)
+            return events.GivenBack(pod, done=False, problem=str(error))
+        return events.GivenBack(pod, done=done)
 
     def _write_cleanup(self, command: commands.CleanupWrite) -> events.CleanupAnswered:
         try:

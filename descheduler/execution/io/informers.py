@@ -41,10 +41,6 @@ class Informer:
     def is_live(self) -> bool:
         return self._watch is not None and self._watch.live
 
-    def lacks_only_the_right_to_watch(self) -> bool:
-        """It may ask the API server, and raise ClusterError."""
-        return self._watch is not None and self._watch.is_refused and self._watch.may_list()
-
     @property
     def problem(self) -> str:
         return self._list_problem or (self._watch.problem if self._watch else "")

@@ -98,11 +98,6 @@ class Loop:
             time.sleep(_BUSY_SECONDS)
         return stale
 
-    def why_unwatchable(self, kind: str) -> str:
-        """Not empty if a new list would not help. Raises ClusterError."""
-        informer = self._informers.get(kind)
-        return informer.problem if informer and informer.lacks_only_the_right_to_watch() else ""
-
     def relist(self, kind: str) -> None:
         """On the caller's thread. Raises ClusterError, and then goes on trying."""
         informer, version = self._new_informer(kind), ""

@@ -102,7 +102,7 @@ class Dispatcher:
         moves, queued = list(everyones), self._checking
         if queued is None:
             queued = self._pick(own, moves, now) if self._can_forecast(moves, now) else None
-            return self._begin_check(queued, moves, self._load(own, moves, queued), now) if queued else []
+            return self._begin_check(queued, own, moves, now) if queued else []
         if self._checked is None:
             return []
         # The scheduler takes replacements in the order of their creation, and a forecast counts on that order.
@@ -111,13 +111,7 @@ class Dispatcher:
             if now > self._checked_at + _CHECK_SECONDS:
                 self.forget_check()
             return []
-        return self._finish_check(queued, self._checked, moves, self._load(own, moves, queued), now)
-
-    def _load(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], queued: QueuedMove) -> MovesUnderWay:
-        """Moves that have been let into a traffic stop do not hold one another up after it."""
-        if queued in self._queue.stopping:
-            own, moves = ([move for move in each if move.has_begun or move.is_unanswered] for each in (own, moves))
-        return MovesUnderWay(own=own, everyones=moves)
+        return self._finish_check(queued, self._checked, own, moves, now)
 
     def _can_forecast(self, moves: Sequence[ActiveMove], now: float) -> bool:
         """A forecast must know of every taint, and of where each earlier replacement goes."""
@@ -148,13 +142,9 @@ class Dispatcher:
         return queued
 
     def _begin_check(
-        self, queued: QueuedMove, moves: Sequence[ActiveMove], load: MovesUnderWay, now: float
+        self, queued: QueuedMove, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float
     ) -> list[Command]:
-        verdict = self._verdict(queued, moves, now)
-        if isinstance(verdict, Refusal):
-            self._refuse(queued, verdict, now)
-            return []
-        if not self._may_go(queued, verdict, moves, load, now):
+        if (verdict := self._judge(queued, own, moves, now)) is None:
             return []
         self._checking = queued
         if not self._must_stop_traffic(queued, verdict) and (risks := risks_of(self._cache.cluster(), verdict, now)):
@@ -170,7 +160,7 @@ class Dispatcher:
         ]
 
     def _finish_check(
-        self, queued: QueuedMove, checked: Checked, moves: Sequence[ActiveMove], load: MovesUnderWay, now: float
+        self, queued: QueuedMove, checked: Checked, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float
     ) -> list[Command] | CheckedMove:
         before_note = self._before_note
         self.forget_check()  # or the breaker would count the workload as down already
@@ -180,11 +170,7 @@ class Dispatcher:
             self._queue.postpone(queued, Refusal(Code.CHANGED, "it has changed since the cluster was read"), [], now)
             return []
         self._confirmed = True
-        verdict = self._verdict(queued, moves, now)
-        if isinstance(verdict, Refusal):
-            self._refuse(queued, verdict, now)
-            return []
-        if not self._may_go(queued, verdict, moves, load, now):
+        if (verdict := self._judge(queued, own, moves, now)) is None:
             return []
         if self._must_stop_traffic(queued, verdict):
             self._queue.stop_traffic(queued, move := self._move_for(queued, verdict, now))
@@ -239,18 +225,25 @@ class Dispatcher:
         self._queue.drop_where(lambda _: True, _NOT_ITS_TURN)
         return None
 
-    def _may_go(
-        self, queued: QueuedMove, verdict: PlannedMove, moves: Sequence[ActiveMove], load: MovesUnderWay, now: float
-    ) -> bool:
+    def _judge(
+        self, queued: QueuedMove, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float
+    ) -> PlannedMove | None:
+        """The move as it would go now. None if it must wait, or is dropped."""
+        verdict, is_stopping = self._verdict(queued, moves, now), queued in self._queue.stopping
+        if isinstance(verdict, Refusal):
+            self._refuse(queued, verdict, now)
+            return None
         queued.latest, queued.blocked_at = verdict, None
-        is_stopping = queued in self._queue.stopping
+        # Moves that have been let into a traffic stop do not hold one another up after it.
+        counted = [move for move in moves if not is_stopping or move.has_begun or move.is_unanswered]
+        load = MovesUnderWay(own=set(own).intersection(counted), everyones=counted)
         if self._breaker.objection(verdict, load, now) is not None or (is_stopping and verdict.surge):
             self._queue.let_serve(queued)
-            return False
+            return None
         if not (queued.goes_first or is_stopping) and (cheaper := self._cheaper_canary(queued, now)):
             queued.yields_to = cheaper
-            return False
-        return not self._changes_taints(queued, verdict, moves, now)
+            return None
+        return None if self._changes_taints(queued, verdict, moves, now) else verdict
 
     def _cheaper_canary(self, queued: QueuedMove, now: float) -> QueuedMove | None:
         """A pod that is cheaper to lose, and might try the same unproven node."""

@@ -91,19 +91,13 @@ class MoveQueue:
 
     def rest_of_group(self, queued: QueuedMove) -> list[QueuedMove]:
         group = queued.planned.group
-        return (
-            [
-                other
-                for other in self.waiting
-                if other.planned.group is group and other is not queued and not other.is_sent
-            ]
-            if group
-            else []
-        )
+        others = (other for other in self.waiting if other is not queued and not other.is_sent)
+        return [other for other in others if other.planned.group is group] if group else []
 
     def started(self, queued: QueuedMove, move: ActiveMove) -> None:
         if queued.open:
-            self._remove(queued)
+            queued.open = False
+            self.waiting.remove(queued)
         if queued.planned.group:
             self.groups[queued.planned.group].moves.append(move)
 
@@ -122,9 +116,9 @@ class MoveQueue:
     def drop(self, queued: QueuedMove, refusal: Refusal) -> None:
         if not queued.open:
             return
-        self._remove(queued)
+        self._close(queued, refusal)
+        self.waiting.remove(queued)
         planned = queued.planned
-        self._record.dropped.append(Skip(planned.pod, planned.step, refusal, planned.disruption))
         if refusal.code == Code.CHECK_FAILED:
             self._record.add_error(f"{planned.step.name}: {refusal.detail}")
         if planned.group and refusal is GONE:
@@ -135,11 +129,7 @@ class MoveQueue:
     def drop_where(self, test: Callable[[QueuedMove], object], refusal: Refusal) -> None:
         doomed = [queued for queued in self.waiting if test(queued) and not queued.is_sent]
         for queued in doomed:
-            queued.open = False
-            self.let_serve(queued)
-            self._record.dropped.append(
-                Skip(queued.planned.pod, queued.planned.step, refusal, queued.planned.disruption)
-            )
+            self._close(queued, refusal)
         self.waiting = [queued for queued in self.waiting if queued.open]
         for queued in doomed:
             if queued.planned.group:
@@ -151,7 +141,7 @@ class MoveQueue:
             refusal = Refusal(Code.INCOMPLETE, f"its group of moves was stopped, since {why}")
             self.drop_where(lambda queued: queued.planned.group is group, refusal)
 
-    def _remove(self, queued: QueuedMove) -> None:
-        queued.open = False
+    def _close(self, queued: QueuedMove, refusal: Refusal) -> None:
+        queued.open, planned = False, queued.planned
         self.let_serve(queued)
-        self.waiting.remove(queued)
+        self._record.dropped.append(Skip(planned.pod, planned.step, refusal, planned.disruption))

@@ -5,11 +5,12 @@ Anyone who reaches the port can call it. So a call only reads memory: it uses no
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from descheduler.model.pod import LANDING_GATE
+from descheduler.service.webhook.reviews import Request, Review, answer
 
 WEBHOOK_PATH = "/gate"
 
@@ -39,17 +40,6 @@ class _Object(msgspec.Struct):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
-class _Request(msgspec.Struct):
-    uid: str
-    operation: str = ""
-    namespace: str = ""
-    object: _Object | None = None
-
-
-class _Review(msgspec.Struct):
-    request: _Request
-
-
 class Expectation(NamedTuple):
     """The new pods of a controller."""
 
@@ -74,18 +64,11 @@ class Gatekeeper:
         self._expected = {other: each for other, each in self._expected.items() if other != key}
 
     def review(self, body: bytes) -> bytes | None:
-        """None if the body is no AdmissionReview."""
-        try:
-            request = msgspec.json.decode(body, type=_Review).request
-        except (msgspec.MsgspecError, UnicodeError, RecursionError):
-            return None
-        response: dict[str, Any] = {"uid": request.uid, "allowed": True}
-        pod = request.object
-        if request.operation == "CREATE" and pod and _can_be_gated(pod) and self._awaits(request.namespace, pod):
-            response |= {"patchType": "JSONPatch", "patch": _gating_patch(pod)}  # bytes are written as base64
-        return msgspec.json.encode(
-            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-        )
+        return answer(body, Review[_Object], self._decide)
+
+    def _decide(self, request: Request[_Object], pod: _Object) -> dict[str, object]:
+        gates = _can_be_gated(pod) and self._awaits(request.namespace, pod)
+        return {"patchType": "JSONPatch", "patch": _gating_patch(pod)} if gates else {}  # bytes are written as base64
 
     def _awaits(self, namespace: str, pod: _Object) -> bool:
         controllers = [owner.uid for owner in pod.metadata.owner_references or () if owner.controller]

@@ -3,17 +3,16 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from descheduler.model.pod import REQUESTED_BY, REQUESTER
+from descheduler.service.webhook.reviews import Name, Request, Review, answer
 
 GUARD_PATH = "/guard"
 _LONGEST_REVIEW = 64 << 10
 _REASONS = {404: "NotFound", 429: "TooManyRequests"}
-_Name = Annotated[str, Meta(max_length=253)]
 AskGuard = Callable[[str, str, str], tuple[int, str]]  # namespace, name and uid; a status code or 0, and a message
 
 
@@ -22,7 +21,7 @@ class _Metadata(Struct):
 
 
 class _Preconditions(Struct):
-    uid: _Name | None = None
+    uid: Name | None = None
 
 
 class _DeleteOptions(Struct, rename="camel"):
@@ -34,19 +33,6 @@ class _Eviction(Struct, rename="camel"):
     kind: str = ""
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     delete_options: _DeleteOptions | None = None
-
-
-class _Request(Struct, rename="camel"):
-    uid: _Name
-    operation: str = ""
-    namespace: _Name = ""
-    name: _Name = ""
-    dry_run: bool | None = None
-    object: _Eviction | None = None
-
-
-class _Review(Struct):
-    request: _Request
 
 
 class HoldTable:
@@ -76,25 +62,17 @@ class HoldTable:
 
 def review_eviction(body: bytes, ask: AskGuard) -> bytes | None:
     """None if the body is no AdmissionReview."""
-    try:
-        request = msgspec.json.decode(body, type=_Review).request if len(body) <= _LONGEST_REVIEW else None
-    except (msgspec.MsgspecError, UnicodeError, RecursionError):
-        return None
-    if request is None:
-        return None
-    options = request.object.delete_options if request.object else None
-    uid = (options.preconditions.uid or "") if options and options.preconditions else ""
-    code, message = ask(request.namespace, request.name, uid) if _is_for_the_guard(request) else (0, "")
-    response: dict[str, Any] = {"uid": request.uid, "allowed": not code}
-    if code:  # with retryAfterSeconds, client-go would repeat the call by itself, past kubectl's --timeout
-        response["status"] = {"code": code, "reason": _REASONS[code], "message": message}
-    return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
+    def decide(request: Request[_Eviction], eviction: _Eviction) -> dict[str, object]:
+        options = eviction.delete_options or _DeleteOptions()
+        is_ours = (eviction.metadata.annotations or {}).get(REQUESTED_BY) == REQUESTER
+        # `kubectl drain --dry-run=server` says so only in the Eviction's own options.
+        if eviction.kind != "Eviction" or is_ours or request.dry_run or options.dry_run:
+            return {}
+        code, message = ask(request.namespace, request.name, (options.preconditions or _Preconditions()).uid or "")
+        # With retryAfterSeconds, client-go would repeat the call by itself, past kubectl's --timeout.
+        return (
+            {"allowed": False, "status": {"code": code, "reason": _REASONS[code], "message": message}} if code else {}
+        )
 
-def _is_for_the_guard(request: _Request) -> bool:
-    eviction = request.object
-    if request.operation != "CREATE" or eviction is None or eviction.kind != "Eviction":
-        return False
-    # `kubectl drain --dry-run=server` says so only in the Eviction's own options.
-    is_dry_run = request.dry_run or (eviction.delete_options and eviction.delete_options.dry_run)
-    return not is_dry_run and (eviction.metadata.annotations or {}).get(REQUESTED_BY) != REQUESTER
+    return answer(body, Review[_Eviction], decide) if len(body) <= _LONGEST_REVIEW else None
