@@ -10,15 +10,15 @@ from tests.specs import taints
 
 QUICK = {"pacing": {"waveTimeout": "2s"}}
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
-# What the first release's chart grants: an API group, its resources and the verbs.
-FIRST_ROLE = [
+# A role for plain evictions: an API group, its resources and the verbs.
+SMALL_ROLE = [
     ("", "nodes", "list watch"),
     ("", "pods", "get list watch"),
-    ("policy", "poddisruptionbudgets", "get list"),
-    ("", "namespaces services replicationcontrollers persistentvolumeclaims persistentvolumes", "list"),
-    ("apps", "replicasets statefulsets", "list"),
-    ("batch", "jobs", "list"),
-    ("storage.k8s.io", "storageclasses csinodes volumeattachments", "list"),
+    ("policy", "poddisruptionbudgets", "get list watch"),
+    ("", "namespaces services replicationcontrollers persistentvolumeclaims persistentvolumes", "list watch"),
+    ("apps", "replicasets statefulsets", "list watch"),
+    ("batch", "jobs", "list watch"),
+    ("storage.k8s.io", "storageclasses csinodes volumeattachments", "list watch"),
     ("", "pods/eviction", "create"),
     ("events.k8s.io", "events", "create"),
 ]
@@ -142,11 +142,11 @@ def test_a_full_quota_lets_a_pod_move_and_an_overdrawn_one_does_not(stage, more_
     assert stage.placement("web") == ["new", "new"] and stage.went_down() == set()
 
 
-def test_under_the_first_releases_role_the_run_goes_on_and_says_what_it_cannot_do(stage):
+def test_under_a_small_role_the_run_goes_on_and_says_what_it_cannot_do(stage):
     user = stage.namespace
     rules = [
         {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
-        for group, resources, verbs in FIRST_ROLE
+        for group, resources, verbs in SMALL_ROLE
     ]
     binding = {"roleRef": {"kind": "ClusterRole", "name": user}, "subjects": [{"kind": "User", "name": user}]}
     stage.plane.call("POST", f"{RBAC}/clusterroles", {"metadata": {"name": user}, "rules": rules})
