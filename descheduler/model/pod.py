@@ -270,9 +270,10 @@ class Pod(Struct, gc=False, eq=False):
     @property
     def released(self) -> bool:
         """A surge has taken it from its ReplicaSet. It serves on until its replacement is available."""
-        if SURGE not in self.annotations or (mark := self.surge_mark) is None:
-            return False
-        return all(owner.uid != mark.replica_set_uid for owner in self.owners)
+        mark = self.surge_mark if SURGE in self.annotations else None
+        return mark is not None and not any(
+            each.controller and each.uid == mark.replica_set_uid for each in self.owners
+        )
 
     @property
     def migrates(self) -> bool:

@@ -21,7 +21,10 @@ def test_a_release_to_a_wrong_uid_has_the_pod_collected_past_its_budget(stage, m
     (owner,) = meta["ownerReferences"]
     note = mark(hash=meta["labels"][HASH], replicaSet=owner["name"], replicaSetUid=owner["uid"], podUid=meta["uid"])
     absent = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "d", "controller": True}
-    assert answer_to(stage.plane, current_account, path, {"metadata": state(meta["labels"][HASH], note, absent)}) == "allowed"
+    assert (
+        answer_to(stage.plane, current_account, path, {"metadata": state(meta["labels"][HASH], note, absent)})
+        == "allowed"
+    )
     wait_for("the garbage collector", lambda: meta["name"] not in stage.names("web"))
 
 

@@ -41,6 +41,15 @@ def test_the_default_policy_loses_no_request(stage, release, apps, surge):
     assert {(move.surge, move.downtime_seconds, move.cause) for move in moves} == {(surge, 0, "")}
 
 
+def test_a_surge_loses_no_request_to_a_service_that_selects_on_the_hash(stage, release):
+    stage.deploy(Web("web"))
+    (pod,) = stage.pods()
+    stage.plane.call("PATCH", f"{stage.core}/services/web", {"spec": {"selector": pod["metadata"]["labels"]}})
+    release.install(PERIODIC)
+    empty_the_old_node(stage)
+    assert [move.surge for move in release.await_moves(1)] == [True]
+
+
 def test_a_plain_drain_does_lose_requests(stage):
     """Otherwise the other tests might pass because they cannot see a loss."""
     stage.deploy(Web("only"))
