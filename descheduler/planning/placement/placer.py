@@ -26,6 +26,8 @@ from descheduler.simulation.scheduler.unknowns import unjudgeable
 
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
 NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
+_BREAKS_SPREAD = Refusal(Code.FORECAST, "the scheduler may put it where its topology spread would not hold afterwards")
+_SPREAD = frozenset({"PodTopologySpread"})
 
 
 class Mode(Struct, frozen=True, gc=False):
@@ -127,20 +129,26 @@ class Placer:
         if (refusal := self._unforeseeable(disruption)) is not None:
             return refusal
         forecast = Forecast(attempt_for(self._planning, pod, surge=mode.surge))
+        # The scheduler counts the old pod of a surge, but a hard spread must hold once that has gone.
+        is_spread = mode.surge and any(spread.hard for spread in pod.shape.spread)
+        helpful = wanted & filters.feasible(attempt_for(self._planning, pod), _SPREAD) if is_spread else wanted
         if not some(forecast.certain & wanted):
             verdict = self._without_a_node(disruption, wanted, forecast, mode)
         elif forecast.needs_own_room and self._must_not_preempt(disruption):
             detail = "its replacement fits only once the old pod has gone, and would preempt others meanwhile"
             verdict = Refusal(Code.WOULD_PREEMPT, detail)
         elif isinstance(disruption, Removal):
-            verdict = self._anywhere(disruption, forecast)
+            breaks_spread = is_spread and not forecast.landing(helpful).good
+            verdict = _BREAKS_SPREAD if breaks_spread else self._anywhere(disruption, forecast)
         elif isinstance(acceptable := self._harmless(disruption, wanted, forecast.certain), Refusal):
             verdict = acceptable
+        elif is_spread and not some((acceptable := acceptable & helpful) & forecast.certain):
+            verdict = _BREAKS_SPREAD
         else:
             verdict = self._chooser.land(disruption, forecast, acceptable, downtime=mode.downtime)
         if isinstance(verdict, Refusal):
             return verdict
-        return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=_packed(wanted))
+        return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=_packed(helpful))
 
     def _must_not_preempt(self, disruption: Disruption) -> bool:
         """Where a drain is to go on without room, the replacement would preempt whoever evicted the pod."""

@@ -2,12 +2,14 @@
 
 import pytest
 
-from descheduler.testing import budget, deployment, node, plan, replicas
+from descheduler.testing import budget, deployment, node, plan, policy, replicas
 from tests.specs import (
     ZONE,
     apart,
+    ballast,
     held,
     mounts,
+    spread,
     taints,
     thing,
     volume,
@@ -83,3 +85,25 @@ def test_a_budget_that_means_never_is_not_surged_past():
 def test_a_volume_that_many_may_only_read_does_not_stop_a_surge():
     objects = [*deployment("web", ["old"], volumes=mounts("data")), *volume("data", mode="ReadOnlyMany")]
     assert manners(plan(taints(SURGE), [*NODES, *objects])) == {"web-0": "surge"}
+
+
+ZONES = [node("old", zone="a", taints=["old"]), *(node(f"{zone}0", zone=zone) for zone in "abc")]
+
+
+@pytest.mark.parametrize("keys", [{}, {"matchLabelKeys": [HASH]}], ids=["all revisions", "its own revision"])
+@pytest.mark.parametrize(("direct", "surges"), [(False, False), (True, True)], ids=["by the forecast", "directed"])
+def test_a_hard_spread_holds_once_the_old_pod_has_gone(keys, direct, surges):
+    """Beside the old pod, the scheduler would take any zone, and it prefers the emptiest node."""
+    web = deployment("web", ["old", "b0", "c0"], topologySpreadConstraints=[spread("web", **keys)])
+    rules = taints({"pacing": {"surge": "Always"}, "placement": {"direct": direct}})
+    (row,) = plan(rules, [*ZONES, *web, ballast("a0", 3000)]).evictions
+    assert (list(row.expected_nodes), row.surge) == (["a0"], surges)
+
+
+def test_a_removal_does_not_surge_past_a_hard_spread():
+    web = deployment("web", ["a0", "b0", "c0"], topologySpreadConstraints=[spread("web", matchLabelKeys=[HASH])])
+    rules = policy(
+        {"pacing": {"surge": "Always"}, "maxNoOfPodsToEvictTotal": 1}, PodLifeTime={"maxPodLifeTimeSeconds": 1}
+    )
+    (row,) = plan(rules, [*ZONES, *web]).evictions
+    assert not row.surge and "topology spread" in row.no_surge
