@@ -47,6 +47,7 @@ class Watch:
         self._live_until = 0.0
         self._silent_since = float("inf")  # while a session that follows a complete one waits for news
         self._retry_after = 0.0
+        self.refused_since = 0.0  # perhaps only for now: a starting API server says 403 until it has read the roles
         self.problem = ""  # why it is not live, if that is known
 
     @property
@@ -107,7 +108,8 @@ class Watch:
     def _accept(self, response: urllib3.BaseHTTPResponse) -> None:
         self._expired = response.status == 410
         self._retry_after = min(retry_after(response) or 0, _LONGEST_RETRY_AFTER)
-        if response.status == 403:  # perhaps only for now: a starting API server says so until it has read the roles
+        self.refused_since = (self.refused_since or time.monotonic()) if response.status == 403 else 0
+        if self.refused_since:
             raise ClusterError(f"missing permission: watch {RESOURCES[self._kind]}")
         if response.status != 200 or self._closed.is_set():
             raise ClusterError(f"watch {RESOURCES[self._kind]}: HTTP {response.status}")

@@ -69,11 +69,13 @@ def test_it_is_not_live_once_its_thread_has_died(api, watch):
 
 
 @pytest.fixture
-def run(api, tmp_path):
-    """A periodic process that has read the Deployments."""
+def run(api, tmp_path, request):
+    """A periodic process that has read the Deployments. The parameter is for how long it takes a 403 to be passing."""
     (tmp_path / "policy.json").write_text(json.dumps(taints(GENTLE)))
     flags = ["--policy-config-file=policy.json", f"--kubeconfig={api.kubeconfig}", "--descheduling-interval=200ms"]
-    run = Run([sys.executable, "-m", "descheduler", *flags, "--secure-port=0", "--output=json"], tmp_path, cwd=tmp_path)
+    patience = f"import descheduler.execution.io.loop as loop; loop.BLIND_SECONDS = {getattr(request, 'param', 300)}"
+    main = f"{patience}; import descheduler.__main__"
+    run = Run([sys.executable, "-c", main, *flags, "--secure-port=0", "--output=json"], tmp_path, cwd=tmp_path)
     try:
         wait_for("the watch", lambda: api.count("deployments\\?watch.*=60"))
         yield run
@@ -87,15 +89,17 @@ def refuse(api, pattern):
     api.renew_sessions()
 
 
-def test_a_kind_that_cannot_be_watched_fails_the_cycles_and_is_not_listed_for_them(api, run):
-    refuse(api, "deployments\\?watch")
+@pytest.mark.parametrize("refused", ["deployments\\?watch", "deployments\\?"], ids=["its watch", "its list too"])
+def test_a_kind_that_is_refused_for_a_while_fails_the_cycles_and_is_neither_listed_nor_dropped(api, run, refused):
+    refuse(api, refused)
     wait_for("the complaint", lambda: re.search("Cycle failed.*missing permission: watch deployments", run.log))
     assert api.count("deployments\\?limit") == 1
     api.overrule, cycles = lambda line: None, run.log.count("Number of evictions")
     wait_for("a cycle", lambda: run.log.count("Number of evictions") > cycles)
 
 
-def test_a_right_to_list_that_is_revoked_or_granted_is_noticed_by_the_next_cycle(api, run):
+@pytest.mark.parametrize("run", [1], indirect=True)
+def test_a_right_to_list_that_is_revoked_for_good_or_granted_is_noticed_by_a_cycle(api, run):
     warning = "missing permission: list deployments"
     refuse(api, "deployments\\?")
     wait_for("the warning", lambda: warning in run.output)

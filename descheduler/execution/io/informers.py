@@ -41,6 +41,9 @@ class Informer:
     def is_live(self) -> bool:
         return self._watch is not None and self._watch.live
 
+    def is_newly_refused(self, seconds: float) -> bool:
+        return self._watch is not None and time.monotonic() - seconds < (self._watch.refused_since or float("-inf"))
+
     @property
     def problem(self) -> str:
         return self._list_problem or (self._watch.problem if self._watch else "")

@@ -10,6 +10,7 @@ from functools import partial
 import structlog
 
 from descheduler.decoding.builder import SnapshotBuilder
+from descheduler.errors import ClusterError
 from descheduler.execution import commands, events
 from descheduler.execution.executor import Executor
 from descheduler.execution.io.effects import Effects
@@ -100,6 +101,8 @@ class Loop:
 
     def relist(self, kind: str) -> None:
         """On the caller's thread. Raises ClusterError, and then goes on trying."""
+        if (old := self._informers.get(kind)) and old.is_newly_refused(BLIND_SECONDS):  # that may well pass
+            raise ClusterError(f"nothing is evicted: {old.problem}")
         informer, version = self._new_informer(kind), ""
         try:
             version = informer.list_all()
