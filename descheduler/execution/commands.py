@@ -108,8 +108,8 @@ class GiveBack:
     pod: Pod
     mark: SurgeMark
     surplus: Pod | None  # the replacement, if the ReplicaSet will have a pod too many
-    was_ready: bool
     surplus_was_ready: bool
+    must_go: bool  # so it may also go back to a ReplicaSet that has gone, and be collected as garbage
 
 
 @dataclass(frozen=True)

@@ -228,6 +228,9 @@ class ToyCluster:
     # The controllers and the scheduler
 
     def control(self, app):
+        for pod in self._pods_of(app):  # the garbage collector
+            if name_of(pod) in self.given_back and not self._owner_object(pod):
+                self.delete(name_of(pod))
         for model in [] if app in self.idle_controllers else list(self.revisions.get(app, ())):
             adopted = self._adopt_and_release(model)
             owned, wanted = sorted(self._owned(model), key=_deletion_order), self._wanted_of(app, model)

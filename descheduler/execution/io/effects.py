@@ -109,11 +109,11 @@ class Effects:
     def _give_back(self, undo: commands.GiveBack) -> events.GivenBack:
         pod, mark, surplus = undo.pod, undo.mark, undo.surplus
         try:
-            if not surges.has_replica_set(self.client, pod, mark):
+            if not (undo.must_go or surges.has_replica_set(self.client, pod, mark)):
                 return events.GivenBack(pod, done=False)
             if surplus and not surges.make_cheapest(self.client, surplus, may_be_ready=undo.surplus_was_ready):
                 return events.GivenBack(pod, done=False)
-            done = surges.give_back(self.client, pod, mark, only_if_ready=undo.was_ready)
+            done = surges.give_back(self.client, pod, mark, only_if_ready=pod.ready)
             if surplus and not done:
                 surges.restore_deletion_cost(self.client, surplus)
         except ClusterError as error:

@@ -15,6 +15,7 @@ from descheduler.execution.record import Failure, MoveResult, Outcome
 from descheduler.model.owners import Owner
 from descheduler.model.pod import LANDING_GATE, Pod
 from descheduler.planning.config.drains import Drains
+from descheduler.planning.drains.step import REOPENED
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.workloads.budgets import Stops
 from descheduler.planning.workloads.costs import runs_to_completion
@@ -35,7 +36,7 @@ class MoveSettings(NamedTuple):
     min_ready_seconds: int
     grace_seconds: int | None  # for the old pod to stop
     traffic_grace: float
-    drains: Drains
+    drains: Drains | None  # if the move is called off once these no longer show its node as being drained
     may_await_node: bool = False  # even if the forecast had found room
 
 
@@ -205,6 +206,8 @@ class ActiveMove:
             self._owner_poll.answered(now)
 
     def advance(self, cache: ClusterCache, stops: Stops, now: float) -> list[Command]:
+        if self.traffic_stop and self._is_reopened(cache):
+            self.traffic_stop.call_off(REOPENED)
         if not self.has_begun or self.phase is Phase.DONE:
             return []
         if self._gone_at is None and cache.is_gone(self.pod):
@@ -231,6 +234,10 @@ class ActiveMove:
     @property
     def _deadline(self) -> float:
         return self.result.began + self.settings.wave_seconds + self.settings.min_ready_seconds
+
+    def _is_reopened(self, cache: ClusterCache) -> bool:
+        drains, node = self.settings.drains, cache.snapshot.nodes.get(self.pod.node)
+        return bool(drains and node and not drains.is_draining(node))
 
     def _note_eviction(self) -> None:
         stop, self.traffic_stop = self.traffic_stop, None

@@ -28,7 +28,7 @@ from descheduler.simulation.cluster.pods import Workload
 def start_move(planned: PlannedMove, cluster: Cluster, config: RunConfig, now: float) -> ActiveMove:
     pod, rules, helpful = planned.pod, config.rules, landings_that_help(cluster.nodes, planned, config.rules)
     result = MoveResult(planned=planned, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
-    settings = _settings(cluster, pod, config)
+    settings = _settings(cluster, pod, config, while_draining=rules.while_draining)
     if rules.must_leave and config.policy.settings.placement.allow_pending:
         settings = settings._replace(may_await_node=True)
     if not planned.surge:
@@ -67,13 +67,13 @@ def helpful_nodes(nodes: NodeTable, planned: PlannedMove) -> frozenset[str] | No
     return frozenset(nodes.names_of(np.unpackbits(np.frombuffer(planned.helpful, np.uint8), count=len(nodes)) > 0))
 
 
-def _settings(cluster: Cluster, pod: Pod, config: RunConfig) -> MoveSettings:
+def _settings(cluster: Cluster, pod: Pod, config: RunConfig, *, while_draining: bool = False) -> MoveSettings:
     return MoveSettings(
         wave_seconds=config.wave_seconds,
         min_ready_seconds=health(cluster, pod).min_ready_seconds,  # never an annotation's word
         grace_seconds=config.policy.settings.grace_period_seconds,
         traffic_grace=config.policy.settings.pacing.traffic_grace.seconds,
-        drains=config.policy.settings.drains,
+        drains=config.policy.settings.drains if while_draining else None,
     )
 
 
@@ -107,7 +107,8 @@ def resume_surge(cache: ClusterCache, pod: Pod, mark: SurgeMark, config: RunConf
     planned = PlannedMove(disruption=disruption, node=pod.node, surge=True, waits=True)
     workload = Workload(pod.namespace, DEPLOYMENT.kind, mark.deployment)
     result = MoveResult(planned=planned, workload=workload, owner=mark.deployment_owner, began=now)
-    surge = Surge(result, _settings(cache.cluster(), pod, config), mark, helpful=None)
+    settings = _settings(cache.cluster(), pod, config, while_draining=bool(mark.while_draining))
+    surge = Surge(result, settings, mark, helpful=None)
     surge.resume(cache)
     if config.clean_up:
         surge.undo("the command clean-up asked for that")

@@ -10,6 +10,7 @@ from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.moves.traffic_stop import MOST_VAIN_STOPS
 from descheduler.execution.moves.undo import (
     deployment_of,
+    is_left_behind,
     is_surplus,
     replacement_among,
     undo_obstacle,
@@ -163,8 +164,7 @@ class Surge(ActiveMove):
         old = cache.latest(self.pod)
         if old.terminating or not old.released:
             return self._follow_loss_of(old, now)
-        node = cache.snapshot.nodes.get(old.node) if self.mark.while_draining else None
-        if node and not (self.settings.drains.is_draining(node) or self._undo_reason):
+        if not self._undo_reason and self._is_reopened(cache):
             self.result.called_off = True
             self.undo(REOPENED)
         if self.traffic_stop:
@@ -236,21 +236,22 @@ class Surge(ActiveMove):
         self._urgent_tries = max(self._urgent_tries - 1, 0)
         cluster, old, new = cache.cluster(), cache.latest(self.pod), self._replacement(cache)
         hopeless = new is None or (self.result.failure is not None and not new.ready and now > self._expiry)
-        against_undo = undo_obstacle(cluster, old, self.mark, stops, new=new, hopeless=hopeless)
+        must_go = cache.is_current and not self._lacks_pods(cache, now) and is_left_behind(cluster, old, self.mark)
+        against_undo = "" if must_go else undo_obstacle(cluster, old, self.mark, stops, new=new, hopeless=hopeless)
         # Without the watches, only what the undo checks by itself is known: that it deletes no Ready pod.
         if not cache.is_current and new and new.ready:
             self._waiting_for = "the cluster to be watched again"
             return []
         # An expired surge that can be finished has only been slow.
         prefers_eviction = self.give_back_problem or (self.result.expired and self._urgent_tries > 1)
-        if not against_eviction and (against_undo or prefers_eviction):
+        if not against_eviction and (against_undo or prefers_eviction or must_go):
             return self._finish(cache, old, stops)
         if against_undo:
             self._urgent_tries, self.give_back_problem = 0, ""
             self._waiting_for = f"{against_eviction}, and cannot be undone, since {against_undo}"
             return []
         self._is_giving_back, surplus = True, new if would_have_surplus(cluster, old, self.mark) else None
-        return [GiveBack(old, self.mark, surplus, was_ready=old.ready, surplus_was_ready=bool(new and new.ready))]
+        return [GiveBack(old, self.mark, surplus, surplus_was_ready=bool(new and new.ready), must_go=must_go)]
 
     def _replacement(self, cache: ClusterCache) -> Pod | None:
         new = self.result.replacement and cache.latest(self.result.replacement)
@@ -265,8 +266,8 @@ class Surge(ActiveMove):
             return "its eviction to be allowed"
         if old.finished:
             return ""
-        needed = self._pods_needed(cache, old)
-        if health_of(cluster, self.workload).available(now) < needed:
+        needed = self._pods_needed(cache)
+        if self._lacks_pods(cache, now):
             return f"{needed} other pod(s) to be available"
         if needed and "Service" not in cache.snapshot.kinds:
             return "the permission to list Services"
@@ -276,8 +277,12 @@ class Surge(ActiveMove):
         why = budgets.against_any_eviction() or budgets.against_losing_a_pod()
         return why and f"its eviction to be allowed ({why})"
 
-    def _pods_needed(self, cache: ClusterCache, old: Pod) -> int:
+    def _lacks_pods(self, cache: ClusterCache, now: float) -> bool:
+        return health_of(cache.cluster(), self.workload).available(now) < self._pods_needed(cache)
+
+    def _pods_needed(self, cache: ClusterCache) -> int:
         """Whichever pod we took for the replacement, the workload must not end up with fewer than it had."""
+        old = cache.latest(self.pod)
         needed = max(self.mark.available, 1) if old.ready_unless_stopped else 1
         deployment = deployment_of(cache.snapshot, old, self.mark)
         return min(needed, deployment.replicas) if deployment else needed
@@ -297,7 +302,7 @@ class Surge(ActiveMove):
 
     def _check_last(self, cache: ClusterCache, old: Pod, now: float) -> list[Command]:
         """During the traffic stop, and after it."""
-        if health_of(cache.cluster(), self.workload).available(now) < self._pods_needed(cache, old):
+        if self._lacks_pods(cache, now) or Budgets(cache.cluster(), old).against_any_eviction():
             self.step_back()
         return [self.evict()] if self.may_evict else []
 

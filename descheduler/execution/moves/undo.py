@@ -33,6 +33,19 @@ def undo_obstacle(cluster: Cluster, old: Pod, mark: SurgeMark, stops: Stops, *, 
     return _deletion_obstacle(cluster, old, mark, stops, new=new) if deletes_a_pod else ""
 
 
+def is_left_behind(cluster: Cluster, old: Pod, mark: SurgeMark) -> bool:
+    """Whether a rollout has passed it by, and it has a Service or a budget that no new pod will ever satisfy.
+
+    It could not be evicted then. Given back, it is deleted, as the rollout would have done.
+    """
+    replica_set = _replica_set_of(cluster, old, mark)
+    others = [pod for pod in cluster.siblings(old) if pod.ready and pod.uid != old.uid]
+    if (replica_set and replica_set.wanted_pods) or any(pod.labels.get(TEMPLATE_HASH) == mark.hash for pod in others):
+        return False
+    selectors = filter(None, (each.selector for each in (*services_of(cluster, old), *Budgets(cluster, old))))
+    return any(not any(selector.matches(pod.labels) for pod in others) for selector in selectors)
+
+
 def would_have_surplus(cluster: Cluster, old: Pod, mark: SurgeMark) -> bool:
     """Whether the ReplicaSet would have a pod too many, with the old one back."""
     replica_set = _replica_set_of(cluster, old, mark)

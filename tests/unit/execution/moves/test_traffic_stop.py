@@ -1,5 +1,7 @@
 """A pod leaves its Services before it is evicted, and whatever happens meanwhile, it serves again or is evicted."""
 
+from dataclasses import replace
+
 import pytest
 
 from descheduler.execution import commands, events
@@ -287,3 +289,26 @@ def test_a_workload_whose_real_evictions_are_denied_is_not_stopped_in_every_run(
         rig.run(rules())
         rig.pass_time(120)
     assert len(rig.sent(commands.StopTraffic)) == 1
+
+
+@BOTH
+def test_a_budget_that_means_never_and_comes_during_the_grace_keeps_the_pod(web):
+    rig = Rig([*NODES, *web])
+    never = budget("web", 0, 2)
+    while_stopped(rig, lambda: rig.objects.append(never | {"status": never["status"] | {"desiredHealthy": 1}}))
+    if web is SPARE:
+        rig._count_for_budget = lambda each: each["status"].update(desiredHealthy=2, currentHealthy=rig.ready("web"))
+    rig.run(rules())
+    assert rig.evicted == [] and is_ready(rig.pods["web-0"])
+
+
+@BOTH
+def test_under_the_rules_of_a_drain_an_uncordon_ends_the_stop_at_once(web):
+    rig = Rig([node("old", 64000, taints=["old"], cordoned=True), *NODES[1:], *web])
+    rig.start(rules())
+    rig._config = replace(rig._config, policy=rig._config.policy.with_rules(while_draining=True))
+    while_stopped(rig, lambda: rig.change_node("old", unschedulable=False))
+    rig.submit()
+    rig.step_until(lambda: is_stopped(rig.pods["web-0"]))
+    rig.step_for(1.5)
+    assert is_ready(rig.pods["web-0"])

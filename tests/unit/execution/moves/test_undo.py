@@ -4,9 +4,9 @@ import pytest
 
 from descheduler.execution import commands, events
 from descheduler.kube.client import Reply
-from descheduler.model.pod import DELETION_COST, SURGE
+from descheduler.model.pod import DELETION_COST, SURGE, TEMPLATE_HASH
 from descheduler.testing import budget, deployment, node, policy
-from tests.specs import ballast
+from tests.specs import ballast, service_for
 from tests.unit.execution.scenarios import SURGING, killed_in_mid_surge, outcomes
 from tests.unit.objects import shared_budget
 from tests.unit.rig import BLIND, Rig
@@ -229,3 +229,21 @@ def test_a_rollout_that_recreates_ends_the_old_pod_at_once():
     rig.control("web")
     rig.run(IDLE)
     assert "web-0" not in rig.live("web")
+
+
+@pytest.mark.parametrize("keeps_history", [True, False])
+@pytest.mark.parametrize("kind", ["Service", "PodDisruptionBudget"])
+def test_a_rollout_takes_the_old_pod_that_only_a_selector_on_its_hash_still_wants(kind, keeps_history):
+    by_hash = {"app": "web", TEMPLATE_HASH: "1"}
+    tied = service_for("web", selector=by_hash) if kind == "Service" else shared_budget(["web"], 1)
+    rig = Rig([*NODES, *WEB, tied])
+    if kind == "Service":
+        rig.endpoints_follow = False
+    else:
+        rig.objects[-1]["spec"]["selector"], rig._count_for_budget = {"matchLabels": by_hash}, lambda _: None
+    rig.fate = lambda new: NEVER if new["metadata"]["labels"][TEMPLATE_HASH] == "1" else [(3, "Ready")]
+    rig.after(2, lambda: rig.roll_out("web", keep_history=keeps_history))
+    rig.run(SURGING)
+    rig.pass_time(10)
+    rig.run(IDLE)
+    assert (list(rig.live("web").values()), rig.fewest["web"], rig.litter()) == (["new"], 1, [])
