@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
-from descheduler.planning.workloads.budgets import Budgets
+from descheduler.planning.workloads.budgets import Budgets, stays_spent
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.planning.workloads.endpoints import Endpoints, endpoints_of
 from descheduler.planning.workloads.health import health, is_starting
@@ -101,18 +101,10 @@ def _kept_for_good(cluster: Cluster, groups: list[Replicas]) -> Iterator[Pod]:
             if not budgets.spare(budget):
                 spent[budget] += group
     for budget, pods in spent.items():
-        if _stays_spent(cluster, budget, pods):
+        if stays_spent(cluster, budget, pods):
             kept = (pod for pod in pods if _is_put_to_budgets(pod) and Budgets(cluster, pod).charges(budget))
             yield from {(cluster.workload(pod), id(pod.labels), pod.ready): pod for pod in kept}.values()
 
 
 def _is_put_to_budgets(pod: Pod) -> bool:
     return bool(pod.node) and pod.active and pod.status.phase != "Pending" and not pod.fixed
-
-
-def _stays_spent(cluster: Cluster, budget: Budget, pods: list[Pod]) -> bool:
-    """Whether it would allow nothing even with every replica there and Ready."""
-    states = {cluster.workload(pod): health(cluster, pod) for pod in pods}.values()
-    whole = len(pods) + sum(max(state.replicas - sum(state.by_owner.values()), 0) for state in states if state.by_owner)
-    is_whole = sum(pod.ready for pod in pods) == whole
-    return budget.never or budget.desired >= whole or (is_whole and not budget.stale)

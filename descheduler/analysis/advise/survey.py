@@ -16,7 +16,7 @@ from descheduler.planning.placement.scheduler_queue import assume_pending
 from descheduler.planning.policy import Step
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.state import PlanningState
-from descheduler.planning.workloads.budgets import Budgets
+from descheduler.planning.workloads.budgets import blocking_budgets
 from descheduler.simulation.cluster.cluster import PODS, Cluster
 from descheduler.simulation.cluster.nodes import Mask, Values
 
@@ -74,7 +74,7 @@ def survey(planning: PlanningState, band: Band, inspectors: Iterable[Step]) -> d
     load = _load(cluster)
     found[Fault.HOT] = set(cluster.nodes.names_of(cluster.nodes.ready & (load > band.high)))
     found[Fault.IDLE] = set(cluster.nodes.names_of(_general_nodes(cluster) & (load <= band.low)))
-    found[Fault.BLOCKING_BUDGET] = _blocking_budgets(cluster)
+    found[Fault.BLOCKING_BUDGET] = blocking_budgets(cluster)
     return found
 
 
@@ -135,13 +135,3 @@ def _exposed(cluster: Cluster) -> Iterator[tuple[Fault, str]]:
 
 def _is_service(pod: Pod) -> bool:
     return bool(pod.owners) and not pod.fixed and not pod.owned_by(JOB.kind)
-
-
-def _blocking_budgets(cluster: Cluster) -> set[str]:
-    """Those that allow no disruption although every pod of theirs is Ready, so that waiting does not help."""
-    shut = {key for key, budget in cluster.snapshot.budgets.items() if not budget.allowed and budget.healthy}
-    namespaces = {namespace for namespace, _ in shut}
-    for pod in cluster.pods:
-        if pod.namespace in namespaces and pod.active and not pod.ready:
-            shut -= {(budget.namespace, budget.name) for budget in Budgets(cluster, pod)}
-    return {f"{namespace}/{name}" for namespace, name in shut}

@@ -163,6 +163,24 @@ class Budgets:
         return index
 
 
+def blocking_budgets(cluster: Cluster) -> set[str]:
+    """Those that allow no disruption although every pod of theirs is Ready, so that waiting does not help."""
+    shut = {key for key, budget in cluster.snapshot.budgets.items() if not budget.allowed and budget.healthy}
+    namespaces = {namespace for namespace, _ in shut}
+    for pod in cluster.pods:
+        if pod.namespace in namespaces and pod.active and not pod.ready:
+            shut -= {(budget.namespace, budget.name) for budget in Budgets(cluster, pod)}
+    return {f"{namespace}/{name}" for namespace, name in shut}
+
+
+def stays_spent(cluster: Cluster, budget: Budget, pods: list[Pod]) -> bool:
+    """Whether it would allow nothing even with every replica there and Ready."""
+    states = {cluster.workload(pod): health(cluster, pod) for pod in pods}.values()
+    whole = len(pods) + sum(max(state.replicas - sum(state.by_owner.values()), 0) for state in states if state.by_owner)
+    is_whole = sum(pod.ready for pod in pods) == whole
+    return budget.never or budget.desired >= whole or (is_whole and not budget.stale)
+
+
 def _guards_one_machine(budget: Budget) -> bool:
     """KubeVirt gives each machine a budget that allows nothing, so that only a migration can end its pod.
 
