@@ -4,23 +4,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from copy import copy
 
 from descheduler.execution import events
-from descheduler.execution.cache import ClusterCache
 from descheduler.execution.commands import Command, Replan
 from descheduler.execution.config import Request
 from descheduler.execution.moves.active_move import ActiveMove
-from descheduler.execution.moves.active_moves import ActiveMoves
 from descheduler.execution.moves.phase import Phase
 from descheduler.execution.moves.surge import Surge
 from descheduler.execution.moves.traffic_stop import Stage
-from descheduler.execution.moves.traffic_stops import TrafficStops
-from descheduler.execution.placement.taints import SteeringTaints
 from descheduler.execution.queue.breaker import Breaker
 from descheduler.execution.queue.dispatcher import CheckedMove, Dispatcher
 from descheduler.execution.queue.move_queue import MoveQueue, QueuedMove
 from descheduler.execution.record import EMPTIED, Record
 from descheduler.execution.results.backoff_policy import BackoffPolicy
 from descheduler.execution.results.write_results import WriteResults
-from descheduler.execution.state.store import StateStore
+from descheduler.execution.shared import Shared
 from descheduler.execution.waiting_pods import is_passing
 from descheduler.model.answer import Answer
 from descheduler.planning.disruptions import Emptying, Room
@@ -35,29 +31,17 @@ SUPERSEDED = Refusal(Code.DEFERRED, "the cluster has changed, and a newer plan h
 class Batch:
     """Owns the request's queue, its counts against the limits, and its record. All of them end with it."""
 
-    def __init__(
-        self,
-        request: Request,
-        *,
-        cache: ClusterCache,
-        store: StateStore,
-        all_moves: ActiveMoves,
-        taints: SteeringTaints,
-        stops: TrafficStops,
-        now: float,
-    ) -> None:
+    def __init__(self, request: Request, shared: Shared, now: float) -> None:
         config, counts, pacing = request.config, request.counts, request.config.policy.settings.pacing
         self.config, self.counts, self.supersedes = config, counts, request.supersedes
-        self._cache, self._store, self._all_moves, self._taints = cache, store, all_moves, taints
-        self.record = record = Record()
-        self.queue = queue = MoveQueue(record, wave_seconds=config.wave_seconds)
+        self._cache, self._all_moves, self._taints = shared.cache, shared.moves, shared.taints
+        self.record = Record()
+        self.queue = queue = MoveQueue(self.record, wave_seconds=config.wave_seconds)
         self.moves: list[ActiveMove] = []
-        breaker = Breaker(config.policy, cache, store)
-        self.dispatcher = Dispatcher(
-            config, counts, cache, store, queue=queue, breaker=breaker, taints=taints, stops=stops
-        )
-        self._backoffs = BackoffPolicy(config.rules, counts, cache, store, queue=queue, breaker=breaker, record=record)
-        self._writes = WriteResults(config, counts, store, queue=queue, record=record)
+        breaker = Breaker(config.policy, shared.cache, shared.store)
+        self.dispatcher = Dispatcher(config, counts, shared, own=self.moves, queue=queue, breaker=breaker)
+        self._backoffs = BackoffPolicy(config.rules, counts, shared, queue=queue, breaker=breaker)
+        self._writes = WriteResults(config, counts, shared.store, queue)
         self._deadline = now + pacing.cycle_timeout.seconds
         self._replans_left = _MOST_REPLANS if config.replan and config.policy.settings.placement.checked else 0
         self._replanning = 0  # how many moves the coming plan may stand in for
@@ -157,7 +141,7 @@ class Batch:
             return [self._replan(now)] if self._wants_replan and not self._replanning else []
         if now < self._writes.quiet_until:
             return []
-        decision = self.dispatcher.step(own=self.moves, everyones=self._all_moves, now=now)
+        decision = self.dispatcher.step(now)
         if not isinstance(decision, CheckedMove):
             return decision
         move, queued, tainted = decision.move, decision.queued, self._taints.written
@@ -196,8 +180,7 @@ class Batch:
 
     @property
     def _wants_replan(self) -> bool:
-        lost = self.dispatcher.misjudged + self._backoffs.resumable
-        return bool(lost and self._replans_left and not self.counts.moves_halted)
+        return bool(self.queue.lost and self._replans_left and not self.counts.moves_halted)
 
     def _advance(self, move: ActiveMove, stops: Stops, now: float) -> list[Command]:
         landed_before = move.result.landed
@@ -210,7 +193,7 @@ class Batch:
         return commands
 
     def _replan(self, now: float) -> Replan:
-        self._replanning = self.dispatcher.take_misjudged() + self._backoffs.take_resumable()
+        self._replanning, self.queue.lost = self.queue.lost, 0
         self._replans_left -= 1
         counts = self.counts.fork()
         # A node whose drain has begun stays closed, and the new plan finishes it first.

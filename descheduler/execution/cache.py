@@ -82,11 +82,7 @@ class ClusterCache:
         return replace(self.snapshot, pods=list(self._pods.values()))
 
     def copy(self) -> Snapshot:
-        """For a plan, which may then take its time on another thread."""
-        return put_in_order(self.unordered_copy())
-
-    def unordered_copy(self) -> Snapshot:
-        """The caller can put it in order after it has let others use the cache again."""
+        """For a plan on another thread, which puts it in order once it has let others use the cache again."""
         self._builder.count_images(self._pods.values())
         return copy_of(self.with_pods())
 

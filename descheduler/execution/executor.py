@@ -20,6 +20,7 @@ from descheduler.execution.placement.nominations import Nominations
 from descheduler.execution.placement.taints import SteeringTaints
 from descheduler.execution.queue.breaker import workloads_going_down
 from descheduler.execution.record import Record
+from descheduler.execution.shared import Shared
 from descheduler.execution.state.recoveries import note_recoveries
 from descheduler.execution.state.store import StateStore
 from descheduler.execution.triggers import ChangeTriggers
@@ -41,6 +42,7 @@ class Executor:
         self._config, self._cache, self._store = config, cache, store
         self._moves = ActiveMoves(cache)
         self._taints, self._stops = SteeringTaints(), TrafficStops(cache)
+        self._shared = Shared(cache, store, self._moves, self._taints, self._stops)
         cache.set_min_ready_floor(config.policy.settings.pacing.min_ready_seconds)
         self._nominations = Nominations(cache, config)
         self._cleanup = Cleanup(cache, store, self._moves)
@@ -401,22 +403,11 @@ class Executor:
 
     def _open_batch(self, request: Request, now: float) -> Batch:
         """Among those of its priority, it comes last, unless it stands in for earlier plans."""
-        batch = self._new_batch(request, now)
+        batch = Batch(request, self._shared, now)
         in_line = [batch, *self._batches] if request.supersedes else [*self._batches, batch]
         self._batches = sorted(in_line, key=lambda each: -each.config.rules.priority)
         return batch
 
-    def _new_batch(self, request: Request, now: float) -> Batch:
-        return Batch(
-            request,
-            cache=self._cache,
-            store=self._store,
-            all_moves=self._moves,
-            taints=self._taints,
-            stops=self._stops,
-            now=now,
-        )
-
     def _new_standing_batch(self) -> Batch:
         """It begins at the end of time, so it never times out."""
-        return self._new_batch(Request(moves=[], config=self._config, counts=CycleCounts()), float("inf"))
+        return Batch(Request(moves=[], config=self._config, counts=CycleCounts()), self._shared, float("inf"))

@@ -62,9 +62,7 @@ class LiveCluster:
             stopping=lambda: supervisor.failure or stopping(),
             save_state=state.write,
         )
-        self._loop = Loop(
-            self._executor, effects, builder=reading.builder, lock=self._lock, now=self._now, supervisor=supervisor
-        )
+        self._loop = Loop(self._executor, effects, lock=self._lock, now=self._now, supervisor=supervisor)
         self._supervisor, self.is_awake = supervisor, False
         self.recorder = EventRecorder(client, self._loop.writers)
 
@@ -107,7 +105,7 @@ class LiveCluster:
         """To plan on."""
         with self._lock:
             self._executor.triggers.planning()
-            snapshot = self._cache.unordered_copy()
+            snapshot = self._cache.copy()
         return put_in_order(snapshot)
 
     def submit(self, request: Request) -> Batch:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 
 from descheduler.decoding import wire
-from descheduler.decoding.builder import SnapshotBuilder
+from descheduler.decoding.builder import SnapshotBuilder, put_in_order
 from descheduler.execution import commands, events
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.cleanup import disbelieved_marks
@@ -85,7 +85,7 @@ class Rig(ToyCluster):
         self._watch_other_objects()
         self.store.trim(self.now)
         self.executor.triggers.planning()
-        counts, snapshot = self.store.new_counts(), self.cache.copy()
+        counts, snapshot = self.store.new_counts(), put_in_order(self.cache.copy())
         if limits_of:
             counts.share_limits_with(limits_of.counts)
         self.plan = make_plan(snapshot, config.policy, Schedulers(), self.now, counts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from descheduler.decoding import wire
-from descheduler.decoding.builder import MALFORMED, SnapshotBuilder
+from descheduler.decoding.builder import MALFORMED, SnapshotBuilder, put_in_order
 from descheduler.errors import ClusterError
 from descheduler.execution import commands, events
 from descheduler.kube import gates, lookups, readiness, surges
@@ -220,7 +220,7 @@ def _trigger(planned: PlannedMove) -> str:
 
 
 def _replan(command: commands.Replan) -> events.Replanned:
-    cluster = Cluster(command.snapshot)
+    cluster = Cluster(put_in_order(command.snapshot))
     cluster.steered = cluster.nodes.named(command.tainted)
     plan = Planner(cluster, command.policy, command.schedulers, command.now, command.counts).run(advise=False)
     return events.Replanned(command.batch, plan.evictions, command.snapshot.pods)

@@ -25,9 +25,9 @@ class Informer:
     def __init__(
         self,
         kind: str,
-        *,
         client: Client,
         builder: SnapshotBuilder,
+        *,
         lock: AbstractContextManager[object],
         take: Callable[[Event], None],
         supervisor: Supervisor,

@@ -9,7 +9,6 @@ from functools import partial
 
 import structlog
 
-from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.errors import ClusterError
 from descheduler.execution import commands, events
 from descheduler.execution.executor import Executor
@@ -37,12 +36,11 @@ class Loop:
         executor: Executor,
         effects: Effects,
         *,
-        builder: SnapshotBuilder,
         lock: AbstractContextManager[object],
         now: Callable[[], float],
         supervisor: Supervisor,
     ) -> None:
-        self._executor, self._effects, self._builder, self._lock, self._now = executor, effects, builder, lock, now
+        self._executor, self._effects, self._lock, self._now = executor, effects, lock, now
         self._supervisor, self.writers = supervisor, Writers(supervisor)
         self._informers: dict[str, Informer] = {}
         self._wake = threading.Event()
@@ -114,14 +112,8 @@ class Loop:
         self._informers = {other: each for other, each in self._informers.items() if other != kind}
 
     def _new_informer(self, kind: str) -> Informer:
-        informer = Informer(
-            kind,
-            client=self._effects.client,
-            builder=self._builder,
-            lock=self._lock,
-            take=self.take,
-            supervisor=self._supervisor,
-        )
+        client, builder = self._effects.client, self._effects.builder
+        informer = Informer(kind, client, builder, lock=self._lock, take=self.take, supervisor=self._supervisor)
         if old := self._informers.get(kind):
             old.close()
         self._informers = self._informers | {kind: informer}  # a new dict, since the executor's thread walks the old

@@ -1,24 +1,21 @@
 """Decides which queued move starts next, after a last check on the live cluster."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from descheduler.execution.cache import ClusterCache
 from descheduler.execution.commands import Check, Command
 from descheduler.execution.config import RunConfig
 from descheduler.execution.events import Checked
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.start import helpful_nodes, landings_that_help, start_move
-from descheduler.execution.moves.traffic_stops import TrafficStops
-from descheduler.execution.placement.taints import SteeringTaints
 from descheduler.execution.queue.accounts import Departures, accounts_of
 from descheduler.execution.queue.breaker import MOST_FAILED_WORKLOADS, Breaker, MovesUnderWay
 from descheduler.execution.queue.move_queue import GONE, POLL_SECONDS, MoveQueue, QueuedMove
 from descheduler.execution.queue.recheck import CROWDED, PASSING, recheck
+from descheduler.execution.shared import Shared
 from descheduler.execution.state.risks import Risks, risks_of
-from descheduler.execution.state.store import StateStore
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.planner import Planner
@@ -54,16 +51,15 @@ class Dispatcher:
         self,
         config: RunConfig,
         counts: CycleCounts,
-        cache: ClusterCache,
-        store: StateStore,
+        shared: Shared,
         *,
+        own: Sequence[ActiveMove],
         queue: MoveQueue,
         breaker: Breaker,
-        taints: SteeringTaints,
-        stops: TrafficStops,
     ) -> None:
-        self._config, self._counts, self._cache, self._store = config, counts, cache, store
-        self._queue, self._breaker, self._steering, self._stops = queue, breaker, taints, stops
+        """`own` are the moves under way of this batch, which keeps that list up to date."""
+        self._config, self._counts, self._own, self._queue, self._breaker = config, counts, own, queue, breaker
+        self._cache, self._store, self._moves, self._steering, self._stops = shared
         # Where any open node will do, a move need not wait to see where earlier ones land.
         self._needs_order = not config.rules.must_leave
         self._checking: QueuedMove | None = None
@@ -71,7 +67,6 @@ class Dispatcher:
         self._checked_at = self._next_scan = 0.0
         self._confirmed = False  # a direct read has shown the cache to be current
         self._before_note: Risks | None = None  # what the state said before it was told of the coming eviction
-        self.misjudged = 0  # moves that were dropped, and that a new plan may stand in for
 
     @property
     def is_busy(self) -> bool:
@@ -80,10 +75,6 @@ class Dispatcher:
     def policy(self, now: float) -> Policy:
         policy = self._config.policy
         return policy if self._store.may_direct(now) else policy.with_placement(direct=False)
-
-    def take_misjudged(self) -> int:
-        misjudged, self.misjudged = self.misjudged, 0
-        return misjudged
 
     def hear(self, checked: Checked, now: float) -> None:
         if self._checking and self._checking.planned.pod.uid == checked.pod.uid:
@@ -95,56 +86,51 @@ class Dispatcher:
             self._store.restore(self._before_note)
             self._before_note = None
 
-    def step(
-        self, *, own: Sequence[ActiveMove], everyones: Iterable[ActiveMove], now: float
-    ) -> list[Command] | CheckedMove:
-        """`own` are the moves of this batch that are under way."""
-        moves, queued = list(everyones), self._checking
+    def step(self, now: float) -> list[Command] | CheckedMove:
+        queued = self._checking
         if queued is None:
-            queued = self._pick(own, moves, now) if self._can_forecast(moves, now) else None
-            return self._begin_check(queued, own, moves, now) if queued else []
+            queued = self._pick(now) if self._can_forecast(now) else None
+            return self._begin_check(queued, now) if queued else []
         if self._checked is None:
             return []
         # The scheduler takes replacements in the order of their creation, and a forecast counts on that order.
-        could_overtake = self._needs_order and not queued.latest.direct and any(move.is_unanswered for move in moves)
-        if could_overtake or not self._can_forecast(moves, now) or self._shares_unseen_account(queued, moves):
+        could_overtake = self._needs_order and not queued.latest.direct and self._moves.unanswered
+        if could_overtake or not self._can_forecast(now) or self._shares_unseen_account(queued):
             if now > self._checked_at + _CHECK_SECONDS:
                 self.forget_check()
             return []
-        return self._finish_check(queued, self._checked, own, moves, now)
+        return self._finish_check(queued, self._checked, now)
 
-    def _can_forecast(self, moves: Sequence[ActiveMove], now: float) -> bool:
+    def _can_forecast(self, now: float) -> bool:
         """A forecast must know of every taint, and of where each earlier replacement goes."""
         if not self._needs_order:
             return True
-        in_doubt = any((move.is_unseen or move.is_binding(now)) and not move.known_node for move in moves)
+        in_doubt = any((move.is_unseen or move.is_binding(now)) and not move.known_node for move in self._moves)
         return not in_doubt and self._steering.is_settled(now)
 
-    def _shares_unseen_account(self, queued: QueuedMove, moves: Sequence[ActiveMove]) -> bool:
+    def _shares_unseen_account(self, queued: QueuedMove) -> bool:
         """The cache would count a pod as available that is already on its way out."""
-        drawn_on = {account for move in moves if move.is_unseen for account in move.accounts}
+        drawn_on = {account for move in self._moves if move.is_unseen for account in move.accounts}
         # A quota shows a surge's extra pod only once that exists.
-        drawn_on.update(move.pod.namespace for move in moves if move.planned.surge and move.is_unlanded)
-        stopping = (move for move in moves if move.traffic_stop and move.traffic_stop.is_unseen)
+        drawn_on.update(move.pod.namespace for move in self._moves if move.planned.surge and move.is_unlanded)
+        stopping = (move for move in self._moves if move.traffic_stop and move.traffic_stop.is_unseen)
         drawn_on.update(account for move in stopping for account in accounts_of(self._cache, move.planned))
         return bool(drawn_on) and not drawn_on.isdisjoint(self._accounts([queued]))
 
-    def _pick(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float) -> QueuedMove | None:
+    def _pick(self, now: float) -> QueuedMove | None:
         """A pod that is out of its Services comes first."""
         for stopped, move in self._queue.stopping.items():
-            if move.may_evict and stopped.not_before <= now and not self._shares_unseen_account(stopped, moves):
+            if move.may_evict and stopped.not_before <= now and not self._shares_unseen_account(stopped):
                 return stopped
         if now < self._next_scan:
             return None
-        queued = self._next_queued(own, moves, now)
+        queued = self._next_queued(now)
         if queued is None:
             self._next_scan = now + len(self._queue.waiting) * _PAUSE_FOR_EACH_MOVE
         return queued
 
-    def _begin_check(
-        self, queued: QueuedMove, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float
-    ) -> list[Command]:
-        if (verdict := self._judge(queued, own, moves, now)) is None:
+    def _begin_check(self, queued: QueuedMove, now: float) -> list[Command]:
+        if (verdict := self._judge(queued, now)) is None:
             return []
         self._checking = queued
         if not self._must_stop_traffic(queued, verdict) and (risks := risks_of(self._cache.cluster(), verdict, now)):
@@ -159,9 +145,7 @@ class Dispatcher:
             )
         ]
 
-    def _finish_check(
-        self, queued: QueuedMove, checked: Checked, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float
-    ) -> list[Command] | CheckedMove:
+    def _finish_check(self, queued: QueuedMove, checked: Checked, now: float) -> list[Command] | CheckedMove:
         before_note = self._before_note
         self.forget_check()  # or the breaker would count the workload as down already
         if not queued.open:
@@ -170,7 +154,7 @@ class Dispatcher:
             self._queue.postpone(queued, Refusal(Code.CHANGED, "it has changed since the cluster was read"), [], now)
             return []
         self._confirmed = True
-        if (verdict := self._judge(queued, own, moves, now)) is None:
+        if (verdict := self._judge(queued, now)) is None:
             return []
         if self._must_stop_traffic(queued, verdict):
             self._queue.stop_traffic(queued, move := self._move_for(queued, verdict, now))
@@ -195,21 +179,22 @@ class Dispatcher:
         move.accounts = [*self._accounts([queued]), Departures(verdict.node)]
         return move
 
-    def _next_queued(self, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float) -> QueuedMove | None:
-        if sum(move.is_unlanded and move.unschedulable_since is not None for move in own) >= MOST_FAILED_WORKLOADS:
+    def _next_queued(self, now: float) -> QueuedMove | None:
+        stuck = sum(move.is_unlanded and move.unschedulable_since is not None for move in self._own)
+        if stuck >= MOST_FAILED_WORKLOADS:
             return None
         blocked: dict[QueuedMove, Refusal] = {}
-        load, yielding, pausing = MovesUnderWay(own=own, everyones=moves), None, False
-        for queued in self._queue.due(own):
+        load, yielding, pausing = MovesUnderWay(own=self._own, everyones=self._moves), None, False
+        for queued in self._queue.due(self._own):
             if queued.not_before > now or queued in self._queue.stopping:
                 pausing = True
             elif (objection := self._breaker.objection(queued.latest, load, now)) is not None:
                 blocked[queued] = objection
             elif queued.yields_to and queued.yields_to.open:
                 yielding = yielding or queued
-            elif not self._shares_unseen_account(queued, moves):
+            elif not self._shares_unseen_account(queued):
                 return queued
-        is_waiting = pausing or self._stops.is_busy or any(move.is_awaited for move in moves)
+        is_waiting = pausing or self._stops.is_busy or any(move.is_awaited for move in self._moves)
         return None if is_waiting else self._end_standstill(blocked, yielding)
 
     def _end_standstill(self, blocked: dict[QueuedMove, Refusal], yielding: QueuedMove | None) -> QueuedMove | None:
@@ -225,25 +210,23 @@ class Dispatcher:
         self._queue.drop_where(lambda _: True, _NOT_ITS_TURN)
         return None
 
-    def _judge(
-        self, queued: QueuedMove, own: Sequence[ActiveMove], moves: Sequence[ActiveMove], now: float
-    ) -> PlannedMove | None:
+    def _judge(self, queued: QueuedMove, now: float) -> PlannedMove | None:
         """The move as it would go now. None if it must wait, or is dropped."""
-        verdict, is_stopping = self._verdict(queued, moves, now), queued in self._queue.stopping
+        verdict, is_stopping = self._verdict(queued, now), queued in self._queue.stopping
         if isinstance(verdict, Refusal):
             self._refuse(queued, verdict, now)
             return None
         queued.latest, queued.blocked_at = verdict, None
         # Moves that have been let into a traffic stop do not hold one another up after it.
-        counted = [move for move in moves if not is_stopping or move.has_begun or move.is_unanswered]
-        load = MovesUnderWay(own=set(own).intersection(counted), everyones=counted)
+        counted = [move for move in self._moves if not is_stopping or move.has_begun or move.is_unanswered]
+        load = MovesUnderWay(own=set(self._own).intersection(counted), everyones=counted)
         if self._breaker.objection(verdict, load, now) is not None or (is_stopping and verdict.surge):
             self._queue.let_serve(queued)
             return None
         if not (queued.goes_first or is_stopping) and (cheaper := self._cheaper_canary(queued, now)):
             queued.yields_to = cheaper
             return None
-        return None if self._changes_taints(queued, verdict, moves, now) else verdict
+        return None if self._changes_taints(queued, verdict, now) else verdict
 
     def _cheaper_canary(self, queued: QueuedMove, now: float) -> QueuedMove | None:
         """A pod that is cheaper to lose, and might try the same unproven node."""
@@ -259,14 +242,12 @@ class Dispatcher:
                     return other
         return None
 
-    def _changes_taints(
-        self, queued: QueuedMove, verdict: PlannedMove, moves: Sequence[ActiveMove], now: float
-    ) -> bool:
+    def _changes_taints(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> bool:
         """If the move needs other taints, it is checked again once the scheduler has seen them."""
         in_the_way = (
             self._steering.wanted.intersection(verdict.expected) if verdict.steer or queued.needs_lift else set()
         )
-        if in_the_way and any(move.is_unlanded for move in moves):  # which may depend on those taints
+        if in_the_way and any(move.is_unlanded for move in self._moves):  # which may depend on those taints
             queued.not_before = now + POLL_SECONDS
             return True
         changed = self._steering.change(remove=in_the_way) or self._steering.change(add=verdict.steer)
@@ -276,15 +257,15 @@ class Dispatcher:
                 self._refuse(queued, Refusal(Code.FORECAST, "the nodes to steer it away from keep changing"), now)
         return changed
 
-    def _verdict(self, queued: QueuedMove, moves: Sequence[ActiveMove], now: float) -> Verdict:
+    def _verdict(self, queued: QueuedMove, now: float) -> Verdict:
         if self._cache.latest(queued.planned.pod).terminating:
             return GONE
         tainted = self._steering.tainted(self._cache.steered)
-        verdict = self._recheck(queued, moves, tainted, now)
+        verdict = self._recheck(queued, tainted, now)
         kept = self._steering.wanted - self._counts.closed.keys()
         queued.needs_lift = isinstance(verdict, Refusal) and verdict.code == Code.FORECAST and bool(kept)
         if queued.needs_lift:  # the taints that were kept from earlier moves may be what is in the way
-            verdict = self._recheck(queued, moves, tainted - kept, now)
+            verdict = self._recheck(queued, tainted - kept, now)
         if isinstance(verdict, Refusal):
             return verdict
         if verdict.after_departures:
@@ -298,7 +279,7 @@ class Dispatcher:
             return Refusal(Code.BUDGET, "it could now go only by a surge, which was not planned")
         return verdict
 
-    def _recheck(self, queued: QueuedMove, moves: Sequence[ActiveMove], tainted: set[str], now: float) -> Verdict:
+    def _recheck(self, queued: QueuedMove, tainted: set[str], now: float) -> Verdict:
         cluster, config = self._cache.cluster(), self._config
         cluster.steered = cluster.nodes.named(tainted)
         waiting = (queued, *self._queue.rest_of_group(queued))
@@ -310,7 +291,7 @@ class Dispatcher:
             Planner(cluster, self.policy(now), config.schedulers, now, self._counts, stops=stops),
             self._cache,
             [disruption for disruption in current if not disruption.pod.terminating],
-            under_way=moves,
+            under_way=self._moves,
             begun=group is not None and bool(self._queue.groups[group].moves),
             serving=stop.serving if stop else None,
         )
@@ -330,7 +311,7 @@ class Dispatcher:
             self._queue.postpone(queued, refusal, self._accounts([queued, *rest]), now, extra=queued.warms_for)
         else:
             if refusal.code in _WORTH_REPLANNING:
-                self.misjudged += 1 + len(rest)
+                self._queue.lost += 1 + len(rest)
             self._queue.drop(queued, refusal)
 
     def _accounts(self, waiting: list[QueuedMove]) -> list[Hashable]:

@@ -44,11 +44,12 @@ class MoveQueue:
     """Each workload advances by itself, wave by wave. A move leaves by starting, or is dropped with a reason."""
 
     def __init__(self, record: Record, *, wave_seconds: float) -> None:
-        self._record, self._wave_seconds = record, wave_seconds
+        self.record, self._wave_seconds = record, wave_seconds
         self._drawn_on: dict[Hashable, float] = {}  # workloads, budgets and quotas, and when they last gave up a pod
         self.waiting: list[QueuedMove] = []
         self.stopping: dict[QueuedMove, ActiveMove] = {}  # those whose moves stop their traffic, before the last check
         self.groups: dict[Group, GroupProgress] = {}
+        self.lost = 0  # moves that were dropped, and that a new plan may stand in for
 
     def add(self, evictions: Sequence[PlannedMove], cluster: Cluster) -> None:
         # Hard rules and removals go ahead of moves that only improve the balance. Otherwise the plan's order holds.
@@ -120,7 +121,7 @@ class MoveQueue:
         self.waiting.remove(queued)
         planned = queued.planned
         if refusal.code == Code.CHECK_FAILED:
-            self._record.add_error(f"{planned.step.name}: {refusal.detail}")
+            self.record.add_error(f"{planned.step.name}: {refusal.detail}")
         if planned.group and refusal is GONE:
             self.groups[planned.group].size -= 1  # it has left the node anyway
         elif planned.group:
@@ -144,4 +145,4 @@ class MoveQueue:
     def _close(self, queued: QueuedMove, refusal: Refusal) -> None:
         queued.open, planned = False, queued.planned
         self.let_serve(queued)
-        self._record.dropped.append(Skip(planned.pod, planned.step, refusal, planned.disruption))
+        self.record.dropped.append(Skip(planned.pod, planned.step, refusal, planned.disruption))

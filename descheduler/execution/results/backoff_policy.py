@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from descheduler.execution.cache import ClusterCache
 from descheduler.execution.commands import Announce, Command, News, RestoreCost, SaveState
 from descheduler.execution.moves.active_move import WATCH_SECONDS, ActiveMove
 from descheduler.execution.moves.inherited import LateFailure, StartingReplacement
@@ -11,10 +10,10 @@ from descheduler.execution.moves.surge import Surge
 from descheduler.execution.moves.undo import is_surplus
 from descheduler.execution.queue.breaker import Breaker
 from descheduler.execution.queue.move_queue import MoveQueue
-from descheduler.execution.record import MoveResult, Outcome, Record, describe_failure
+from descheduler.execution.record import MoveResult, Outcome, describe_failure
+from descheduler.execution.shared import Shared
 from descheduler.execution.state.format import StartingPod
 from descheduler.execution.state.risks import Risks, unreplaced_risk
-from descheduler.execution.state.store import StateStore
 from descheduler.model.duration import format_duration
 from descheduler.model.pod import DELETION_COST
 from descheduler.model.surge import LOWEST_DELETION_COST
@@ -32,25 +31,12 @@ class BackoffPolicy:
     """Turns the outcomes of one batch's moves into back-offs, dropped moves and announcements."""
 
     def __init__(
-        self,
-        rules: Rules,
-        counts: CycleCounts,
-        cache: ClusterCache,
-        store: StateStore,
-        *,
-        queue: MoveQueue,
-        breaker: Breaker,
-        record: Record,
+        self, rules: Rules, counts: CycleCounts, shared: Shared, *, queue: MoveQueue, breaker: Breaker
     ) -> None:
-        self._rules, self._counts, self._store, self._cache = rules, counts, store, cache
-        self._queue, self._breaker, self._record = queue, breaker, record
+        self._rules, self._counts, self._store, self._cache = rules, counts, shared.store, shared.cache
+        self._queue, self._breaker, self._record = queue, breaker, queue.record
         self._set_back: set[Workload] = set()
         self._dropped: Counter[Workload] = Counter()
-        self.resumable = 0  # moves that were dropped for a failure which turned out to be the node's
-
-    def take_resumable(self) -> int:
-        resumable, self.resumable = self.resumable, 0
-        return resumable
 
     def landed(self, move: ActiveMove, now: float) -> list[Command]:
         result, planned = move.result, move.planned
@@ -149,7 +135,7 @@ class BackoffPolicy:
             workload = Workload.parse(name)
             self._counts.resume(workload)
             self._set_back.discard(workload)
-            self.resumable += self._dropped.pop(workload, 0)
+            self._queue.lost += self._dropped.pop(workload, 0)
             self._record.warnings.append(f"{workload} has failed only on {node}, so its back-off is over")
 
     def _back_off(self, move: ActiveMove, why: str, now: float, *, halt: bool = True, node: str = "") -> list[Command]:

@@ -7,7 +7,6 @@ from descheduler.execution.moves.surge import Surge
 from descheduler.execution.moves.traffic_stop import MOST_VAIN_STOPS, Stage, TrafficStop
 from descheduler.execution.queue.dispatcher import CheckedMove
 from descheduler.execution.queue.move_queue import MoveQueue, QueuedMove
-from descheduler.execution.record import Record
 from descheduler.execution.state.store import StateStore
 from descheduler.model.answer import LONGEST_RETRY_AFTER, Answer, Result
 from descheduler.model.duration import format_duration
@@ -28,11 +27,9 @@ _ERRORS = (Result.THROTTLED, Result.WEBHOOK_DOWN, Result.FORBIDDEN, Result.REJEC
 class WriteResults:
     """A move counts against the limits from the moment that it is sent. One that is refused is retried or dropped."""
 
-    def __init__(
-        self, config: RunConfig, counts: CycleCounts, store: StateStore, *, queue: MoveQueue, record: Record
-    ) -> None:
+    def __init__(self, config: RunConfig, counts: CycleCounts, store: StateStore, queue: MoveQueue) -> None:
         self._config, self._counts, self._store = config, counts, store
-        self._queue, self._record = queue, record
+        self._queue, self._record = queue, queue.record
         self._sent: dict[ActiveMove, CheckedMove] = {}
         self.quiet_until = 0.0
         self.fatal_error = ""  # why the batch should be given up

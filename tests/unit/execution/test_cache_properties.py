@@ -8,7 +8,7 @@ import random
 import pytest
 
 from descheduler.decoding import wire
-from descheduler.decoding.builder import SnapshotBuilder
+from descheduler.decoding.builder import SnapshotBuilder, put_in_order
 from descheduler.decoding.entries import Name
 from descheduler.execution import events
 from descheduler.execution.cache import ClusterCache
@@ -192,7 +192,7 @@ def test_the_kept_cluster_and_a_fresh_one_give_the_same_verdicts_and_the_same_pl
             world.relist(kind)
         fresh = world.read().snapshot
         if rng.random() < 0.2:
-            copied = cache.copy()
+            copied = put_in_order(cache.copy())
             assert planned(copied) == planned(fresh)
             cache.adopt(copied.pods)
         fresh.images = cache.snapshot.images  # only a plan counts the nodes' images again

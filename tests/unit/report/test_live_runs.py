@@ -8,6 +8,7 @@ from collections import Counter
 import msgspec
 import pytest
 
+from descheduler.decoding.builder import put_in_order
 from descheduler.execution import commands, events
 from descheduler.report.html import plan_page
 from descheduler.report.markdown import plan_markdown
@@ -26,7 +27,7 @@ GPU = "example.com/gpu"
 def live_report(rig, rules, *, meanwhile=lambda: None):
     """`meanwhile` changes the cluster between the first plan and its first move."""
     rig.start(rules, stays_awake=False)
-    snapshot = rig.cache.copy()
+    snapshot = put_in_order(rig.cache.copy())
     batch = rig.submit(while_planning=lambda: (meanwhile(), rig.pass_time(0.1)))
     reporter = Reporter(rig.plan, snapshot, batch.config.policy, "toy")
     rig.step_until(lambda: rig.executor.ended)

@@ -47,12 +47,12 @@ class Bench:
         self.lock, self.supervisor, self.now = threading.RLock(), Supervisor(), 0.0
         self.executor, self.begun, self.slow, self.replies = ScriptedExecutor(self.lock), queue.Queue(), {}, {}
         self.informers, self.why_to_stop = {}, ""
-        effects = SimpleNamespace(client=None, stopping=lambda: self.why_to_stop, carry_out=self._carry_out)
-        self.loop = Loop(
-            self.executor, effects, builder=None, lock=self.lock, now=lambda: self.now, supervisor=self.supervisor
+        effects = SimpleNamespace(
+            client=None, builder=None, stopping=lambda: self.why_to_stop, carry_out=self._carry_out
         )
+        self.loop = Loop(self.executor, effects, lock=self.lock, now=lambda: self.now, supervisor=self.supervisor)
 
-    def informer(self, kind, **_):
+    def informer(self, kind, *_, **__):
         self.informers[kind] = SimpleNamespace(is_live=True, problem="", start=id, close=threading.Event().set)
         return self.informers[kind]
 
