@@ -51,9 +51,8 @@ def give_back(client: Client, pod: Pod, mark: SurgeMark, *, only_if_ready: bool 
         if is_terminating(current) or SURGE not in annotations_of(current) or (only_if_ready and not is_ready(current)):
             return None
         if not is_own:
-            controller = _controller_reference(mark.replica_set_owner) | (
-                {"blockOwnerDeletion": True} if blocks else {}
-            )
+            blocking = {"blockOwnerDeletion": True} if blocks else {}
+            controller = _controller_reference(mark.replica_set_owner) | blocking
         return {
             "metadata": {
                 "annotations": {SURGE: None},

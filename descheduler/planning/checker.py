@@ -255,9 +255,8 @@ class MoveChecker:
         if not pod.ready:
             return {}
         state, workload = standing.health, standing.workload
-        if (
-            surge and self.planning.rules.must_leave
-        ):  # it takes no pod away, and the node cannot wait for unwell siblings
+        # A surge takes no pod away, and the node cannot wait for unwell siblings.
+        if surge and self.planning.rules.must_leave:
             is_waiting = self._waves.exhausted(workload, 1)
             return Refusal(Code.PACING, f"a pod of {workload} waits for a new node") if is_waiting else {workload: 1}
         spare_with = partial(
