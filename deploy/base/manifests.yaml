@@ -275,11 +275,12 @@ spec:
       - pods/status
   validations:
   - expression: '[variables.oldAnnotations, variables.newAnnotations].all(side, side.all(key,
-      key in ["descheduler.alpha.kubernetes.io/surge","descheduler.alpha.kubernetes.io/nominated","controller.kubernetes.io/pod-deletion-cost"]
+      key in ["descheduler.alpha.kubernetes.io/surge","descheduler.alpha.kubernetes.io/nominated","controller.kubernetes.io/pod-deletion-cost","karpenter.sh/do-not-disrupt","cluster-autoscaler.kubernetes.io/daemonset-pod"]
       || (key in variables.oldAnnotations && key in variables.newAnnotations && variables.oldAnnotations[key]
       == variables.newAnnotations[key])))'
     message: in a pod's annotations, the descheduler may change only descheduler.alpha.kubernetes.io/surge,
-      descheduler.alpha.kubernetes.io/nominated, controller.kubernetes.io/pod-deletion-cost
+      descheduler.alpha.kubernetes.io/nominated, controller.kubernetes.io/pod-deletion-cost,
+      karpenter.sh/do-not-disrupt, cluster-autoscaler.kubernetes.io/daemonset-pod
     reason: Forbidden
   - expression: '[variables.oldLabels, variables.newLabels].all(side, side.all(key,
       key in ["pod-template-hash"] || (key in variables.oldLabels && key in variables.newLabels
@@ -308,13 +309,16 @@ spec:
       == variables.oldReady || (size(variables.oldReady) == 1 && size(variables.newReady)
       == 1 && ( (variables.oldReady[0].status == 'True' && variables.newReady[0].status
       == 'False' && variables.newReady[0].?reason.orValue('') == 'TrafficStopped')
+      || (variables.oldReady[0].status == 'True' && variables.newReady[0].status ==
+      'True' && variables.newReady[0].?lastTransitionTime == variables.oldReady[0].?lastTransitionTime
+      && variables.newReady[0].?reason.orValue(variables.oldReady[0].?reason.orValue('')).startsWith('TrafficStopIntendedAt'))
       || (variables.oldReady[0].?reason.orValue('') == 'TrafficStopped' && variables.newReady[0].status
       == 'True' && !variables.oldOtherConditions.exists(each, each.type == 'ContainersReady'
       && each.status == 'False') && object.spec.?readinessGates.orValue([]).all(gate,
       variables.oldOtherConditions.exists(each, each.type == gate.conditionType &&
       each.status == 'True'))))))
-    message: of a pod's conditions, the descheduler may change only Ready, to False
-      with the reason TrafficStopped and back
+    message: of a pod's conditions, the descheduler may change only Ready, to announce
+      a traffic stop, to make one and to end it
     reason: Forbidden
   - expression: variables.newAnnotations[?'descheduler.alpha.kubernetes.io/nominated'].orValue('')
       in ['', variables.oldAnnotations[?'descheduler.alpha.kubernetes.io/nominated'].orValue('')]
@@ -330,6 +334,23 @@ spec:
     message: the descheduler may change a pod's owners, its hash and its surge annotation
       only to hand it from its ReplicaSet to the Deployment that this is named after,
       and back
+    reason: Forbidden
+  - expression: '[[variables.oldAnnotations[?''cluster-autoscaler.kubernetes.io/daemonset-pod''],
+      variables.newAnnotations[?''cluster-autoscaler.kubernetes.io/daemonset-pod'']]].all(each,
+      each[0] == each[1] || (variables.mark.contains(''"cluster-autoscaler.kubernetes.io/daemonset-pod":"''
+      + each[1].or(each[0]).value() + ''"'') && ( (!each[0].hasValue() && variables.releases
+      && each[1].value().matches(''^true$'')) || (!each[1].hasValue() && variables.givesBack
+      && each[0].value().matches(''^true$'')))))'
+    message: the descheduler may add cluster-autoscaler.kubernetes.io/daemonset-pod
+      only with a release, and remove only what its release has added
+    reason: Forbidden
+  - expression: '[[variables.oldAnnotations[?''karpenter.sh/do-not-disrupt''], variables.newAnnotations[?''karpenter.sh/do-not-disrupt'']]].all(each,
+      each[0] == each[1] || (variables.mark.contains(''"karpenter.sh/do-not-disrupt":"''
+      + each[1].or(each[0]).value() + ''"'') && ( (!each[0].hasValue() && variables.releases
+      && each[1].value().matches(''^[0-9]{1,10}s$'')) || (!each[1].hasValue() && variables.givesBack
+      && each[0].value().matches(''^[0-9]{1,10}s$'')))))'
+    message: the descheduler may add karpenter.sh/do-not-disrupt only with a release,
+      and remove only what its release has added
     reason: Forbidden
   - expression: variables.newCost == variables.oldCost || variables.newCost == optional.of('-2147483629')
       || (!variables.newCost.hasValue() && variables.oldCost == optional.of('-2147483629'))

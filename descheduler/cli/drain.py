@@ -32,6 +32,7 @@ def drain(flags: Namespace, options: Options) -> int:
             force=flags.force,
             delete_emptydir_data=flags.delete_emptydir_data or flags.delete_local_data,
             ignore_daemonsets=flags.ignore_daemonsets,
+            skip_wait_after=max(flags.skip_wait_for_delete_timeout, 0),
         )
         return drain_policy(
             strategy,
@@ -56,6 +57,5 @@ def drain(flags: Namespace, options: Options) -> int:
         selector=flags.selector,
         policy_for=policy_for,
         timeout=flags.timeout,
-        skip_wait_after=max(flags.skip_wait_for_delete_timeout, 0),
     )
     return DrainCommand(options, wanted).run()

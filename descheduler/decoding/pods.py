@@ -120,6 +120,7 @@ class PodBuilder:
             meta.deletion_timestamp is not None,
             times,
             device_uses=claim_uses(spec, status) if has_devices else (),
+            grace_ends=int(meta.deletion_timestamp.timestamp()) if meta.deletion_timestamp else 0,
         )
 
     def rules(self, spec: wire.PodSpec) -> NodeRules:

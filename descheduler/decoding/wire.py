@@ -38,6 +38,7 @@ class Annotations(Wire):
     do_not_disrupt: str | None = field(name=pod.DO_NOT_DISRUPT, default=None)
     safe_to_evict: str | None = field(name=pod.SAFE_TO_EVICT, default=None)
     safe_to_evict_volumes: str | None = field(name=pod.SAFE_TO_EVICT_VOLUMES, default=None)
+    daemon_set_pod: str | None = field(name=pod.DAEMON_SET_POD, default=None)
     mirror: str | None = field(name=pod.MIRROR, default=None)
     source: str | None = field(name=pod.SOURCE, default=None)
     surge: str | None = field(name=pod.SURGE, default=None)
@@ -467,6 +468,7 @@ class DeploymentStatus(Wire):
     observed_generation: int = 0
     replicas: int = 0
     updated_replicas: int = 0
+    conditions: list[ControllerCondition] | None = None
 
 
 class Deployment(Object):

@@ -36,6 +36,7 @@ def deployment_of(raw: wire.Deployment) -> Deployment:
     surge = (strategy.rolling_update or wire.RollingUpdate()).max_surge
     unseen_change = status is not None and status.observed_generation < meta.generation
     old_pods = status is not None and status.updated_replicas < status.replicas
+    conditions = (status and status.conditions) or ()
     return Deployment(
         intern(meta.namespace or "default"),
         meta.name,
@@ -45,6 +46,7 @@ def deployment_of(raw: wire.Deployment) -> Deployment:
         max_surge=0 if recreate else _pods(_DEFAULT_SURGE if surge is None else surge, of=replicas),
         paused=spec.paused,
         rolling=unseen_change or old_pods,
+        stalled=not unseen_change and any(each.reason == "ProgressDeadlineExceeded" for each in conditions),
         min_ready_seconds=spec.min_ready_seconds,
     )
 

@@ -101,7 +101,7 @@ class Batch:
             if not move.has_begun:
                 self._drop(move, now)
             return commands
-        return self._writes.to_handover(move, answer) if isinstance(move, Surge) else []
+        return self._writes.to_handover(move, answer, now) if isinstance(move, Surge) else []
 
     def hear_plan(self, answer: events.Replanned) -> None:
         """The new plan stands in for the moves that were dropped, and never adds to their number."""

@@ -1,6 +1,7 @@
 """The cluster as the watches show it, for as long as the process lives."""
 
 import gc
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,10 +12,12 @@ from descheduler.decoding.entries import Name, copy_of, entry_of, names_of, remo
 from descheduler.model.devices import DEVICE_KINDS
 from descheduler.model.node import Node
 from descheduler.model.owners import REPLICA_SET, Owner
+from descheduler.model.pace import Deadline, Pace
 from descheduler.model.pod import DELETION_COST, LANDING_GATE, NOMINATED, SURGE, Pod, Status
 from descheduler.model.snapshot import Controller, Snapshot
 from descheduler.model.surge import LOWEST_DELETION_COST
 from descheduler.simulation.cluster.cluster import Cluster
+from descheduler.simulation.cluster.pods import Workload
 
 _GONE = Status("Succeeded")  # a deleted pod keeps its slot until the Cluster is built again, and holds nothing
 _CONFIRMED = ("uid", "terminating", "ready", "labels", "annotations")
@@ -42,9 +45,12 @@ class ClusterCache:
         self._uids: dict[str, dict[str, str]] | None = None  # by namespace and name, once that has been asked for
         self._stand_ins: dict[str, Pod] = {}  # by uid; they belong to the Cluster
         self._changes_since_sweep = self._min_ready_floor = 0
+        self.deadlines: Mapping[str, Deadline] = {}  # by node, of the drains that are under way
+        self.paces: Mapping[Workload, Pace] = {}
         self.is_current = False  # every watch has caught up. Until then, nothing is judged or started.
         self.steered = {name for name, node in self.snapshot.nodes.items() if node.steered_until is not None}
         self.marked = {pod.uid for pod in self.snapshot.pods if has_our_marks(pod)}
+        self.intending = {pod.uid for pod in self.snapshot.pods if pod.stop_intent}  # to have their traffic stopped
         self.reserved: set[str] = set()  # uids of the Pending pods that hold a nomination of ours
 
     # Reading
@@ -58,6 +64,7 @@ class ClusterCache:
                 gc.collect()  # a Cluster holds reference cycles, and a large one must not linger beside the next
             self.snapshot.pods = list(self._pods.values())
             self._cluster = Cluster(put_in_order(self.snapshot), min_ready_floor=self._min_ready_floor)
+            self._cluster.set_paces(self.paces)
         return self._cluster
 
     def keep_cluster(self) -> None:
@@ -71,6 +78,11 @@ class ClusterCache:
         if seconds != self._min_ready_floor:
             self._min_ready_floor = seconds
             self.release_cluster()
+
+    def set_paces(self, paces: Mapping[Workload, Pace]) -> None:
+        self.paces = paces
+        if self._cluster:
+            self._cluster.set_paces(paces)
 
     def release_cluster(self) -> None:
         """Without one, a change costs less to follow, and deleted pods are freed."""
@@ -156,6 +168,7 @@ class ClusterCache:
     def delete_pod(self, meta: wire.Meta) -> PodUpdate | None:
         self._count_change("Pod", meta)
         self.marked.discard(meta.uid)
+        self.intending.discard(meta.uid)
         self.reserved.discard(meta.uid)
         if (known := self._pods.pop(meta.uid, None)) is None:
             return None
@@ -225,6 +238,7 @@ class ClusterCache:
 
     def _note_marks(self, pod: Pod) -> None:
         self.marked.add(pod.uid) if has_our_marks(pod) else self.marked.discard(pod.uid)
+        self.intending.add(pod.uid) if pod.stop_intent else self.intending.discard(pod.uid)
         # To planning, a nominated pod has its room already; but the room that we reserve has yet to be made.
         if pod.status.nominated and pod.annotations.get(NOMINATED) == pod.status.nominated:
             self.reserved.add(pod.uid)

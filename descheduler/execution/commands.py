@@ -83,10 +83,20 @@ class Evict(_OfAMove):
 
 
 @dataclass(frozen=True)
-class StopTraffic(_OfAMove):
-    """Takes the pod out of its Services. `TrafficStopAnswered`."""
+class IntendStop:
+    """Tells other processes that the pod's traffic is about to be stopped. `TrafficStopAnswered`."""
 
-    rehearse: bool  # only if a dry run of its eviction is accepted
+    pod: Pod
+    intent: str
+    rehearse: PlannedMove | None  # only if a dry run of this eviction is accepted
+
+
+@dataclass(frozen=True)
+class StopTraffic:
+    """Takes the pod out of its Services, if it still shows the intent. `TrafficStopAnswered`."""
+
+    pod: Pod
+    intent: str
 
 
 @dataclass(frozen=True)
@@ -234,5 +244,5 @@ Read = Check | AskOwner | AskServices
 CleanupWrite = Unmark | RestoreCost | ResumeTraffic | Unreserve | Untaint
 Placing = Expect | Forget | Ungate | LiftAllGates | Reserve | Taint | KeepTainted
 Announcing = Announce | AnnounceRefusal | AnnounceHold
-Disrupting = Evict | Release | GiveBack | StopTraffic
+Disrupting = Evict | Release | GiveBack | IntendStop | StopTraffic
 Command = Read | Relist | Replan | Disrupting | CleanupWrite | Placing | SaveState | Announcing

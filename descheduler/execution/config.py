@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from descheduler.model.pace import Deadline
 from descheduler.model.pod import Pod
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.plan import PlannedMove, Skip
@@ -21,6 +22,7 @@ class RunConfig:
     namespace: str = ""  # the only one in which the process may touch a pod, if there is such
     clean_up: bool = False  # undo every surge that can be undone, and remove taints that have not expired
     only_nodes: frozenset[str] = frozenset()  # on which the process clears up, if not on all
+    deadline: Deadline | None = None  # of those nodes
     own_pod: str = ""  # the key of the pod that this process runs in
 
     @property

@@ -73,7 +73,9 @@ class Answered:
 
 @dataclass(frozen=True)
 class TrafficStopAnswered:
-    planned: PlannedMove
+    pod: Pod
+    intent: str
+    is_written: bool = False  # else the pod was not as the write needs it
     refusal: Answer | None = None  # of the eviction's dry run, so that nothing was written
     problem: str = ""  # of the write
 

@@ -26,8 +26,10 @@ from descheduler.execution.state.store import StateStore
 from descheduler.execution.triggers import ChangeTriggers
 from descheduler.model.snapshot import Budget, Controller
 from descheduler.planning.counts import CycleCounts
+from descheduler.planning.drains.deadlines import paces_for
 
 _SIGHT_SECONDS = 10.0  # for the watch to show our own write
+_PACE_SECONDS = 0.5
 _WIND_DOWN_SECONDS = 20.0  # of the 30 that a kubelet leaves between SIGTERM and SIGKILL
 
 
@@ -47,13 +49,13 @@ class Executor:
         self._nominations = Nominations(cache, config)
         self._cleanup = Cleanup(cache, store, self._moves)
         self.triggers = ChangeTriggers()
-        self.guard = Guard(config, cache, store, self._moves)
+        self.guard = Guard(config, self._shared)
         self._batches: list[Batch] = []  # in the order in which their moves may start
         self._standing = self._new_standing_batch()
         self._reporting = self._standing  # its record gets what belongs to no move
         self._idle_since: dict[Batch, float] = {}  # it only waits for the clearing up
         self._outbox: list[Command] = []
-        self._relisted_at = 0.0
+        self._relisted_at = self._paced_at = 0.0
         self._was_broken_off = False
         self._stop_reason = ""
         self._stop_by = float("inf")
@@ -279,6 +281,7 @@ class Executor:
     def _advance(self, now: float) -> None:
         if self._cache.is_current:
             self._clear_up(now)
+            self._set_paces(now)
         self._follow_moves(now)
         self._follow_guard(now)
         self._follow_placements(now)
@@ -308,8 +311,16 @@ class Executor:
         in_use = {*self._nominations.reserved_pods, *self._stops.pods, *self._taints.written}
         self._outbox += self._cleanup.due_writes(self._config, now, in_use=in_use)
 
+    def _set_paces(self, now: float) -> None:
+        config = self._config
+        deadlines = dict.fromkeys(config.only_nodes, config.deadline) if config.deadline else self.guard.deadlines(now)
+        if deadlines == self._cache.deadlines and now < self._paced_at + _PACE_SECONDS:
+            return
+        self._cache.deadlines, self._paced_at, pacing = deadlines, now, config.policy.settings.pacing
+        self._cache.set_paces(paces_for(self._cache.cluster(), deadlines, pacing, now) if deadlines else {})
+
     def _follow_moves(self, now: float) -> None:
-        stops = self._stops.for_budgets()
+        stops = self._stops.for_budgets(now)
         for surge in self._moves.surges if self._stop_reason else ():  # no later run may come
             surge.stop(self._stop_reason)
             if not self._cache.is_current:

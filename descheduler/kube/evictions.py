@@ -22,7 +22,7 @@ def classify(reply: Reply) -> Answer:
     if reply.status == 429 and "Eviction triggered evacuation" in message:
         return Answer(Result.IN_BACKGROUND, message)
     if message.startswith("admission webhook") or "ValidatingAdmissionPolicy" in message:
-        return Answer(Result.DENIED, message)
+        return Answer(Result.DENIED, message, is_for_now=reply.status == 429)
     return _refusal_by_the_api_server(reply, message)
 
 

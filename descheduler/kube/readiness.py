@@ -10,28 +10,44 @@ from descheduler.kube.client import Client
 from descheduler.kube.patches import Json, write_pod
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.duration import format_time
-from descheduler.model.pod import TRAFFIC_STOPPED, Pod
+from descheduler.model.pod import STOP_INTENT, TRAFFIC_STOPPED, Pod, is_current_intent
 
 _MESSAGE = "the descheduler is taking this pod out of its Services before it evicts it"
 
 
-def stop_traffic(client: Client, pod: Pod) -> None:
-    """Does nothing to a pod that is not Ready. Raises ClusterError."""
+def intend_stop(client: Client, pod: Pod, intent: str) -> bool:
+    """Gives the condition a reason, and leaves it True. False if it is not, or has another's. Raises ClusterError."""
 
     def change(current: Json) -> Json | None:
-        if not is_ready(current):
+        reason = _reason(current)
+        is_anothers = reason != intent and is_current_intent(reason, client.clock.now())
+        return _with_ready(current, {"reason": intent}) if is_ready(current) and not is_anothers else None
+
+    return write_pod(client, pod, change, suffix="/status")
+
+
+def stop_traffic(client: Client, pod: Pod, intent: str) -> bool:
+    """False if the pod has lost the intent, since others may then count on it. Raises ClusterError."""
+    took_effect = False
+
+    def change(current: Json) -> Json | None:
+        nonlocal took_effect
+        took_effect = _reason(current) == TRAFFIC_STOPPED  # an earlier try, whose answer was lost
+        if not is_ready(current) or _reason(current) != intent:
             return None
         stopped = {"status": "False", "reason": TRAFFIC_STOPPED, "message": _MESSAGE}
         return _with_ready(current, stopped | {"lastTransitionTime": format_time(client.clock.now())})
 
-    write_pod(client, pod, change, suffix="/status")
+    return write_pod(client, pod, change, suffix="/status") or took_effect
 
 
 def resume_traffic(client: Client, pod: Pod) -> None:
     """Does nothing unless we have set the condition, and the kubelet finds the pod well. Raises ClusterError."""
 
     def change(current: Json) -> Json | None:
-        if _condition(current, "Ready").get("reason") != TRAFFIC_STOPPED or is_terminating(current):
+        if is_ready(current) and _reason(current).startswith(STOP_INTENT):
+            return _with_ready(current, {})
+        if _reason(current) != TRAFFIC_STOPPED or is_terminating(current):
             return None
         gates = [gate["conditionType"] for gate in current["spec"].get("readinessGates") or ()]
         containers, passed = _condition(current, "ContainersReady"), [_condition(current, kind) for kind in gates]
@@ -66,6 +82,10 @@ def is_ready(current: Json) -> bool:
 
 def is_terminating(current: Json) -> bool:
     return bool(current["metadata"].get("deletionTimestamp"))
+
+
+def _reason(current: Json) -> str:
+    return _condition(current, "Ready").get("reason") or ""
 
 
 def _condition(current: Json, kind: str) -> Json:

@@ -11,8 +11,10 @@ from descheduler.kube.patches import Json, annotations_of, controller_of, patch_
 from descheduler.kube.readiness import is_ready, is_terminating
 from descheduler.model.answer import Answer, Result
 from descheduler.model.owners import REPLICA_SET, Owner
-from descheduler.model.pod import DELETION_COST, SURGE, TEMPLATE_HASH, Pod
+from descheduler.model.pod import DAEMON_SET_POD, DELETION_COST, DO_NOT_DISRUPT, SURGE, TEMPLATE_HASH, Pod
 from descheduler.model.surge import LOWEST_DELETION_COST, SurgeMark
+
+_ADDED_BY_A_RELEASE = (DAEMON_SET_POD, DO_NOT_DISRUPT)
 
 
 def release(client: Client, pod: Pod, mark: SurgeMark) -> Answer:
@@ -25,7 +27,7 @@ def release(client: Client, pod: Pod, mark: SurgeMark) -> Answer:
         if took_effect or is_terminating(current) or controller_of(current).get("uid") != mark.replica_set_uid:
             return None
         owners = [*_other_owners(current, mark), _controller_reference(mark.deployment_owner)]
-        return {"metadata": {"annotations": {SURGE: mark.text}, "ownerReferences": owners}}
+        return {"metadata": {"annotations": {SURGE: mark.text, **mark.annotations}, "ownerReferences": owners}}
 
     try:
         reply = patch_pod(client, pod, change)
@@ -53,9 +55,12 @@ def give_back(client: Client, pod: Pod, mark: SurgeMark, *, only_if_ready: bool 
         if not is_own:
             blocking = {"blockOwnerDeletion": True} if blocks else {}
             controller = _controller_reference(mark.replica_set_owner) | blocking
+        added = [
+            key for key in _ADDED_BY_A_RELEASE if annotations_of(current).get(key, "") == mark.annotations.get(key)
+        ]
         return {
             "metadata": {
-                "annotations": {SURGE: None},
+                "annotations": dict.fromkeys((SURGE, *added)),
                 "labels": {TEMPLATE_HASH: mark.hash},  # a release by 0.1.0 has removed it
                 "ownerReferences": [*_other_owners(current, mark), controller],
             }

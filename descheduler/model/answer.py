@@ -28,3 +28,4 @@ class Answer(NamedTuple):
     result: Result
     message: str = ""
     retry_after: float | None = None
+    is_for_now: bool = False  # a webhook has refused with 429, after which every drainer asks again

@@ -24,10 +24,12 @@ POOL_LABELS = (
 )
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 STEERING_KEY = "descheduler.alpha.kubernetes.io/avoid-until"  # the taint's value is its expiry, in Unix seconds
+CLUSTER_AUTOSCALER, KARPENTER = "cluster-autoscaler", "Karpenter"
+TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"  # the taint's value is when it was set, in Unix seconds
 AUTOSCALER_DRAIN_TAINTS = {
-    "ToBeDeletedByClusterAutoscaler": "cluster-autoscaler",
-    "karpenter.sh/disrupted": "Karpenter",
-    "karpenter.sh/disruption": "Karpenter",  # before 1.0
+    TO_BE_DELETED: CLUSTER_AUTOSCALER,
+    "karpenter.sh/disrupted": KARPENTER,
+    "karpenter.sh/disruption": KARPENTER,  # before 1.0
 }
 REMOVAL_TAINTS = (*AUTOSCALER_DRAIN_TAINTS, "DeletionCandidateOfClusterAutoscaler")
 # The kubelet evicts what it must, and the taint goes with the node's condition.

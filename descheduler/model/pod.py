@@ -20,6 +20,7 @@ EVICTION_IN_PROGRESS = "descheduler.alpha.kubernetes.io/eviction-in-progress"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_TO_EVICT_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+DAEMON_SET_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 MIRROR = "kubernetes.io/config.mirror"
 SOURCE = "kubernetes.io/config.source"
 SURGE = "descheduler.alpha.kubernetes.io/surge"
@@ -34,6 +35,7 @@ REQUESTED_BY, REQUESTER = "requested-by", "sigs.k8s.io/descheduler"
 LANDING_GATE = "descheduler.alpha.kubernetes.io/landing"  # a scheduling gate
 TEMPLATE_HASH = "pod-template-hash"  # the label by which a Deployment's ReplicaSet selects its pods
 TRAFFIC_STOPPED = "TrafficStopped"  # our reason for a Ready condition that is False
+STOP_INTENT = "TrafficStopIntendedAt"  # with Unix milliseconds, our reason while that condition is still True
 TRAFFIC_STOP_SECONDS = 20  # by then the pod has been evicted or is Ready again, unless something has gone wrong
 
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
@@ -42,6 +44,7 @@ KAI_GROUP = "pod-group-name"
 YUNIKORN_GROUP = "yunikorn.apache.org/task-group-name"
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
 _WHOLE_NUMBER = re.compile(r"-[0-9]{1,10}|[1-9][0-9]{0,9}")  # as a ReplicaSet reads a deletion cost
+_INTENT = re.compile(STOP_INTENT + "([0-9]{1,15})")
 _GANG_ANNOTATIONS = (VOLCANO_GROUP, VOLCANO_OWN_GROUP, KAI_GROUP, YUNIKORN_GROUP, KUEUE_GROUP)
 _GANG_LABELS = (KUEUE_GROUP, "scheduling.x-k8s.io/pod-group", "leaderworkerset.sigs.k8s.io/group-key")
 
@@ -196,6 +199,7 @@ class Pod(Struct, gc=False, eq=False):
     times: bytes = pack_times([0, 0])  # created, started, then each condition's last transition; 0 when unset
     slot: int = -1  # its position in Snapshot.pods
     device_uses: tuple[ClaimUse, ...] = ()
+    grace_ends: int = 0  # its deletionTimestamp
 
     @property
     def key(self) -> str:
@@ -235,6 +239,14 @@ class Pod(Struct, gc=False, eq=False):
     def is_in_traffic_stop(self, now: float) -> bool:
         """Anyone who can write a pod's status can write our reason, so it is believed only for a short while."""
         return self.traffic_stopped and abs(now - (self.changed_at("Ready") or 0)) < TRAFFIC_STOP_SECONDS
+
+    @property
+    def stop_intent(self) -> str:
+        """The reason by which a descheduler says that it is about to stop the pod's traffic, or ""."""
+        for kind, status, reason in self.status.conditions:
+            if reason and kind == "Ready" and status == "True" and reason.startswith(STOP_INTENT):
+                return reason
+        return ""
 
     @property
     def priority(self) -> int:
@@ -315,6 +327,7 @@ class Pod(Struct, gc=False, eq=False):
         """Takes over what can change without a change of labels, spec or owners."""
         self.node, self.status, self.terminating = fresh.node, fresh.status, fresh.terminating
         self.annotations, self.times, self.device_uses = fresh.annotations, fresh.times, fresh.device_uses
+        self.grace_ends = fresh.grace_ends
 
     def owned_by(self, *kinds: str) -> bool:
         for owner in self.owners:  # noqa: SIM110 - a generator triples the cost, and this is asked of every pod
@@ -325,6 +338,16 @@ class Pod(Struct, gc=False, eq=False):
     def _time(self, index: int) -> float:
         packed = msgpack.decode(self.times)
         return float(packed[0] + packed[index] if index else packed[0])
+
+
+def stop_intent_at(now: float) -> str:
+    return f"{STOP_INTENT}{int(now * 1000)}"
+
+
+def is_current_intent(reason: str, now: float) -> bool:
+    """The kubelet removes one within ten seconds, so an older one is a dead node's, or none of ours."""
+    found = _INTENT.fullmatch(reason)
+    return found is not None and abs(now - int(found[1]) / 1000) < TRAFFIC_STOP_SECONDS
 
 
 def eviction_order(pod: Pod) -> tuple[bool, int, int, bool, str, str]:

@@ -87,6 +87,7 @@ class Deployment(Struct, frozen=True, gc=False):
     paused: bool = False
     rolling: bool = False
     min_ready_seconds: int = 0
+    stalled: bool = False  # its rollout has passed its progress deadline
 
 
 class Autoscaler(Struct, frozen=True, gc=False):

@@ -16,7 +16,7 @@ _LONGEST_MARK = 8192
 # A mark from 0.1.0 does not state its rules, but its strategy tells them.
 _RULES_OF_EARLIER_MARKS: dict[str, dict[str, object]] = {
     "Drain": {"while_draining": True, "reserved_for": 120},
-    "DrainGuard": {"while_draining": True},
+    "DrainGuard": {"while_draining": True, "inevitable": True},
 }
 _Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z", max_length=253)]
 _Moment = Annotated[int, Meta(ge=0, le=10**11)]  # Unix seconds
@@ -41,6 +41,8 @@ class SurgeMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pod_uid: str = ""  # of the pod that it was written to; empty in the marks of earlier releases
     while_draining: bool | None = None  # it is undone once its node is no longer being drained
     reserved_for: _Int32 = 0  # seconds for which a periodic process leaves it to the process that began it
+    inevitable: bool = False  # someone else is evicting the pod, so the surge outlives the process that began it
+    annotations: dict[str, str] = {}
 
     @property
     def text(self) -> str:

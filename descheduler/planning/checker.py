@@ -17,6 +17,8 @@ from descheduler.planning.placement.placer import Mode, Placer
 from descheduler.planning.plan import PlannedMove, Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.remedies import Limit, Remedy
+from descheduler.planning.rules.autoscalers import kept_for_autoscaler
+from descheduler.planning.rules.drain_pacing import arrivals_for, places_in_a_drain
 from descheduler.planning.rules.eligibility import first_objection, objections_to
 from descheduler.planning.rules.quotas import charge_growth
 from descheduler.planning.rules.surge import surge_obstacle
@@ -126,8 +128,11 @@ class MoveChecker:
     def _wants_surge(self, pod: Pod, standing: _Dependents) -> bool:
         if self._pacing.surge == "Never" or not pod.ready:
             return False
-        if self._pacing.surge == "Always" or standing.is_last:
+        if self._pacing.surge == "Always":
             return True
+        if standing.is_last and self._cluster.pace(pod).surge:
+            # In a drain, a replica that is on its way does what a surge would.
+            return not self.planning.rules.must_leave or places_in_a_drain(self.planning, pod, standing.budgets).now > 0
         if not standing.budgets:
             return False
         # A budget that is spent on a pod which is away only asks us to wait.
@@ -156,6 +161,8 @@ class MoveChecker:
         workload = cluster.workload(pod)
         if is_last_available(cluster, pod, self.planning.now):
             detail = f"{workload} would be left with no available pod"
+        elif self.planning.rules.is_inevitable:  # its turn keeps the workload's other Services up
+            return None
         else:
             detail = f"the Service {sole_service(cluster, pod)} would be left with no ready endpoint"
         if not is_allowed(disruption, self._pacing.allow_downtime):
@@ -222,7 +229,7 @@ class MoveChecker:
         return traffic
 
     def _accounts(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
-        budget = self._budget_account(standing.budgets, surge=surge)
+        budget = self._budget_account(disruption, standing.budgets, surge=surge)
         if isinstance(budget, Refusal):
             return budget
         workload = self._workload_account(disruption, standing, surge=surge)
@@ -241,24 +248,32 @@ class MoveChecker:
                 accounts[endpoints] = places
         return accounts
 
-    def _budget_account(self, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False) -> Accounts | Refusal:
+    def _budget_account(
+        self, disruption: Disruption, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False
+    ) -> Accounts | Refusal:
         budget = budgets.charged(any_one_will_do=any_one_will_do)
         if not isinstance(budget, Budget):
             return {} if budget is None else budget
         if surge:
             return {} if budgets.is_met(budget) else budgets.spent(budget)
         account, places = (budget.namespace, budget.name), budgets.spare(budget)
-        return budgets.spent(budget) if self._waves.exhausted(account, places) else {account: places}
+        if self._waves.exhausted(account, places):
+            return budgets.spent(budget)
+        if self._waves.exhausted(account, places := places - kept_for_autoscaler(self.planning, disruption, budget)):
+            detail = f"an autoscaler is about to use what PodDisruptionBudget {budget.name} allows"
+            return Refusal(Code.BUDGET if self.planning.rules.must_leave else Code.LEFT_TO_AUTOSCALER, detail)
+        return {
+            account: places
+            + (arrivals_for(self.planning, disruption.pod).total if self.planning.rules.must_leave else 0)
+        }
 
     def _workload_account(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
         pod, now = disruption.pod, self.planning.now
         if not pod.ready:
             return {}
         state, workload = standing.health, standing.workload
-        # A surge takes no pod away, and the node cannot wait for unwell siblings.
-        if surge and self.planning.rules.must_leave:
-            is_waiting = self._waves.exhausted(workload, 1)
-            return Refusal(Code.PACING, f"a pod of {workload} waits for a new node") if is_waiting else {workload: 1}
+        if self.planning.rules.must_leave:
+            return self._account_in_a_drain(pod, standing, surge=surge)
         spare_with = partial(
             spare,
             state,
@@ -270,17 +285,35 @@ class MoveChecker:
         if surge:  # with one at a time, a later run can tell whose replacement a new pod is
             places = min(places, 1)
         if self._waves.exhausted(workload, places):
-            available = state.available(now)
-            condition = "Ready" if available == state.ready else "available"
-            detail = f"{workload} can spare no more: {available} of {state.replicas} pods are {condition}"
             most = spare_with(allowance=state.replicas)
             more_would_help = not self._waves.exhausted(workload, min(most, 1) if surge else most)
-            return Refusal(Code.PACING, intern(detail), Limit.UNAVAILABLE if more_would_help else "")
+            return _spares_no_more(standing, now, Limit.UNAVAILABLE if more_would_help else "")
         return {workload: places}
+
+    def _account_in_a_drain(self, pod: Pod, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
+        workload = standing.workload
+        if surge:  # it takes no pod away
+            is_waiting = self._waves.exhausted(workload, 1)
+            return Refusal(Code.PACING, f"a pod of {workload} waits for a new node") if is_waiting else {workload: 1}
+        places = places_in_a_drain(self.planning, pod, standing.budgets)
+        if self._waves.exhausted(workload, places.now):
+            return _spares_no_more(standing, self.planning.now)
+        if standing.health.ordered and arrivals_for(self.planning, pod).is_stuck and not self._pacing.allow_downtime:
+            detail = f"{workload} may not replace it while another of its pods is not Ready"
+            return Refusal(Code.DOWNTIME, detail, Remedy.ALLOW_DOWNTIME)
+        return {workload: places.in_a_wave}
 
     def _is_forced(self, disruption: Disruption) -> bool:
         """Such a request removes a Ready pod only where no replacement can be counted on, as under --force."""
         return self.planning.rules.must_leave and not isinstance(disruption, Move)
+
+
+def _spares_no_more(standing: _Dependents, now: float, remedy: str = "") -> Refusal:
+    state = standing.health
+    available = state.available(now)
+    condition = "Ready" if available == state.ready else "available"
+    detail = f"{standing.workload} can spare no more: {available} of {state.replicas} pods are {condition}"
+    return Refusal(Code.PACING, intern(detail), remedy)
 
 
 def _old_pod_may_be_in_the_way(disruption: Disruption, refusal: Refusal) -> bool:

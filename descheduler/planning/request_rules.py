@@ -24,8 +24,9 @@ class Rules(Struct, frozen=True, kw_only=True):
     # Which checks apply
     heeds_protections: bool = True  # the evictor, opt-outs, windows, limits, back-offs and incidents
     must_leave: bool = False  # any open node will do, even one that is yet to come, and a removal waits for nothing
-    starts_slowly: bool = True  # few moves at first, and more with each success
+    starts_slowly: bool = True  # few moves at first and onto a new node, and more with each success
     while_draining: bool = False  # a move is called off once its node is no longer being drained
+    is_inevitable: bool = False  # someone else evicts the pod if we do not, so any move that is no worse is made
 
     # Which refusals may pass
     passing_codes: frozenset[Code] = frozenset()  # of the checks

@@ -36,10 +36,12 @@ class WaivingChecker(MoveChecker):
                 return refusal
         return self._terms(disruption)
 
-    def _budget_account(self, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False) -> Accounts | Refusal:
-        account = super()._budget_account(budgets, surge=surge, any_one_will_do=any_one_will_do)
+    def _budget_account(
+        self, disruption: Disruption, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False
+    ) -> Accounts | Refusal:
+        account = super()._budget_account(disruption, budgets, surge=surge, any_one_will_do=any_one_will_do)
         if not isinstance(account, Refusal) or account.remedy not in self._remedies:
             return account
         if account.code == Code.SEVERAL_BUDGETS:
-            return self._budget_account(budgets, surge=surge, any_one_will_do=True)
+            return self._budget_account(disruption, budgets, surge=surge, any_one_will_do=True)
         return {}

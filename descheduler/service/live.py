@@ -1,7 +1,7 @@
 """The watched cluster and its executor, as the cycles of one process use them."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 
 from descheduler.decoding.builder import SnapshotBuilder, put_in_order
@@ -21,10 +21,12 @@ from descheduler.kube.reader import ESSENTIAL, Reading, kinds_to_read, read_usag
 from descheduler.kube.resources import RESOURCES
 from descheduler.model.devices import DEVICE_KINDS
 from descheduler.model.node import Node
+from descheduler.model.pace import Pace
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import AUTOSCALER, Snapshot
 from descheduler.planning.policy import Policy
 from descheduler.service.state import SavedState
+from descheduler.simulation.cluster.pods import Workload
 from descheduler.supervisor import Supervisor
 
 _POLL_SECONDS = 0.02
@@ -145,6 +147,10 @@ class LiveCluster:
         """Without the lock, since it only reads single entries. What it misses may be there all the same."""
         pod = self._cache.named(namespace, name) if self._cache.has_names else None
         return pod, self._cache.snapshot.nodes.get(pod.node) if pod else None
+
+    @property
+    def paces(self) -> Mapping[Workload, Pace]:
+        return self._cache.paces
 
     def uncordoned(self, names: Iterable[str]) -> list[str]:
         with self._lock:

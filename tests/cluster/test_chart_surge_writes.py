@@ -8,6 +8,7 @@ from tests.cluster.charts import answer_to
 
 pytest_plugins = ["tests.cluster.charts"]
 HASH, SURGE = "pod-template-hash", "descheduler.alpha.kubernetes.io/surge"
+KARPENTER, AUTOSCALER = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/daemonset-pod"
 KEEPER = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "d"}
 IN_CONTROL = KEEPER | {"controller": True}
 REPLICA_SET = IN_CONTROL | {"kind": "ReplicaSet", "name": "web-abc", "uid": "r", "blockOwnerDeletion": True}
@@ -22,7 +23,8 @@ def mark(**changes):
 
 
 def state(label, note, *owners):
-    return {"labels": {HASH: label}, "annotations": {SURGE: note}, "ownerReferences": list(owners) or None}
+    annotations = {SURGE: note, KARPENTER: None, AUTOSCALER: None}
+    return {"labels": {HASH: label}, "annotations": annotations, "ownerReferences": list(owners) or None}
 
 
 def handed_to(deployment, replica_set):
@@ -36,7 +38,17 @@ OWNED, RELEASED = state("abc", None, REPLICA_SET), state("abc", MARK, IN_CONTROL
 UNLABELLED = state(None, MARK, IN_CONTROL)  # as 0.1.0 released a pod
 NOT_BLOCKING = {key: value for key, value in REPLICA_SET.items() if key != "blockOwnerDeletion"}
 
+
+def noted(before, key, value, *, in_mark=True):
+    note = mark(annotations={key: value}) if in_mark and before["annotations"][SURGE] else before["annotations"][SURGE]
+    return before | {"annotations": before["annotations"] | {SURGE: note, key: value}}
+
+
 ALLOWED = {
+    "release and hide from Karpenter": (OWNED, noted(RELEASED, KARPENTER, "90s")),
+    "release and hide from cluster-autoscaler": (OWNED, noted(RELEASED, AUTOSCALER, "true")),
+    "undo and show to Karpenter": (noted(RELEASED, KARPENTER, "90s"), OWNED),
+    "undo and show to cluster-autoscaler": (noted(RELEASED, AUTOSCALER, "true"), OWNED),
     "release": (OWNED, RELEASED),
     "release over a reference": (state("abc", None, KEEPER, REPLICA_SET), RELEASED),
     "release over a stale mark": (state("abc", mark(hash="old", podUid="other"), REPLICA_SET), RELEASED),
@@ -59,6 +71,11 @@ ALLOWED = {
     "unmark one that was adopted": (state("abc", MARK, KEEPER, REPLICA_SET), OWNED),
 }
 REFUSED = {
+    "hide alone": (OWNED, noted(OWNED, AUTOSCALER, "true")),
+    "release and hide for ever": (OWNED, noted(RELEASED, KARPENTER, "true")),
+    "release and hide without saying so": (OWNED, noted(RELEASED, KARPENTER, "90s", in_mark=False)),
+    "release over its owner's annotation": (noted(OWNED, KARPENTER, "1h"), noted(RELEASED, KARPENTER, "90s")),
+    "undo and drop its owner's annotation": (noted(RELEASED, KARPENTER, "90s", in_mark=False), OWNED),
     "release and remove the hash": (OWNED, UNLABELLED),
     "release with no mark": (OWNED, state("abc", None, IN_CONTROL)),
     "release to nobody": (OWNED, state("abc", MARK)),

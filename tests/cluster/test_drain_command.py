@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from descheduler.testing import node
-from tests.cluster.plane import wait_for
+from tests.cluster.plane import is_ready, wait_for
+from tests.cluster.proxy import refusal
 from tests.cluster.statuses import CRASH
 
 QUICK = ("--traffic-grace=1s", "--min-ready-seconds=1", "--output=json")
@@ -72,6 +73,59 @@ def test_a_pod_whose_replacement_crashes_stays_and_the_verdict_says_why(stage, e
     ((pod,),) = (row["remaining"] for row in run.report["drained"])
     assert run.code == 1 and "CrashLoopBackOff" in pod["detail"] and endpoints.gaps() == set()
     stage.assert_tidy()
+
+
+def test_a_pod_that_comes_back_is_evicted_once(stage):
+    stage.nodes("old", "new")
+    stage.kubelets.never_start.add("agent")
+    stage.deployment("agent", nodeName="old")
+    wait_for("its pod", lambda: stage.names("agent"))
+    run = drain(stage, "old")
+    assert (run.code, len(run.evicted), list(verdicts(run)["old"].values())) == (1, 1, ["WouldLoop"])
+
+
+def test_the_pods_of_a_node_that_is_deleted_meanwhile_are_evicted_all_the_same(stage, endpoints):
+    stage.nodes("old")
+    stage.deployment("web", 3)
+    stage.rolled_out()
+    stage.nodes("new")
+    first, run = stage.names("web"), drain(stage, "old")
+    wait_for("a traffic stop", lambda: not all(map(is_ready, stage.pods("web"))))
+    stage.plane.call("DELETE", "/api/v1/nodes/old")
+    assert (run.code, sorted(run.evicted)) == (0, sorted(first))
+    stage.assert_tidy()
+
+
+@pytest.mark.trial
+def test_refusals_that_pass_are_waited_out_and_are_no_failure(stage, proxy):
+    stage.nodes("old", "new")
+    stage.app("db", ["old", "new"], kind="StatefulSet")
+    proxy.inject("/eviction", refusal(429, Retry_After=0), times=4)
+    proxy.inject("/eviction", refusal(429, 'admission webhook "operator" denied the request'), times=1)
+    run = stage.spawn(stage.command("drain", *QUICK, "old", kubeconfig=proxy.kubeconfig))
+    assert (run.code, run.evicted) == (0, ["db-0"])
+
+
+@pytest.mark.trial
+def test_a_replica_that_is_stopping_elsewhere_is_waited_for(stage):
+    stage.nodes("old", "new")
+    stage.app("db", ["old", "new"], kind="StatefulSet", budget=1)
+    cordon = {"spec": {"unschedulable": True}}
+    stage.plane.call("PATCH", "/api/v1/nodes/old", cordon)
+    path = f"{stage.core}/pods/db-1"
+    stage.plane.call("PATCH", path, {"metadata": {"finalizers": ["example.test/slow"]}})
+    stage.plane.call("DELETE", path)
+    run = drain(stage, "old")
+    wait_for("its progress", lambda: "1 pod left" in run.log or run.process.poll() is not None)
+    stage.plane.call("PATCH", path, {"metadata": {"finalizers": None}})
+    assert (run.code, run.evicted, stage.went_down()) == (0, ["db-0"], set())
+
+
+@pytest.mark.trial
+def test_with_downtime_allowed_a_surge_gives_way_to_the_timeout(stage, web):
+    stage.kubelets.never_start.add("web")
+    run = drain(stage, "old", "--allow-downtime", "--timeout=16s")
+    assert (run.code, run.evicted, run.rows["web"]["downtime"]) == (0, web, True)
 
 
 @pytest.mark.trial

@@ -161,6 +161,6 @@ def test_a_replica_that_does_not_lead_passes_evictions_on_and_takes_over(stage, 
     drain = guard.drain()
     wait_for("the surge", lambda: "Released pod" in leader.log)
     leader.process.terminate()
-    wait_for("the next surge", lambda: "Released pod" in follower.log)
+    wait_for("the follower's first cycle", lambda: "Number of evictions" in follower.log)
     stage.kubelets.never_start.clear()
-    assert drain.code == 0 and stage.went_down() == set()
+    assert drain.code == 0 and stage.went_down() == set() and "Released pod" not in follower.log

@@ -79,7 +79,10 @@ def test_the_account_may_change_that_one_condition_and_nothing_else(stage, relea
         return answer_to(stage.plane, kubeconfig, path, {"status": {"conditions": [*conditions, *more]}})
 
     stopped, resumed = {"status": "False", "reason": "TrafficStopped"}, {"status": "True", "reason": None}
+    intended = {"reason": "TrafficStopIntendedAt1"}
     answers = [
+        ask(Ready={"reason": "Other"}),
+        ask(Ready=intended | {"lastTransitionTime": "2020-01-01T00:00:00Z"}),
         ask(Ready={"status": "False", "reason": "Other"}),
         ask(Ready=stopped, ContainersReady={"status": "False"}),
         ask(Ready=stopped, more=[{"type": "example.test/gate", "status": "True"}]),
@@ -87,8 +90,9 @@ def test_the_account_may_change_that_one_condition_and_nothing_else(stage, relea
         answer_to(stage.plane, kubeconfig, path, {"status": {"nominatedNodeName": "old"}}),
         answer_to(stage.plane, kubeconfig, path, {"status": {"phase": "Failed"}}),
     ]
-    assert answers == ["refused"] * 6
-    assert [ask(Ready=stopped), ask(Ready=resumed)] == ["allowed"] * 2 and is_ready(stage.pods("web")[0])
+    assert answers == ["refused"] * 8
+    steps = (intended, resumed, intended, stopped, resumed)
+    assert [ask(Ready=step) for step in steps] == ["allowed"] * 5 and is_ready(stage.pods("web")[0])
     unwell = [{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}]
     stage.plane.call("PATCH", path, {"status": {"conditions": unwell}})
-    assert ask(Ready=resumed) == "refused"
+    assert [ask(Ready=resumed), ask(Ready=resumed | intended)] == ["refused"] * 2

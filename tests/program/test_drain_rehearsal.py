@@ -5,7 +5,7 @@ import json
 import pytest
 
 from descheduler.cli.main import main
-from descheduler.testing import budget, deployment, node, pod, replicas
+from descheduler.testing import ago, budget, deployment, node, pod, replicas
 from tests.specs import apart, beside, mounts, service_for, thing, volume
 
 POOL = {"labels": {"pool": "old"}}
@@ -27,6 +27,22 @@ def rehearse(tmp_path, capsys):
 
 def staying(report):
     return {each["pod"]: (each["code"], each["remedy"]) for row in report["drained"] for each in row["remaining"]}
+
+
+@pytest.mark.parametrize(("overdue", "ignored"), [(-20, []), (5, []), (15, ["default/web-0"])])
+def test_the_wait_for_a_terminating_pod_is_skipped_by_the_end_of_its_grace_period(rehearse, overdue, ignored):
+    *owners, stopping = deployment("web", ["old1"])
+    stopping["metadata"]["deletionTimestamp"] = ago(overdue)
+    _, report = rehearse([*owners, stopping, pod("newest", "new", age=0)], "old1", "--skip-wait-for-delete-timeout=10")
+    assert report["drained"][0]["ignored"] == ignored
+
+
+def test_replicas_go_as_far_as_their_budget_allows_and_a_broken_one_holds_up_none(rehearse):
+    *rest, broken = deployment("api", ["old2", "old2", "new", "new"], 100, age=300)
+    broken["status"]["conditions"][0]["status"] = "False"
+    _, report = rehearse([*deployment("web", ["old1"] * 4 + ["new"] * 4, 100), budget("web", 4, 8), *rest, broken])
+    waves = {row["pod"]: row["wave"] for row in report["evictions"]}
+    assert waves == {**{f"web-{number}": 1 for number in range(4)}, "api-0": 1, "api-1": 2}
 
 
 def test_each_pod_of_the_pool_lands_outside_it_even_if_it_tolerates_the_cordon(rehearse):

@@ -17,7 +17,7 @@ class Drainer:
     """Asks for each pod of its nodes until that has gone. Without a process in the rig, nothing guards."""
 
     def __init__(self, rig, *nodes, pause=5.0, taint=None):
-        self._rig, self._pause = rig, pause
+        self._rig, self._pause, self.taint = rig, pause, taint
         self.answers = {}  # by pod: each refusal by the guard
         self.evicted = {}  # by the drainer itself, and when
         self.is_running, self.began = True, rig.now

@@ -71,6 +71,8 @@ class ToyApi:
                 self._cluster.given_back.add(name_of(pod))
             if was_ready and is_stopped(pod):
                 self._cluster.note_traffic_stop(pod, conditions)
+            elif is_ready(pod) and "conditions" in patch.get("status", {}):
+                self._cluster.note_intent(pod)
             self._cluster.changed(pod)
             if not controller_of(pod):
                 self.orphaned.append(name_of(pod))

@@ -10,7 +10,16 @@ import math
 from collections import Counter
 from itertools import count
 
-from descheduler.model.pod import DELETION_COST, LANDING_GATE, NOMINATED, SURGE, TEMPLATE_HASH, TRAFFIC_STOPPED
+from descheduler.model.pod import (
+    DAEMON_SET_POD,
+    DELETION_COST,
+    DO_NOT_DISRUPT,
+    LANDING_GATE,
+    NOMINATED,
+    SURGE,
+    TEMPLATE_HASH,
+    TRAFFIC_STOPPED,
+)
 from descheduler.testing import NOW, ago
 
 HEALTHY, CRASHES, NEVER = [(1, "Ready")], [(1, "CrashLoopBackOff")], []
@@ -174,7 +183,18 @@ class ToyCluster:
 
         def tick():
             if is_stopped(pod) and self._stopped_at[name_of(pod)] == started:
-                pod["status"]["conditions"] = serving_conditions
+                pod["status"]["conditions"] = [each | {"reason": ""} for each in serving_conditions]
+                self.changed(pod)
+
+        if (seconds := self.next_tick(pod)) is not None:
+            self.after(seconds, tick)
+
+    def note_intent(self, pod):
+        (ready,) = (each for each in pod["status"]["conditions"] if each["type"] == "Ready")
+
+        def tick():
+            if is_ready(pod) and any(each is ready for each in pod["status"]["conditions"]):
+                ready["reason"] = ""
                 self.changed(pod)
 
         if (seconds := self.next_tick(pod)) is not None:
@@ -195,8 +215,11 @@ class ToyCluster:
     def litter(self):
         def is_marked(pod):
             own = self.revisions[app_of(pod)][0]["metadata"]["annotations"].keys()
-            marks = {SURGE, DELETION_COST, NOMINATED} & (pod["metadata"]["annotations"].keys() - own)
-            return marks or is_stopped(pod) or pod["spec"].get("schedulingGates") or not controller_of(pod)
+            marks = {SURGE, DELETION_COST, NOMINATED, DO_NOT_DISRUPT, DAEMON_SET_POD} & (
+                pod["metadata"]["annotations"].keys() - own
+            )
+            has_reason = any(c.get("reason", "").startswith("TrafficStop") for c in pod["status"]["conditions"])
+            return marks or has_reason or pod["spec"].get("schedulingGates") or not controller_of(pod)
 
         pods = [pod for pod in self.pods.values() if is_live(pod) and app_of(pod) in self.revisions]
         active = Counter(app_of(pod) for pod in pods if is_active(pod))

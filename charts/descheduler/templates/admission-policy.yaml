@@ -96,7 +96,8 @@ spec:
     {{- $free := dict
       "Metadata" (list "labels" "annotations" "ownerReferences" "generation" "managedFields" "resourceVersion")
       "Labels" (list "pod-template-hash")
-      "Annotations" (list "descheduler.alpha.kubernetes.io/surge" "descheduler.alpha.kubernetes.io/nominated" "controller.kubernetes.io/pod-deletion-cost")
+      "Annotations" (list "descheduler.alpha.kubernetes.io/surge" "descheduler.alpha.kubernetes.io/nominated" "controller.kubernetes.io/pod-deletion-cost"
+        "karpenter.sh/do-not-disrupt" "cluster-autoscaler.kubernetes.io/daemonset-pod")
       "Spec" (list "schedulingGates")
       "Status" (list "nominatedNodeName") }}
     {{- if not $patchesPods }}
@@ -106,13 +107,16 @@ spec:
     {{- $_ := set $free "Status" (append $free.Status "conditions") }}
     {{- end }}
     {{- include "descheduler.onlyTheseKeys" (dict "kind" "pod" "free" $free) }}
-    - message: of a pod's conditions, the descheduler may change only Ready, to False with the reason TrafficStopped and back
+    - message: of a pod's conditions, the descheduler may change only Ready, to announce a traffic stop, to make one and to end it
       reason: Forbidden
       expression: >-
         variables.newOtherConditions == variables.oldOtherConditions && (variables.newReady == variables.oldReady
         || (size(variables.oldReady) == 1 && size(variables.newReady) == 1 && (
         (variables.oldReady[0].status == 'True' && variables.newReady[0].status == 'False'
         && variables.newReady[0].?reason.orValue('') == 'TrafficStopped')
+        || (variables.oldReady[0].status == 'True' && variables.newReady[0].status == 'True'
+        && variables.newReady[0].?lastTransitionTime == variables.oldReady[0].?lastTransitionTime
+        && variables.newReady[0].?reason.orValue(variables.oldReady[0].?reason.orValue('')).startsWith('TrafficStopIntendedAt'))
         || (variables.oldReady[0].?reason.orValue('') == 'TrafficStopped' && variables.newReady[0].status == 'True'
         && !variables.oldOtherConditions.exists(each, each.type == 'ContainersReady' && each.status == 'False')
         && object.spec.?readinessGates.orValue([]).all(gate,
@@ -133,6 +137,15 @@ spec:
       expression: >-
         (variables.newOwners == variables.oldOwners && variables.newHash == variables.oldHash
         && variables.newMark == variables.oldMark) || variables.releases || variables.givesBack
+    {{- range $key, $value := dict "karpenter.sh/do-not-disrupt" "^[0-9]{1,10}s$" "cluster-autoscaler.kubernetes.io/daemonset-pod" "^true$" }}
+    - message: the descheduler may add {{ $key }} only with a release, and remove only what its release has added
+      reason: Forbidden
+      expression: >-
+        [[variables.oldAnnotations[?'{{ $key }}'], variables.newAnnotations[?'{{ $key }}']]].all(each, each[0] == each[1]
+        || (variables.mark.contains('"{{ $key }}":"' + each[1].or(each[0]).value() + '"') && (
+        (!each[0].hasValue() && variables.releases && each[1].value().matches('{{ $value }}'))
+        || (!each[1].hasValue() && variables.givesBack && each[0].value().matches('{{ $value }}')))))
+    {{- end }}
     - message: the descheduler may only set the deletion cost -2147483629, and remove it again
       reason: Forbidden
       expression: >-

@@ -29,7 +29,8 @@ class Rescue:
     """It changes nothing in the cluster."""
 
     def __init__(self, cluster: Cluster, schedulers: Schedulers, now: float) -> None:
-        self._cluster, self._policy = cluster, guard_policy(Policy(Settings(drains=_AnyNodeDrained()), ()))
+        guarding = guard_policy(Policy(Settings(drains=_AnyNodeDrained()), ()))
+        self._cluster, self._policy = cluster, guarding.with_rules(is_inevitable=False)  # so that any harm is refused
         planner = Planner(cluster, self._policy, schedulers, now)
         self._planning, self._checker = planner.planning, planner.checker
 
@@ -41,7 +42,7 @@ class Rescue:
 
     def _why_refused(self, pod: Pod) -> str:
         refusal = self._checker.obstacle(guarded_move(self._policy, pod))
-        if refusal is None:
+        if refusal is None or refusal.code == Code.PACING:  # it would wait for its turn
             return ""
         if refusal.code == Code.DOWNTIME and is_last_available(self._cluster, pod, self._planning.now):
             return f"it cannot surge: {surge_obstacle(self._planning, pod)}"  # the rest only repeats that it goes down

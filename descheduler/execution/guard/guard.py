@@ -5,33 +5,33 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from descheduler.execution.batch import Batch
-from descheduler.execution.cache import ClusterCache
 from descheduler.execution.commands import AnnounceHold, Command, SaveState
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.guard.attempts import Attempts
+from descheduler.execution.guard.deadlines import QUIET_SECONDS, NodeDeadlines
 from descheduler.execution.guard.hold import Attempt, Hold
-from descheduler.execution.moves.active_moves import ActiveMoves
+from descheduler.execution.guard.names import HeldNames
 from descheduler.execution.moves.start import top_owner
+from descheduler.execution.moves.surge import Surge
 from descheduler.execution.record import HoldEnd, HoldResult, Record
-from descheduler.execution.state.store import StateStore
+from descheduler.execution.shared import Shared
+from descheduler.execution.tries import PAUSE
 from descheduler.model.duration import format_duration
-from descheduler.model.node import Node
+from descheduler.model.pace import Deadline
 from descheduler.model.pod import Pod
-from descheduler.planning.config.drains import Drains, urgent_hold_seconds
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.drains.guard import MOST_HOLDS, guard_policy, is_worth_holding
 from descheduler.planning.drains.step import REOPENED
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.arrivals import is_stopping
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import means_downtime
 from descheduler.planning.workloads.health import health_of
 
 _WATCH_SECONDS = 10.0  # for the watch to show a cordon, or to come back
-_RETRY_SECONDS = 30.0  # every known drainer asks again within this time
-_FORGET_SECONDS = 90.0  # without an eviction of a pod that would be let through; the next one belongs to a new drain
-_RESTART_SECONDS = 600.0
-_NOTICE_SECONDS = 120.0  # for how long pods that become Ready on an urgent node are looked for
+_ASKING_SECONDS = 30.0  # a drainer that is at work asks again within this time
 _RECORD_SECONDS = 30.0
+_GONE = "the pod of this name that was asked for has been evicted"
 
 
 class GuardAnswer(NamedTuple):
@@ -45,16 +45,15 @@ class GuardAnswer(NamedTuple):
 class Guard:
     """Owns the holds. It only asks for moves, so everything that makes a move safe applies to these as well."""
 
-    def __init__(self, config: RunConfig, cache: ClusterCache, store: StateStore, moves: ActiveMoves) -> None:
-        self._cache, self._store, self._moves = cache, store, moves
-        self._attempts = Attempts(cache, moves)
+    def __init__(self, config: RunConfig, shared: Shared) -> None:
+        self._cache, self._store, self._moves = shared.cache, shared.store, shared.moves
+        self._attempts = Attempts(shared)
         self._holds: dict[str, Hold] = {}  # by the pod's uid
-        self._urgent: dict[str, float] = {}  # nodes, and when their taints were seen
-        self._recreated: dict[str, tuple[str, float]] = {}  # by key: the uid of a pod that we moved, and when
+        self._nodes, self._names = NodeDeadlines(shared.cache), HeldNames(shared.cache, shared.store)
         self._batches: list[Batch] = []  # of its own requests
         self._outbox: list[Command] = []
         self._record, self._record_since = Record(), float("inf")
-        self._current_at = self._next_scan = self._next_save = 0.0
+        self._current_at = self._next_save = 0.0
         self._has_resumed = self._is_unsaved = False
         self.configure(config)
 
@@ -65,16 +64,17 @@ class Guard:
     @property
     def has_news(self) -> bool:
         """A node has changed since the last step, and may have an urgent taint."""
-        return bool(self._nodes_to_see)
+        return bool(self._nodes.changed)
 
     def configure(self, config: RunConfig) -> None:
         self.is_on = config.policy.settings.drains.guard and config.stays_awake and not config.dry_run
         self._config = replace(config, policy=guard_policy(config.policy), replan=False)
-        self._nodes_to_see = {*self._cache.snapshot.nodes, *self._urgent} if self.is_on else set()
+        self._nodes.drains = config.policy.settings.drains
+        self._nodes.changed.update(self._cache.snapshot.nodes if self.is_on else ())
 
     def see_node(self, name: str) -> None:
         if self.is_on:
-            self._nodes_to_see.add(name)
+            self._nodes.changed.add(name)
 
     def answer(
         self, namespace: str, name: str, now: float, *, uid: str = "", node_was_read: bool = False
@@ -84,34 +84,45 @@ class Guard:
             return GuardAnswer()
         self._resume(now)
         pod = self._cache.named(namespace, name)
-        if pod is None or uid not in ("", pod.uid) or not self._config.covers(pod):
+        is_retry = not (uid or node_was_read) and self._names.was_held(f"{namespace}/{name}", now)
+        if is_retry and (answer := self._answer_to_retry(pod, now)):
+            return answer
+        if pod is None or pod.terminating or uid not in ("", pod.uid) or not self._config.covers(pod):
             return GuardAnswer()
-        if not uid and self._is_about_predecessor(pod, now):
-            return GuardAnswer(404, "the pod of this name that was asked for has been evicted", unseen_node=pod.node)
         hold = self._holds.get(pod.uid)
-        if pod.terminating or not is_worth_holding(pod) or (hold is None and len(self._holds) >= MOST_HOLDS):
+        if hold is None and not (is_worth_holding(pod) and len(self._holds) < MOST_HOLDS):
             return GuardAnswer()
-        if not (node_was_read or self._is_draining(pod.node) or (hold and now < hold.trusted_until)):
+        if not (node_was_read or self._nodes.is_draining(pod.node) or (hold and now < hold.trusted_until)):
             return GuardAnswer(unseen_node=pod.node)
-        hold = hold or self._open(pod, since=now)
+        hold = hold or self._open(pod, now)
         hold.trusted_until = now + _WATCH_SECONDS if node_was_read else hold.trusted_until
         return self._answer_for(hold, now)
 
     def repeats(self, now: float) -> dict[str, tuple[str, str, float]]:
         """The refusals that may be repeated unasked. By the pod's key: its uid, the message, and for how long."""
         return {
-            hold.pod.key: (hold.pod.uid, self._refusal(hold, now).message, self._deadline(hold) - now)
+            hold.pod.key: (hold.pod.uid, self._refusal(hold, now).message, self._deadline(hold).evict_by - now)
             for hold in self._holds.values()
             if self.is_on and hold.held_since is not None and not hold.passes and self._can_move(hold)
+            if is_worth_holding(self._cache.latest(hold.pod))
         }
 
     def note_repeats(self, uids: Iterable[str], now: float) -> None:
         for hold in filter(None, map(self._holds.get, uids)):
-            hold.asked_at = now
+            self._note_asked(hold, now)
 
     def known_keys(self) -> set[str]:
         """Of the pods whose evictions need `answer`, even on a node that shows no drain."""
-        return {*self._recreated, *(hold.pod.key for hold in self._holds.values())}
+        return {*self._names, *(hold.pod.key for hold in self._holds.values())}
+
+    def deadlines(self, now: float) -> dict[str, Deadline]:
+        """Of the nodes that someone is waiting for."""
+        found: dict[str, Deadline] = {}
+        for hold in self._holds.values():
+            if not hold.passes or self._is_awaited(hold, now):
+                deadline = self._deadline(hold)
+                found[hold.pod.node] = min(found.get(hold.pod.node, deadline), deadline)
+        return found
 
     def follow(self, now: float, *, may_move: bool) -> tuple[list[Command], Request | None]:
         """A request must be submitted, and its batch passed to `submitted`."""
@@ -138,7 +149,8 @@ class Guard:
         """A drain makes one entry in the history each half minute, and not one for each pod."""
         for batch in [each for each in self._batches if each.ended]:
             self._batches.remove(batch)
-            self._record.add(batch.record)
+            ended = [result for result in batch.record.results if not result.still_surging]
+            self._record.add(replace(batch.record, results=ended))  # the others are told of when they end
             self._record_since = min(self._record_since, now)
         if (self.is_busy or self._batches) and not at_once and now < self._record_since + _RECORD_SECONDS:
             return Record()
@@ -147,22 +159,43 @@ class Guard:
 
     # Answers
 
+    def _answer_to_retry(self, pod: Pod | None, now: float) -> GuardAnswer | None:
+        """To an eviction by a name that has been held. None if it is one like any other."""
+        if pod is None:  # the watch may not show the new pod yet
+            return GuardAnswer(404, _GONE)
+        if pod.terminating:  # nor that this one has gone; and after a 404 the drainer would not wait for it to stop
+            has_time = is_stopping(pod, now) and now < self._nodes.of(pod.node).evict_by
+            return GuardAnswer(429, "the pod has been evicted, and is stopping") if has_time else None
+        if pod.uid in self._holds or self._nodes.is_draining(pod.node) or not self._names.is_successor(pod):
+            return None
+        return GuardAnswer(404, _GONE, unseen_node=pod.node)
+
     def _answer_for(self, hold: Hold, now: float) -> GuardAnswer:
-        hold.asked_at = now
-        is_open_to_judgement = not (hold.is_submitted or hold.move) and hold.passes is not HoldEnd.EXPIRED
-        if is_open_to_judgement and now >= hold.tries.next_at and self._can_move(hold):
-            hold.passes, hold.tries.next_at = None, now + 0.5
+        self._note_asked(hold, now)
+        hold.was_unready = not is_worth_holding(self._cache.latest(hold.pod))
+        if hold.was_unready:  # the hold stays, or each failed probe would start its time again
+            return GuardAnswer()
+        is_settled = hold.is_submitted or hold.move or hold.is_given_up or hold.passes is HoldEnd.EXPIRED
+        if not is_settled and now >= hold.tries.next_at and self._can_move(hold):
+            hold.passes, hold.tries.next_at = None, now + PAUSE
             self._attempts.judge(hold, self._holds.values(), self._config, now)
         self._check_deadline(hold, now)
         if hold.passes:
             return self._let_through(hold, now)
         if hold.held_since is None:
-            hold.held_since = now
+            hold.held_since, self._is_unsaved = now, True
+            self._note_asked(hold, now)
             self._outbox.append(AnnounceHold(self._result(hold, None, "", now)))
         return self._refusal(hold, now)
 
+    def _note_asked(self, hold: Hold, now: float) -> None:
+        hold.asked_at = now
+        self._nodes.note_activity(hold.pod.node, now)
+        if hold.held_since is not None:
+            self._names.note_asked(hold.pod, now)
+
     def _refusal(self, hold: Hold, now: float) -> GuardAnswer:
-        left = format_duration(max(self._deadline(hold) - now, 1))
+        left = format_duration(max(self._deadline(hold).evict_by - now, 1))
         failure = f" Earlier, {hold.tries.problem}." if hold.tries.problem else ""
         return GuardAnswer(
             429,
@@ -171,25 +204,20 @@ class Guard:
         )
 
     def _let_through(self, hold: Hold, now: float) -> GuardAnswer:
-        if why := Budgets(self._cache.cluster(), self._cache.latest(hold.pod)).against_anothers_eviction():
+        budgets = Budgets(self._cache.cluster(), self._cache.latest(hold.pod))
+        is_handed_over = isinstance(hold.move, Surge) and hold.move.is_refused  # its replacement is available
+        if not is_handed_over and (why := budgets.against_anothers_eviction()):
             return GuardAnswer(429, why)
         if hold.passes is HoldEnd.EXPIRED:
             self._note_end(hold, hold.passes, hold.why, now)
         return GuardAnswer()
 
-    def _is_about_predecessor(self, pod: Pod, now: float) -> bool:
-        """kubectl asks again by name, and would evict the pod that a StatefulSet has made in the meantime."""
-        if hold := next((each for each in self._holds.values() if _is_predecessor(each, pod)), None):
-            self._close(hold, HoldEnd.MOVED, "", now)  # the watch has shown both changes since the last step
-        uid, at = self._recreated.pop(pod.key, ("", 0))
-        return now < at + _RETRY_SECONDS and pod.uid != uid and not self._is_draining(pod.node)
-
     # Holds
 
-    def _open(self, pod: Pod, *, since: float) -> Hold:
-        cluster = self._cache.cluster()
-        hold = Hold(pod=pod, workload=cluster.workload(pod), owner=top_owner(cluster, pod), since=since)
-        hold.urgent_since, hold.move = self._urgent.get(pod.node), self._moves.of(pod)
+    def _open(self, pod: Pod, now: float) -> Hold:
+        cluster, since = self._cache.cluster(), self._nodes.note_activity(pod.node, now)
+        hold = Hold(pod=pod, workload=cluster.workload(pod), owner=top_owner(cluster, pod), since=since, opened_at=now)
+        hold.move = self._moves.of(pod)
         self._holds[pod.uid], self._is_unsaved = hold, True
         self._store.note_hold(pod.uid, since)
         return hold
@@ -200,43 +228,32 @@ class Guard:
             return
         self._has_resumed = True
         for uid, since in self._store.holds():
-            pod, is_recent = self._cache.pod(uid), now < since + self._drains.hold_for.seconds + _RESTART_SECONDS
-            if pod and is_recent and pod.active and self._config.covers(pod) and self._is_draining(pod.node):
-                hold = self._open(pod, since=min(since, now))
-                if self._drains.is_urgent(self._cache.snapshot.nodes[pod.node]):
-                    hold.urgent_since = hold.since
-                else:
-                    hold.asked_at = now
+            if (pod := self._cache.pod(uid)) and self._config.covers(pod) and self._nodes.is_draining(pod.node):
+                self._nodes.resume(pod.node, min(since, now), now)
+                hold = self._open(pod, now)
+                hold.opened_at, hold.asked_at = hold.since, None if self._nodes.is_urgent(pod.node) else now
             else:
                 self._store.forget_hold(uid)
 
     def _open_urgent_holds(self, now: float) -> None:
-        nodes = self._cache.snapshot.nodes
-        for name in self._nodes_to_see:
-            if name not in nodes or not self._drains.is_urgent(nodes[name]):
-                self._urgent.pop(name, None)
-            elif name not in self._urgent:
-                self._urgent[name], self._next_scan = now, 0
-        self._nodes_to_see = set()
-        fresh = [name for name, at in self._urgent.items() if now < at + _NOTICE_SECONDS]
-        if not (self.is_on and fresh and now >= self._next_scan):
-            return
-        cluster, self._next_scan = self._cache.cluster(), now + 5
-        for name in fresh:
+        for name in self._nodes.follow(now) if self.is_on else ():
+            cluster = self._cache.cluster()
             for pod in cluster.pods_on(cluster.nodes.index[name]):
                 has_room = pod.uid not in self._holds and len(self._holds) < MOST_HOLDS
                 if has_room and is_worth_holding(pod) and self._config.covers(pod):
-                    self._open(pod, since=now)
+                    self._open(pod, now)
 
     def _follow_holds(self, now: float, *, may_move: bool) -> None:
         self._attempts.follow_departures(now)
+        self._names.follow(self._nodes.drains, now)
         moves = {move.pod.uid: move for move in self._moves}
         for hold in list(self._holds.values()):
             hold.move = moves.get(hold.pod.uid, hold.move)
             if self._has_ended(hold, now):
                 continue
-            hold.urgent_since = hold.urgent_since or self._urgent.get(hold.pod.node)
             self._check_deadline(hold, now)
+            if not hold.passes:  # Karpenter does not ask for a pod that surges
+                self._nodes.note_activity(hold.pod.node, now)
             if may_move and self._can_move(hold) and self._wants_move(hold, now):
                 self._attempts.advance(hold, self._holds.values(), self._config, now)
 
@@ -246,37 +263,43 @@ class Guard:
             return False
         if pod.terminating and move and move.result.evicted:
             self._close(hold, HoldEnd.MOVED, "", now)
+        elif pod.terminating and hold.was_unready and not hold.passes:
+            self._close(hold, HoldEnd.LET_THROUGH, "the pod is no longer Ready", now)
         elif pod.terminating:
             self._close(hold, hold.passes or HoldEnd.DELETED, hold.why, now)
         elif not self.is_on:
             self._close(hold, HoldEnd.CALLED_OFF, "drains.guard was turned off", now)
-        elif not (self._is_draining(pod.node) or now < hold.trusted_until):
+        elif not (self._nodes.is_draining(pod.node) or now < hold.trusted_until):
             self._close(hold, HoldEnd.CALLED_OFF, REOPENED, now)
-        elif hold.asked_at is not None and not is_worth_holding(pod) and not hold.passes:
-            self._close(hold, HoldEnd.LET_THROUGH, "the pod is no longer Ready", now)
-        elif hold.passes and hold.urgent_since is None and now > (hold.asked_at or 0) + _FORGET_SECONDS:
+        elif self._is_forgotten(hold, now):
             self._close(hold, HoldEnd.CALLED_OFF, "nobody asks for its eviction any more", now)
         return hold.pod.uid not in self._holds
 
+    def _is_forgotten(self, hold: Hold, now: float) -> bool:
+        """One that has cost its drainer time stays, since a drainer may pause between its tries."""
+        has_cost_time = hold.held_since is not None or hold.passes in (None, HoldEnd.EXPIRED)
+        is_quiet = now > (hold.asked_at or 0) + QUIET_SECONDS
+        return is_quiet and not (has_cost_time or self._nodes.is_urgent(hold.pod.node))
+
     def _can_move(self, hold: Hold) -> bool:
-        return self._cache.is_current and self._is_draining(hold.pod.node)
+        return self._cache.is_current and self._nodes.is_draining(hold.pod.node)
 
     def _wants_move(self, hold: Hold, now: float) -> bool:
         """After its time, a budget may still keep the pod, and then a surge is the only way to empty the node."""
         if hold.is_submitted or hold.move:
             return True
-        if hold.passes is HoldEnd.EXPIRED:
-            return hold.urgent_since is not None or now < (hold.asked_at or 0) + _RETRY_SECONDS
-        return not hold.passes and is_worth_holding(self._cache.latest(hold.pod))
+        if hold.is_given_up or not is_worth_holding(self._cache.latest(hold.pod)):
+            return False
+        return self._is_awaited(hold, now) if hold.passes is HoldEnd.EXPIRED else not hold.passes
 
-    def _deadline(self, hold: Hold) -> float:
-        if (node := self._node(hold.pod.node)) is None:
-            return hold.since
-        deadline = hold.since + self._drains.hold_seconds(node)
-        return deadline if hold.urgent_since is None else min(deadline, hold.urgent_since + urgent_hold_seconds(node))
+    def _is_awaited(self, hold: Hold, now: float) -> bool:
+        return self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + _ASKING_SECONDS
+
+    def _deadline(self, hold: Hold) -> Deadline:
+        return self._nodes.of(hold.pod.node, since=hold.since)
 
     def _check_deadline(self, hold: Hold, now: float) -> None:
-        if hold.passes or hold.asked_at is None or now < self._deadline(hold):
+        if hold.passes or hold.asked_at is None or now < self._deadline(hold).evict_by:
             return
         why = f"it was still waiting for {hold.waiting_for}" + (
             f"; earlier, {hold.tries.problem}" if hold.tries.problem else ""
@@ -285,9 +308,6 @@ class Guard:
 
     def _close(self, hold: Hold, end: HoldEnd, why: str, now: float) -> None:
         pod = self._cache.latest(hold.pod)
-        if pod.terminating and hold.held_since is not None and not hold.passes and _reuses_name(pod):
-            recent = {key: each for key, each in self._recreated.items() if now < each[1] + _RETRY_SECONDS}
-            self._recreated = recent | {pod.key: (pod.uid, now)}
         del self._holds[pod.uid]
         self._store.forget_hold(pod.uid)
         self._is_unsaved = True
@@ -314,9 +334,9 @@ class Guard:
             pod=hold.pod,
             workload=hold.workload,
             owner=hold.owner,
-            began=hold.since,
+            began=hold.opened_at,
             was_held=was_held,
-            seconds=now - hold.since if was_held or end is HoldEnd.EXPIRED else 0,
+            seconds=now - hold.opened_at if was_held or end is HoldEnd.EXPIRED else 0,
             end=end,
             detail=why,
             downtime=end is HoldEnd.DOWNTIME or (is_last and not Budgets(self._cache.cluster(), pod)),
@@ -332,21 +352,3 @@ class Guard:
         holds.sort(key=lambda hold: health_of(self._cache.cluster(), hold.workload).replicas)
         moves = [hold.planned for hold in holds if hold.planned]
         return Request(moves=moves, config=self._config, counts=CycleCounts()) if moves else None
-
-    @property
-    def _drains(self) -> Drains:
-        return self._config.policy.settings.drains
-
-    def _node(self, name: str) -> Node | None:
-        return self._cache.snapshot.nodes.get(name)
-
-    def _is_draining(self, name: str) -> bool:
-        return (node := self._node(name)) is not None and self._drains.is_draining(node)
-
-
-def _reuses_name(pod: Pod) -> bool:
-    return pod.owner is not None and (pod.owner.type.reuses_pod_names or not pod.owner.type.readable)
-
-
-def _is_predecessor(hold: Hold, pod: Pod) -> bool:
-    return hold.pod.name == pod.name and hold.pod.namespace == pod.namespace and hold.pod.uid != pod.uid

@@ -26,18 +26,21 @@ class Hold:
     pod: Pod
     workload: Workload
     owner: Owner | None
-    since: float
+    since: float  # when its node's drain began
+    opened_at: float
     asked_at: float | None = None  # of the latest eviction; None if only an urgent taint calls for the move
     held_since: float | None = None  # when an eviction was first held
-    urgent_since: float | None = None
     trusted_until: float = 0  # a read has shown its node as draining, and the watch has until then to agree
-    waiting_for: str = "its turn"
+    waiting_for: str = "its move to start"
     tries: Tries = field(default_factory=Tries)
     planned: PlannedMove | None = None  # until it is submitted
     attempt: Attempt | None = None
     move: ActiveMove | None = None  # the pod's latest, whoever began it
     passes: HoldEnd | None = None  # why its evictions are let through
     why: str = ""  # the same, as a sentence
+    was_unready: bool = False  # when it was last asked for, so that its eviction passed
+    is_given_up: bool = False  # our own request was refused, and we make no further one
+    unhelped_since: float | None = None  # nothing has been seen since then that would let it move
     is_recorded: bool = False
 
     @property

@@ -66,7 +66,7 @@ class Effects:
         match command:
             case commands.Evict() | commands.Release():
                 return events.Answered(command.pod, self._disrupt(command))
-            case commands.StopTraffic():
+            case commands.IntendStop() | commands.StopTraffic():
                 return self._stop_traffic(command)
             case commands.GiveBack():
                 return self._give_back(command)
@@ -94,17 +94,17 @@ class Effects:
         except ClusterError as error:  # the credentials or the certificate, so nothing was sent
             return Answer(Result.REJECTED, str(error))
 
-    def _stop_traffic(self, command: commands.StopTraffic) -> events.TrafficStopAnswered:
-        planned = command.planned
+    def _stop_traffic(self, command: commands.IntendStop | commands.StopTraffic) -> events.TrafficStopAnswered:
+        pod, intent = command.pod, command.intent
         try:
-            if command.rehearse:
-                rehearsal = rehearse_eviction(self.client, command.pod, _trigger(planned))
-                if rehearsal.result != Result.ACCEPTED:
-                    return events.TrafficStopAnswered(planned, refusal=rehearsal)
-            readiness.stop_traffic(self.client, command.pod)
+            if isinstance(command, commands.StopTraffic):
+                return events.TrafficStopAnswered(pod, intent, readiness.stop_traffic(self.client, pod, intent))
+            rehearsal = command.rehearse and rehearse_eviction(self.client, pod, _trigger(command.rehearse))
+            if rehearsal and rehearsal.result != Result.ACCEPTED:
+                return events.TrafficStopAnswered(pod, intent, refusal=rehearsal)
+            return events.TrafficStopAnswered(pod, intent, readiness.intend_stop(self.client, pod, intent))
         except ClusterError as error:
-            return events.TrafficStopAnswered(planned, problem=str(error))
-        return events.TrafficStopAnswered(planned)
+            return events.TrafficStopAnswered(pod, intent, problem=str(error))
 
     def _give_back(self, undo: commands.GiveBack) -> events.GivenBack:
         pod, mark, surplus = undo.pod, undo.mark, undo.surplus

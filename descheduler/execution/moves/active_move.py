@@ -13,6 +13,7 @@ from descheduler.execution.moves.verdicts import failure_of
 from descheduler.execution.poll import Poll
 from descheduler.execution.record import Failure, MoveResult, Outcome
 from descheduler.model.owners import Owner
+from descheduler.model.pace import UNHURRIED, Pace
 from descheduler.model.pod import LANDING_GATE, Pod
 from descheduler.planning.config.drains import Drains
 from descheduler.planning.drains.step import REOPENED
@@ -135,7 +136,7 @@ class ActiveMove:
     def stop_traffic(self, pod: Pod) -> None:
         """Takes the pod, as it is now, out of its Services. After the grace comes a last check, and then `evict`."""
         self.phase = Phase.STOPPING_TRAFFIC
-        self.traffic_stop = TrafficStop(self.planned, pod, seconds=self.settings.traffic_grace)
+        self.traffic_stop = TrafficStop(pod, seconds=self.settings.traffic_grace, eviction=self.planned)
 
     def evict(self) -> Evict:
         self.phase, stop, new = Phase.EVICTING, self.traffic_stop, self.result.replacement
@@ -228,7 +229,7 @@ class ActiveMove:
             return self._await_creation(cache, now)
         new = cache.latest(self.result.replacement)
         self.phase = Phase.STARTING if new.node else Phase.AWAITING_NODE
-        self._await_start(new, now) if new.node else self._await_binding(new, now)
+        self._await_start(cache, new, now) if new.node else self._await_binding(new, now)
         return []
 
     @property
@@ -238,6 +239,9 @@ class ActiveMove:
     def _is_reopened(self, cache: ClusterCache) -> bool:
         drains, node = self.settings.drains, cache.snapshot.nodes.get(self.pod.node)
         return bool(drains and node and not drains.is_draining(node))
+
+    def _pace(self, cache: ClusterCache) -> Pace:
+        return cache.paces.get(self.workload, UNHURRIED)
 
     def _note_eviction(self) -> None:
         stop, self.traffic_stop = self.traffic_stop, None
@@ -270,7 +274,7 @@ class ActiveMove:
             self._ready_at = now
             if self.planned.downtime:
                 self.result.downtime_seconds = now - self.result.began
-        elif not pod.ready and self._ready_at is not None:
+        elif not pod.ready_unless_stopped and self._ready_at is not None:  # a stop is another move's doing
             self._lost_readiness = True
 
     def _forget_landing(self) -> None:
@@ -337,17 +341,18 @@ class ActiveMove:
             reason = "SchedulingGated" if new.shape.gated else "Unschedulable" if new.unschedulable else "NotScheduled"
             self._fail(Failure(reason), Outcome.PENDING)
 
-    def _await_start(self, new: Pod, now: float) -> None:
+    def _await_start(self, cache: ClusterCache, new: Pod, now: float) -> None:
         if not self.result.landed:
             self.result.landed, self.result.outcome = new.node, self._landing_on(new.node)
             self.unschedulable_since = None
+        pace = self._pace(cache)
         if self.wait is Wait.UNTIL_BOUND:
             self.phase = Phase.DONE
         elif new.status.phase == "Succeeded" and runs_to_completion(new):
             self._succeed()
         elif reason := failure_of(new, lost_readiness=self._lost_readiness, wait_is_over=self.overdue):
             self._fail(Failure(reason, node=new.node))
-        elif self._ready_at is not None and now >= self._ready_at + self.settings.min_ready_seconds:
+        elif self._ready_at is not None and (now >= self._ready_at + self.settings.min_ready_seconds or not pace.floor):
             self._succeed()
 
     def _landing_on(self, node: str) -> Outcome:

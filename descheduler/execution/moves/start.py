@@ -11,8 +11,9 @@ from descheduler.execution.moves.inherited import LateFailure, StartingReplaceme
 from descheduler.execution.moves.surge import LIFETIME_IN_WAVES, Surge
 from descheduler.execution.record import MoveResult
 from descheduler.execution.state.format import StartingPod
+from descheduler.model.node import CLUSTER_AUTOSCALER, KARPENTER
 from descheduler.model.owners import DEPLOYMENT, REPLICA_SET, Owner
-from descheduler.model.pod import TEMPLATE_HASH, Pod
+from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT, TEMPLATE_HASH, Pod
 from descheduler.model.surge import SurgeMark
 from descheduler.planning.config.evictor import DefaultEvictor
 from descheduler.planning.disruptions import Disruption, Move, Origin, Rank, Removal
@@ -25,7 +26,8 @@ from descheduler.simulation.cluster.nodes import NodeTable
 from descheduler.simulation.cluster.pods import Workload
 
 
-def start_move(planned: PlannedMove, cluster: Cluster, config: RunConfig, now: float) -> ActiveMove:
+def start_move(planned: PlannedMove, cache: ClusterCache, config: RunConfig, now: float) -> ActiveMove:
+    cluster = cache.cluster()
     pod, rules, helpful = planned.pod, config.rules, landings_that_help(cluster.nodes, planned, config.rules)
     result = MoveResult(planned=planned, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
     settings = _settings(cluster, pod, config, while_draining=rules.while_draining)
@@ -51,8 +53,22 @@ def start_move(planned: PlannedMove, cluster: Cluster, config: RunConfig, now: f
         pod_uid=pod.uid,
         while_draining=rules.while_draining,
         reserved_for=rules.reserves_surges_for,
+        inevitable=rules.is_inevitable,
+        annotations=_hidden_from_autoscaler(cache, pod, now) if rules.is_inevitable else {},
     )
     return Surge(result, settings, mark, helpful=helpful)
+
+
+def _hidden_from_autoscaler(cache: ClusterCache, pod: Pod, now: float) -> dict[str, str]:
+    """An autoscaler seeks room for the pods of a node that it drains, and would buy it for one that has it already."""
+    node, deadline = cache.snapshot.nodes.get(pod.node), cache.deadlines.get(pod.node)
+    drained_by, wanted = node.drained_by if node else "", {}
+    if drained_by == CLUSTER_AUTOSCALER:  # it has listed the pods to evict by now
+        wanted = {DAEMON_SET_POD: "true"}
+    elif drained_by == KARPENTER and pod.started and deadline and now < deadline.evict_by:
+        # This also stops its evictions. As a duration from the pod's start, it ends in time even if we have died.
+        wanted = {DO_NOT_DISRUPT: f"{max(math.ceil(deadline.evict_by - pod.started), 1)}s"}
+    return {key: value for key, value in wanted.items() if key not in pod.annotations}
 
 
 def landings_that_help(nodes: NodeTable, planned: PlannedMove, rules: Rules) -> frozenset[str] | None:
@@ -70,7 +86,7 @@ def helpful_nodes(nodes: NodeTable, planned: PlannedMove) -> frozenset[str] | No
 def _settings(cluster: Cluster, pod: Pod, config: RunConfig, *, while_draining: bool = False) -> MoveSettings:
     return MoveSettings(
         wave_seconds=config.wave_seconds,
-        min_ready_seconds=health(cluster, pod).min_ready_seconds,  # never an annotation's word
+        min_ready_seconds=health(cluster, pod).unhurried_min_ready_seconds,  # never an annotation's word
         grace_seconds=config.policy.settings.grace_period_seconds,
         traffic_grace=config.policy.settings.pacing.traffic_grace.seconds,
         drains=config.policy.settings.drains if while_draining else None,

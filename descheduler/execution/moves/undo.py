@@ -1,6 +1,7 @@
-"""Whether a surge can be undone. An undo is a disruption too: the ReplicaSet takes the old pod, and deletes another."""
+"""The undo of a surge. It is a disruption too: the ReplicaSet takes the old pod, and deletes another."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from descheduler.model.pod import TEMPLATE_HASH, Pod
 from descheduler.model.snapshot import Controller, Deployment, Snapshot
@@ -10,6 +11,25 @@ from descheduler.planning.workloads.endpoints import endpoints_of
 from descheduler.planning.workloads.health import health
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.services import services_of
+
+MOST_URGENT_TRIES = 5  # to end a surge that has gone wrong, before the run stops waiting for that
+
+
+@dataclass
+class Undo:
+    """How far one has come."""
+
+    reason: str
+    is_unwanted: bool = False  # the ReplicaSet makes no replacement
+    since: float | None = None
+    urgent_tries: int = MOST_URGENT_TRIES
+    traffic_stops: int = 0  # of the replacement
+    is_sent: bool = False
+    given_back_at: float | None = None
+
+    @property
+    def may_end_soon(self) -> bool:
+        return bool(self.is_sent or self.given_back_at or self.urgent_tries)
 
 
 def undo_obstacle(cluster: Cluster, old: Pod, mark: SurgeMark, stops: Stops, *, new: Pod | None, hopeless: bool) -> str:

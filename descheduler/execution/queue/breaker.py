@@ -63,9 +63,9 @@ class Breaker:
         if load.total >= self._pacing.max_in_flight:
             detail = f"pacing.maxInFlight ({self._pacing.max_in_flight}) replacements are still starting"
             return Refusal(Code.DEFERRED, detail, Limit.IN_FLIGHT)
-        if planned.surge and not self._rules.starts_slowly:  # if it fails, the old pod is still there
+        if not self._rules.starts_slowly:
             return None
-        if load.awaited >= self._window and self._rules.starts_slowly:
+        if load.awaited >= self._window:
             return Refusal(Code.DEFERRED, "earlier replacements have yet to become available")
         if planned.downtime and len(down := self._down(load)) >= self._most_down:
             names = ", ".join(sorted(down)[:3])
@@ -81,6 +81,8 @@ class Breaker:
         return None
 
     def unproven(self, nodes: Sequence[str], now: float) -> list[str]:
+        if not self._rules.starts_slowly:
+            return []
         for node in nodes:
             if node not in self._proven:
                 self._proven[node] = self._vouched_for(node, now)

@@ -113,8 +113,10 @@ class Dispatcher:
         drawn_on = {account for move in self._moves if move.is_unseen for account in move.accounts}
         # A quota shows a surge's extra pod only once that exists.
         drawn_on.update(move.pod.namespace for move in self._moves if move.planned.surge and move.is_unlanded)
-        stopping = (move for move in self._moves if move.traffic_stop and move.traffic_stop.is_unseen)
-        drawn_on.update(account for move in stopping for account in accounts_of(self._cache, move.planned))
+        # A drain's checks count the pods that are about to stop, and so does each stop before it begins.
+        if self._needs_order or queued.latest.surge or not queued.latest.stops_traffic:
+            stopping = (move for move in self._moves if move.traffic_stop and move.traffic_stop.is_unseen)
+            drawn_on.update(account for move in stopping for account in accounts_of(self._cache, move.planned))
         return bool(drawn_on) and not drawn_on.isdisjoint(self._accounts([queued]))
 
     def _pick(self, now: float) -> QueuedMove | None:
@@ -167,6 +169,8 @@ class Dispatcher:
 
     def _must_stop_traffic(self, queued: QueuedMove, verdict: PlannedMove) -> bool:
         """A surge comes to that phase only at its end."""
+        if self._config.rules.must_leave and self._stops.was_in_vain(verdict.pod):
+            return False
         return verdict.stops_traffic and not verdict.surge and queued not in self._queue.stopping
 
     def _move_for(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> ActiveMove:
@@ -175,7 +179,7 @@ class Dispatcher:
         if move := self._queue.stopping.pop(queued, None):
             move.confirm(checked, now, helpful=landings_that_help(cluster.nodes, checked, self._config.rules))
         else:
-            move = start_move(checked, cluster, self._config, now)
+            move = start_move(checked, self._cache, self._config, now)
         move.accounts = [*self._accounts([queued]), Departures(verdict.node)]
         return move
 
@@ -185,7 +189,7 @@ class Dispatcher:
             return None
         blocked: dict[QueuedMove, Refusal] = {}
         load, yielding, pausing = MovesUnderWay(own=self._own, everyones=self._moves), None, False
-        for queued in self._queue.due(self._own):
+        for queued in self._queue.due(self._own, self._cache.paces):
             if queued.not_before > now or queued in self._queue.stopping:
                 pausing = True
             elif (objection := self._breaker.objection(queued.latest, load, now)) is not None:
@@ -216,7 +220,7 @@ class Dispatcher:
         if isinstance(verdict, Refusal):
             self._refuse(queued, verdict, now)
             return None
-        queued.latest, queued.blocked_at = verdict, None
+        queued.latest, queued.blocked_at, queued.refusal = verdict, None, None
         # Moves that have been let into a traffic stop do not hold one another up after it.
         counted = [move for move in self._moves if not is_stopping or move.has_begun or move.is_unanswered]
         load = MovesUnderWay(own=set(self._own).intersection(counted), everyones=counted)
@@ -272,10 +276,10 @@ class Dispatcher:
             queued.latest = verdict
             return _DEPARTING
         # A move never costs more than the plan said. Both of these can pass, as a rollout or a budget's status does.
-        if verdict.downtime and not queued.planned.downtime:
+        if verdict.downtime and not queued.planned.downtime and self._cache.cluster().pace(verdict.pod).surge:
             why = f", since it cannot surge: {verdict.no_surge}" if verdict.no_surge else ""
             return Refusal(Code.DOWNTIME, f"it would now mean downtime{why}")
-        if verdict.surge and not queued.planned.surge:
+        if verdict.surge and not (queued.planned.surge or self._config.rules.must_leave):
             return Refusal(Code.BUDGET, "it could now go only by a surge, which was not planned")
         return verdict
 
@@ -286,7 +290,7 @@ class Dispatcher:
         current = [replace(each.planned.disruption, pod=self._cache.latest(each.planned.pod)) for each in waiting]
         group, pod, move = queued.planned.group, current[0].pod, self._queue.stopping.get(queued)
         stop = move.traffic_stop if move and pod.traffic_stopped else None
-        stops = self._stops.for_budgets()._replace(own=pod.key if stop else "")
+        stops = self._stops.for_budgets(now, own=pod.key if stop else "")
         return recheck(
             Planner(cluster, self.policy(now), config.schedulers, now, self._counts, stops=stops),
             self._cache,

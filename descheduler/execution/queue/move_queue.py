@@ -1,13 +1,14 @@
 """The planned evictions that have yet to start, and the order in which they may."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.groups import GroupProgress
 from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.record import Record
+from descheduler.model.pace import UNHURRIED, Pace
 from descheduler.planning.disruptions import Emptying, Group, Move, Rank
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.planning.refusals import Code, Refusal
@@ -29,6 +30,7 @@ class QueuedMove:
     latest: PlannedMove  # as it was last checked
     not_before: float = 0
     blocked_at: float | None = None
+    refusal: Refusal | None = None  # for which it has been postponed
     yields_to: "QueuedMove | None" = None  # a pod that is cheaper to lose, and should try an unproven node first
     goes_first: bool = False  # no cheaper pod can start before it
     needs_lift: bool = False  # taints that were kept from earlier moves are in its way
@@ -61,7 +63,7 @@ class MoveQueue:
             if group:
                 self.groups[group] = GroupProgress(group, size)
 
-    def due(self, moves: Iterable[ActiveMove]) -> Iterator[QueuedMove]:
+    def due(self, moves: Iterable[ActiveMove], paces: Mapping[Workload, Pace]) -> Iterator[QueuedMove]:
         """The waiting whose wave has come, in the order of the plan."""
         waves: dict[Workload, int] = {}
         for move in moves:
@@ -77,7 +79,8 @@ class MoveQueue:
                 begun.add(group)
             elif isinstance(group, Emptying) and len(begun) >= _MOST_BEGUN_DRAINS:
                 continue
-            if wave == waves[queued.workload] and not queued.is_sent:
+            has_turn = wave == waves[queued.workload] or not paces.get(queued.workload, UNHURRIED).waves
+            if has_turn and not queued.is_sent:
                 yield queued
 
     def stop_traffic(self, queued: QueuedMove, move: ActiveMove) -> None:
@@ -109,7 +112,7 @@ class MoveQueue:
         self, queued: QueuedMove, refusal: Refusal, accounts: Iterable[Hashable], now: float, *, extra: float = 0
     ) -> None:
         """Waits for what this cycle has taken to come back, and for anything else a moment and `extra` seconds."""
-        queued.blocked_at, queued.not_before = queued.blocked_at or now, now + POLL_SECONDS
+        queued.blocked_at, queued.not_before, queued.refusal = queued.blocked_at or now, now + POLL_SECONDS, refusal
         returns = [self._drawn_on[account] + self._wave_seconds for account in accounts if account in self._drawn_on]
         if now > max([queued.blocked_at + _PATIENCE_SECONDS + extra, *returns]):
             self.drop(queued, refusal)

@@ -64,7 +64,8 @@ class BackoffPolicy:
         elif result.expired or result.refused:
             commands += self._back_off(move, f"the surge of {move.pod.key} is undone: {result.remark}", now)
         elif move.planned.surge and not result.evicted:
-            self._halt(move, f"the surge of {move.pod.key} evicted nothing: {result.remark}")
+            if not self._rules.must_leave:
+                self._halt(move, f"the surge of {move.pod.key} evicted nothing: {result.remark}")
         elif result.available:
             self._breaker.succeeded(result, now)
             self._store.success(str(move.workload), now)
@@ -83,22 +84,24 @@ class BackoffPolicy:
             return []
         self._note_if_unreplaced(move)
         commands = self._failed(move, now) if reported.new_failure else []
-        new, warnings, is_judged = reported.replacement, self._record.warnings, move.wait is Wait.UNTIL_AVAILABLE
+        new, warning, is_judged = reported.replacement, "", move.wait is Wait.UNTIL_AVAILABLE
         who = "This process follows it" if stays_awake else "A later run finishes or undoes it"
         if isinstance(move, Surge) and move.give_back_problem:
             self._record.errors.append(f"the surge of {move.pod.key} could not be undone: {move.give_back_problem}")
         elif isinstance(move, Surge) and move.eviction_problem:
             self._record.errors.append(f"the surge of {move.pod.key} could not be finished: {move.eviction_problem}")
         elif isinstance(move, Surge):
-            warnings.append(
+            warning = (
                 f"the surge of {move.pod.key} is still under way: {reported.remark}. "
                 f"{who}, and `descheduler clean-up` ends it"
             )
         elif is_judged and new and reported.landed:
             self._store.watch_starting(new.uid, _origin(move, until=now + WATCH_SECONDS))
-            warnings.append(f"{new.key} is still starting on {reported.landed}; a failure will be reported later")
+            warning = f"{new.key} is still starting on {reported.landed}; a failure will be reported later"
         elif is_judged and not reported.landed:
-            warnings.append(f"no replacement of {move.pod.key} had a node when the cycle ended")
+            warning = f"no replacement of {move.pod.key} had a node when the cycle ended"
+        if warning and not self._rules.must_leave:  # a drain is reported later, when that may no longer be true
+            self._record.warnings.append(warning)
         return [Announce(News.ENDED, reported), *commands]
 
     def learn_of(self, failed: ActiveMove, now: float) -> None:

@@ -55,37 +55,41 @@ class WriteResults:
                 self._store.restore(checked.before_note)
         commands = self._refused(checked.queued, move.planned, answer, now) if answer else []
         if answer and move.traffic_stop and not checked.queued.open and result not in _PASSING:
+            move.traffic_stop.is_refused = True
             self._back_off_after_stops(checked.queued, f"{answer.result}: {answer.message}", now)
         return commands
 
-    def to_handover(self, surge: Surge, answer: Answer | None) -> list[Command]:
+    def to_handover(self, surge: Surge, answer: Answer | None, now: float) -> list[Command]:
         if answer and answer.result == Result.ACCEPTED:
             self._note_missed_grace(surge)
-        surge.hear_eviction(answer)
+        was_refused = surge.is_refused
+        surge.hear_eviction(answer, now)
         if surge.result.evicted:
             return [Announce(News.EVICTED, surge.result)]
-        if answer is None or not surge.result.refused:
+        if answer is None or was_refused or not surge.is_refused:
             return []
         return self._note_refusal(surge.planned, answer, "evicting")
 
     def to_called_off_stop(self, move: ActiveMove, stop: TrafficStop, now: float) -> list[Command]:
         """The pod serves again, and the move is checked anew, a few times. A refused dry run counts as an answer."""
         if isinstance(move, Surge):
-            return self.to_handover(move, stop.refusal)
+            return self.to_handover(move, stop.refusal, now)
         queued = next(each for each, its_move in self._queue.stopping.items() if its_move is move)
         self._queue.let_serve(queued)
         queued.not_before = now + _PAUSE_AFTER_A_STOP
         if stop.refusal:
             queued.tries += 1
-            return self._refused(queued, stop.planned, stop.refusal, now)
+            return self._refused(queued, move.planned, stop.refusal, now)
         if queued.traffic_stops >= MOST_VAIN_STOPS:
             self._queue.drop(queued, Refusal(Code.PACING, f"its traffic could not stay stopped: {stop.problem}"))
-            if stop.starts:
+            if stop.has_stopped:
                 self._back_off_after_stops(queued, stop.problem, now)
         return []
 
     def _back_off_after_stops(self, queued: QueuedMove, problem: str, now: float) -> None:
         """Or each cycle would take the workload's pods out of their Services for nothing."""
+        if self._config.rules.must_leave:  # its sender decides on further tries
+            return
         workload = queued.workload
         why = f"the traffic of {queued.planned.pod.key} was stopped, and it could not be evicted ({problem})"
         pause = format_duration(self._store.setback(str(workload), now))

@@ -85,7 +85,8 @@ class State(Struct, rename="camel"):
     runs: list[PastRun] = field(default_factory=list)  # those that did something, the oldest first
     unreplaced: dict[str, Moment] = field(default_factory=dict)  # short of a pod, and when the newest was made
     succeeded: dict[str, StartingPod] = field(default_factory=dict)  # by the pod's uid
-    holds: dict[str, Moment] = field(default_factory=dict)  # by the pod's uid: when its hold began
+    holds: dict[str, Moment] = field(default_factory=dict)  # by the pod's uid: when its node's drain began
+    held_names: dict[str, Moment] = field(default_factory=dict)  # that a new pod reuses: when each was last asked for
 
 
 def parse_state(text: str) -> State:

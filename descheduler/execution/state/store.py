@@ -21,7 +21,7 @@ from descheduler.execution.state.format import (
 from descheduler.execution.state.history import bounded
 from descheduler.execution.state.risks import Risks
 from descheduler.planning.counts import CycleCounts
-from descheduler.planning.drains.guard import MOST_HOLDS
+from descheduler.planning.drains.guard import MOST_HOLDS, RETRY_SECONDS
 
 T = TypeVar("T")
 FIRST_BACKOFF, LONGEST_BACKOFF = 600.0, 86400.0
@@ -126,6 +126,12 @@ class StateStore:
     def forget_hold(self, uid: str) -> None:
         self.state.holds.pop(uid, None)
 
+    def note_held_name(self, key: str, asked_at: float) -> None:
+        self.state.held_names[key] = round(asked_at)
+
+    def forget_held_name(self, key: str) -> None:
+        self.state.held_names.pop(key, None)
+
     def replaced(self, workload: str) -> None:
         self.state.unreplaced.pop(workload, None)
 
@@ -156,6 +162,7 @@ class StateStore:
         ours.starting = _merged(base.starting, ours.starting, theirs.starting)
         ours.succeeded = _merged(base.succeeded, ours.succeeded, theirs.succeeded)
         ours.holds = _merged(base.holds, ours.holds, theirs.holds)
+        ours.held_names = _merged(base.held_names, ours.held_names, theirs.held_names)
         ours.unreplaced = _merged(base.unreplaced, ours.unreplaced, theirs.unreplaced)
         if ours.no_direct_until == base.no_direct_until:
             ours.no_direct_until = theirs.no_direct_until
@@ -191,6 +198,7 @@ class StateStore:
         state.starting = _latest(state.starting, lambda starter: starter.until, after=now)
         state.succeeded = _latest(state.succeeded, lambda each: each.until, after=now, most=MOST_WORKLOADS)
         state.holds = _latest(state.holds, float, after=yesterday, most=MOST_HOLDS)
+        state.held_names = _latest(state.held_names, float, after=now - RETRY_SECONDS, most=MOST_WORKLOADS)
         state.unreplaced = _latest(state.unreplaced, float, after=0)
         state.runs = bounded(state.runs)
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from descheduler.model.duration import Duration
-from descheduler.model.node import AUTOSCALER_DRAIN_TAINTS, Node
+from descheduler.model.node import AUTOSCALER_DRAIN_TAINTS, TO_BE_DELETED, Node
+from descheduler.model.pace import Deadline
 from descheduler.planning.config.arguments import Arguments
 
 # The node is about to be lost, whether or not anyone drains it.
@@ -14,7 +15,7 @@ URGENT_TAINTS = (
 )
 # The longest hold under taints whose drainers give up after two minutes. AWS' handler counts the pod's stop in that.
 _BRIEF_DRAINS = {
-    "ToBeDeletedByClusterAutoscaler": 100,
+    TO_BE_DELETED: 100,
     "aws-node-termination-handler/asg-lifecycle-termination": 80,
     "aws-node-termination-handler/rebalance-recommendation": 80,
     "aws-node-termination-handler/scheduled-maintenance": 80,
@@ -22,11 +23,13 @@ _BRIEF_DRAINS = {
 DRAIN_TAINTS = (*_BRIEF_DRAINS, *AUTOSCALER_DRAIN_TAINTS, "eks.amazonaws.com/nodegroup=unschedulable")
 _URGENT_HOLD = 80  # of a spot notice's 120 seconds, which leaves a pod its usual 30 to stop
 _SHORT_NOTICE_HOLD = 15  # the spot nodes with these labels get only 30 seconds
-_SHORT_NOTICE = {
-    "kubernetes.azure.com/scalesetpriority": "spot",
-    "cloud.google.com/gke-spot": "true",
-    "cloud.google.com/gke-preemptible": "true",
-}
+_SHORT_NOTICE = (
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+    ("cloud.google.com/gke-spot", "true"),
+    ("cloud.google.com/gke-preemptible", "true"),
+)
+# Karpenter, and AWS' handler by default, answer a spot notice with a drain that looks like any other.
+_UNMARKED_NOTICE = (("karpenter.sh/capacity-type", "spot"), ("eks.amazonaws.com/capacityType", "SPOT"))
 _LONGEST_HOLD = 3600
 
 
@@ -50,15 +53,20 @@ class Drains(Arguments, frozen=True, kw_only=True):
     def is_draining(self, node: Node) -> bool:
         return node.cordoned or _has_taint(node, (*DRAIN_TAINTS, *self.taints)) or self.is_urgent(node)
 
-    def hold_seconds(self, node: Node) -> float:
-        """A hold that outlasts its drainer would begin anew with each attempt, and the node would never go."""
-        return min([self.hold_for.seconds, *(_BRIEF_DRAINS[t.key] for t in node.taints if t.key in _BRIEF_DRAINS)])
+    def deadline(self, node: Node, *, since: float, urgent_since: float | None) -> Deadline:
+        """`since` is when its drain began, and `urgent_since` when its urgent taint was seen."""
+        # A hold that outlasts its drainer would begin anew with each attempt, and the node would never go.
+        seconds = min([self.hold_for.seconds, *(_BRIEF_DRAINS[t.key] for t in node.taints if t.key in _BRIEF_DRAINS)])
+        if urgent_since is not None:
+            notice = _SHORT_NOTICE_HOLD if _has_label(node, _SHORT_NOTICE) else _URGENT_HOLD
+            return Deadline(min(since + seconds, urgent_since + notice), is_lost=True)
+        if _has_label(node, _UNMARKED_NOTICE):
+            return Deadline(since + min(seconds, _URGENT_HOLD), is_lost=True)
+        return Deadline(since + seconds)
 
 
-def urgent_hold_seconds(node: Node) -> float:
-    """From when its urgent taint was seen."""
-    has_short_notice = any(node.labels.get(key) == value for key, value in _SHORT_NOTICE.items())
-    return _SHORT_NOTICE_HOLD if has_short_notice else _URGENT_HOLD
+def _has_label(node: Node, labels: tuple[tuple[str, str], ...]) -> bool:
+    return any(node.labels.get(key) == value for key, value in labels)
 
 
 def _has_taint(node: Node, entries: Iterable[str]) -> bool:

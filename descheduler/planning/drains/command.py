@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from descheduler.model.answer import Result
 from descheduler.model.duration import Duration
 from descheduler.model.owners import JOB
+from descheduler.model.pace import Deadline
 from descheduler.model.pod import Pod
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
@@ -25,8 +26,11 @@ from descheduler.simulation.cluster.pods import Workload
 FORCE = "--force"
 _FOR_WANT_OF_ROOM = (Code.NO_FIT, Code.FORECAST, Code.DOWNTIME, Code.WOULD_PREEMPT)
 _AFTER_A_NEW_NODE = Refusal(Code.NO_FIT, "it can move once a new node has come for an earlier pod of its workload")
+_STOP_SECONDS = 30  # a pod's default grace period
 _MOST_IN_FLIGHT = 200
-_MOST_TRIES = 3  # without a timeout; with one, a pod is tried until then, as kubectl does after a 429
+_MOST_TRIES = (
+    12  # a minute's worth, without a timeout; with one, a pod is tried until then, as kubectl does after a 429
+)
 _RULES = replace(
     DRAIN_RULES,
     passing_codes=frozenset(
@@ -43,21 +47,30 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
     force: bool = False
     delete_emptydir_data: bool = False
     ignore_daemonsets: bool = False
+    skip_wait_after: float = 0  # seconds past its grace period, after which a terminating pod does not count
     given_up: dict[str, Refusal] = {}  # noqa: RUF012 - by uid; msgspec copies the default
-    not_awaited: frozenset[str] = frozenset()  # uids of pods that have outlasted --skip-wait-for-delete-timeout
+    not_awaited_before: float = 0  # a deletionTimestamp, by --skip-wait-for-delete-timeout
 
     def ignores(self, pod: Pod) -> bool:
         """It stays, and its node counts as empty all the same."""
         belongs_to_node = pod.static or (self.ignore_daemonsets and pod.fixed)
-        return belongs_to_node or pod.uid in self.not_awaited or not self.pod_selector.matches(pod.labels)
+        is_overdue = pod.terminating and 0 < pod.grace_ends < self.not_awaited_before
+        return belongs_to_node or is_overdue or not self.pod_selector.matches(pod.labels)
 
     def pods_to_go(self, cluster: Cluster, node: str) -> list[Pod]:
-        position = cluster.nodes.index.get(node)
-        return [] if position is None else [pod for pod in cluster.pods_on(position) if not self.ignores(pod)]
+        """Pods stay bound to a node that has been deleted, until the garbage collector comes."""
+        there = cluster.pods_on(cluster.nodes.index.get(node, cluster.nowhere))
+        return [pod for pod in there if pod.node == node and not self.ignores(pod)]
+
+    def all_to_go(self, cluster: Cluster) -> list[Pod]:
+        return [pod for node in self.nodes for pod in self.pods_to_go(cluster, node)]
+
+    def at(self, now: float) -> "NodeDrain":
+        return replace(self, not_awaited_before=now - self.skip_wait_after) if self.skip_wait_after else self
 
     def plan(self, ctx: Context) -> None:
         """The pods that are hardest to place go first. Those that find no place get another turn after the others."""
-        pods = [pod for node in self.nodes for pod in self.pods_to_go(ctx.cluster, node)]
+        pods = self.at(ctx.now).all_to_go(ctx.cluster)
         waiting = sorted((pod for pod in pods if not (pod.terminating or pod.released)), key=_hardest_first)
         if stopping := [pod.key for pod in pods if pod.terminating]:
             ctx.warn(
@@ -83,7 +96,9 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
             return refusal
         if (loss := _would_be_lost(ctx.cluster, pod, earlier=len(earlier))) is not None:
             return ctx.remove(pod, f"{FORCE}, although {loss.detail}") if self.force else loss
-        if not pod.ready_unless_stopped:  # it serves nobody, so it needs no place first
+        if (
+            not pod.ready_unless_stopped or pod.node not in ctx.nodes.index
+        ):  # no Service sends to it, so it needs no place first
             return ctx.remove(pod, REASON)
         verdict = ctx.move(pod, REASON, onto=self.staying_nodes, rank=Rank.HARD)
         is_next_in_line = isinstance(verdict, Refusal) and verdict.code in (Code.PACING, Code.NO_FIT)
@@ -117,7 +132,6 @@ def drain_policy(
         traffic_grace=traffic_grace,
         min_ready_seconds=min_ready_seconds,
         max_in_flight=_MOST_IN_FLIGHT,
-        max_workloads_down=Share("100%"),
         max_not_ready_nodes=Share("100%"),
         cycle_timeout=Duration("24h"),
     )
@@ -125,6 +139,11 @@ def drain_policy(
     settings = Settings(pacing=pacing, placement=placement, grace_period_seconds=grace_period_seconds)
     rules = _RULES if has_timeout else replace(_RULES, most_tries=_MOST_TRIES)
     return Policy(settings, (drain_step(COMMAND, strategy),), rules=rules)
+
+
+def deadline_of(timeout: float, now: float) -> Deadline | None:
+    """The pods must have stopped by the end of a --timeout."""
+    return Deadline(now + timeout - min(timeout / 4, _STOP_SECONDS), ends_at=now + timeout) if timeout else None
 
 
 def as_if_cordoned(snapshot: Snapshot, names: tuple[str, ...]) -> Snapshot:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from descheduler.model.answer import Result
 from descheduler.model.duration import Duration
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
-from descheduler.planning.config.settings import Pacing, Placement, Settings, Share
+from descheduler.planning.config.settings import Pacing, Placement, Settings
 from descheduler.planning.disruptions import Move, Rank
 from descheduler.planning.drains.step import DRAIN_RULES, GUARD, REASON, Draining, drain_step
 from descheduler.planning.policy import Policy
@@ -15,13 +15,16 @@ from descheduler.planning.workloads.owners import against_moving
 from descheduler.simulation.cluster.cluster import Cluster
 
 MOST_HOLDS = 1000
+RETRY_SECONDS = 330.0  # every known drainer asks again within this time; OpenShift's pauses for five minutes
 _WAVES_IN_A_SURGE = 3
 _RULES = replace(
     DRAIN_RULES,
-    passing_codes=frozenset(Code) - {Code.CHECK_FAILED, Code.SEVERAL_BUDGETS, Code.DOWNTIME},
-    # The drainer would get these answers too, and should see them.
-    passing_answers=frozenset(Result)
-    - {Result.DENIED, Result.FORBIDDEN, Result.SEVERAL_BUDGETS, Result.NAMESPACE_TERMINATING},
+    is_inevitable=True,
+    # These end when a pod or a budget's status does what it is about to do. Under a budget, the drainer waits anyway.
+    passing_codes=frozenset(
+        {Code.PACING, Code.BUDGET, Code.STALE_BUDGET, Code.ALREADY_EVICTED, Code.DEFERRED, Code.RECOVERED}
+    ),
+    passing_answers=frozenset({Result.BUDGET_SPENT, Result.BUDGET_STALE, Result.REPLACED, Result.GONE}),
 )
 
 
@@ -30,9 +33,9 @@ def guard_policy(policy: Policy) -> Policy:
     own = policy.settings
     wave_seconds = max(own.pacing.wave_timeout.seconds, own.drains.hold_for.seconds / _WAVES_IN_A_SURGE)
     pacing = Pacing(
-        surge="Always",
+        surge="WhenNeeded",
         allow_downtime=False,
-        max_unavailable_per_workload=Share("1"),
+        max_unavailable_per_workload=own.pacing.max_unavailable_per_workload,
         traffic_grace=own.pacing.traffic_grace,
         min_ready_seconds=own.pacing.min_ready_seconds,
         wave_timeout=Duration(f"{wave_seconds:.3f}s"),

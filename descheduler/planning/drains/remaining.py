@@ -34,7 +34,7 @@ def with_flags_as_remedies(skip: Skip) -> Skip:
 def still_there(cluster: Cluster, policy: Policy, plan: Plan, *, why_not_begun: str) -> Iterator[Skip]:
     """After a live drain: each pod that should have gone. `plan` is one that was made on the cluster as it is."""
     strategy, skips = strategy_of(policy), {skip.pod.uid: skip for skip in plan.skipped}
-    for pod in (pod for node in strategy.nodes for pod in strategy.pods_to_go(cluster, node)):
+    for pod in strategy.all_to_go(cluster):
         if pod.terminating:
             refusal = Refusal(Code.TERMINATING, "it has been evicted or deleted, and has not stopped yet")
         elif pod.released:

@@ -3,6 +3,7 @@
 from descheduler.model.pod import Pod
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
+from descheduler.planning.workloads.arrivals import is_stopping
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.health import is_starting
 from descheduler.simulation.cluster.cluster import Cluster
@@ -11,13 +12,12 @@ from descheduler.simulation.scheduler.volumes import shares_single_node_claim
 
 def why_waiting_is_useless(cluster: Cluster, pod: Pod, refusal: Refusal, rules: Rules) -> str:
     """Empty if someone could lift the refusal, as by adding a replica or a node."""
+    has_no_place = refusal.code in (Code.NO_FIT, Code.FORECAST)
+    if has_no_place and cluster.nodes.open_to(pod.shape.rules)[cluster.home(pod)]:
+        return f"it tolerates the drain, and {refusal.detail}"
     if refusal.code not in rules.passing_codes or Budgets(cluster, pod).against_any_eviction():
         return refusal.detail
-    if refusal.code not in (Code.NO_FIT, Code.FORECAST):
-        return ""
-    if cluster.nodes.open_to(pod.shape.rules)[cluster.home(pod)]:
-        return f"it tolerates the drain, and {refusal.detail}"
-    return refusal.detail if pod.claims and shares_single_node_claim(cluster, pod) else ""
+    return refusal.detail if has_no_place and pod.claims and shares_single_node_claim(cluster, pod) else ""
 
 
 def is_settling(cluster: Cluster, pod: Pod, refusal: Refusal, rules: Rules, now: float) -> bool:
@@ -27,6 +27,9 @@ def is_settling(cluster: Cluster, pod: Pod, refusal: Refusal, rules: Rules, now:
     if refusal.code not in rules.passing_codes | {Code.DOWNTIME}:
         return False
     return any(
-        each.is_in_traffic_stop(now) or (each.active and each.released) or is_starting(cluster, each, now)
+        each.is_in_traffic_stop(now)
+        or (each.active and each.released)
+        or is_starting(cluster, each, now)
+        or is_stopping(each, now)
         for each in (*cluster.siblings(pod), *Budgets(cluster, pod).pods())
     )

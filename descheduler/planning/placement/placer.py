@@ -52,9 +52,13 @@ class Placer:
 
     def place(self, disruption: Disruption, mode: Mode, *, no_fit: NoFitCache | None = None) -> Verdict:
         """`no_fit` is told of a move whose pod fits no node of its goal."""
-        if isinstance(disruption, Move):
-            return self._move(disruption, mode, no_fit)
-        return self._removal(disruption, mode)
+        if not isinstance(disruption, Move):
+            return self._removal(disruption, mode)
+        verdict, pod = self._move(disruption, mode, no_fit), disruption.pod
+        if isinstance(verdict, Refusal) and self._planning.rules.is_inevitable and not mode.surge:
+            may_come_back = self._nodes.open_to(pod.shape.rules)[self._cluster.home(pod)]
+            return verdict if may_come_back else PlannedMove(disruption=disruption, node=pod.node, waits=True)
+        return verdict
 
     def _removal(self, removal: Removal, mode: Mode) -> Verdict:
         pod, checked = removal.pod, self.checks(removal)
@@ -217,7 +221,10 @@ class Placer:
         if may_wait and mode.surge:  # no new node helps where only the old pod is in the way
             may_wait = not Forecast(attempt_for(self._planning, pod)).feasible.any()
         if may_wait:
-            if self._planning.cycle.waiting.get(self._cluster.workload(pod)) or health(self._cluster, pod).pending:
+            one_waits = (
+                self._planning.cycle.waiting.get(self._cluster.workload(pod)) or health(self._cluster, pod).pending
+            )
+            if one_waits and not self._must_leave:
                 return Refusal(Code.NO_FIT, "it fits nowhere, and one pod of its workload already waits for a new node")
             if self._must_not_preempt(disruption):
                 return Refusal(Code.WOULD_PREEMPT, "it fits nowhere, and its replacement would preempt other pods")

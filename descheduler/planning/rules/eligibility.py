@@ -45,8 +45,10 @@ def has_objections_of_its_own(planning: PlanningState, move: Move) -> bool:
 def objections_to(planning: PlanningState, disruption: Disruption) -> Iterator[Refusal]:
     pod, rules = disruption.pod, planning.rules
     node = planning.cluster.snapshot.nodes.get(pod.node) if rules.while_draining else None
-    if rules.while_draining and not (node and planning.settings.drains.is_draining(node)):
+    if node and not planning.settings.drains.is_draining(node):
         yield Refusal(Code.RECOVERED, "its node is no longer cordoned")
+    elif rules.while_draining and node is None and isinstance(disruption, Move):
+        yield Refusal(Code.RECOVERED, "its node has been deleted")
     yield from _protections(planning, disruption) if rules.heeds_protections else _bad_moments(planning, pod)
 
 
@@ -147,6 +149,8 @@ def _history(planning: PlanningState, disruption: Disruption, workload: Workload
     cycle, pod = planning.cycle, disruption.pod
     if (refusal := _in_another_move(planning, pod, workload, state)) is not None:
         return refusal
+    if workload in planning.cluster.paces:  # its checks are relaxed, and only for the drain
+        return Refusal(Code.PACING, f"a drain is moving the pods of {workload}, and is short of time")
     if cycle.unreplaced and pod.ready and lacks_replacement(planning.cluster, workload, cycle.unreplaced):
         detail = f"an earlier run evicted a pod of {workload}, and its {workload.kind} has made no pod since"
         return Refusal(Code.NO_REPLACEMENT, detail, f"mend the {workload.kind}'s controller")

@@ -74,6 +74,10 @@ class Budgets:
             max(min(allowed, self._healthy(budget) - budget.desired), 0) if self._has_stop(budget) else budget.allowed
         )
 
+    def capacity(self, budget: Budget, *, away: int) -> int:
+        """How many Ready pods it could lose at once, once `away` more are healthy."""
+        return max(budget.healthy + away - budget.desired, 0)
+
     def is_met(self, budget: Budget) -> bool:
         """A surge needs no more to start, since its replacement adds the pod that its eviction takes."""
         return self._healthy(budget) >= budget.desired

@@ -27,6 +27,7 @@ class Health(Struct, frozen=True, gc=False):
     last_upset: float  # when its newest unready pod was made; infinite while one is terminating or missing
     surging: bool
     min_ready_seconds: int
+    unhurried_min_ready_seconds: int  # the same, unless a drain is short of time
     available_from: tuple[float, ...]  # of each Ready pod in rising order, if there is a minReadySeconds
 
     def available(self, now: float) -> int:
@@ -101,6 +102,9 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
     for controller in controllers:
         min_ready = max(min_ready, controller.min_ready_seconds)
         rolling, ordered = rolling or controller.rolling, ordered or controller.ordered
+    unhurried = min_ready
+    if workload in cluster.paces and not cluster.paces[workload].floor:
+        min_ready = 0
     warming = [pod for pod in active if pod.status.ready] if min_ready else []
     incomplete = bool(leaving) or len(active) < replicas or any(pod.traffic_stopped for pod in unready)
     return Health(
@@ -113,6 +117,7 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
         last_upset=float("inf") if incomplete else max([pod.created for pod in unready], default=0),
         surging=surging,
         min_ready_seconds=min_ready,
+        unhurried_min_ready_seconds=unhurried,
         available_from=tuple(sorted([(pod.changed_at("Ready") or 0) + min_ready for pod in warming])),
     )
 

@@ -26,6 +26,8 @@ def traffic_of(cluster: Cluster, pod: Pod, *, seconds: float, grace_period: int 
         waits = min(waits, grace_period)
     if not seconds or waits >= seconds or not pod.ready or REQUEST_EVICT_ONLY in pod.annotations:
         return Traffic()
+    if not cluster.pace(pod).grace:
+        return Traffic()
     services = [service for service in services_of(cluster, pod) if not service.publishes_not_ready]
     if not services:
         return Traffic()

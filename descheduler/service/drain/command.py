@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from descheduler.execution.config import RunConfig
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
-from descheduler.planning.drains.command import as_if_cordoned
+from descheduler.planning.drains.command import as_if_cordoned, deadline_of
 from descheduler.planning.drains.remaining import strategy_of, with_flags_as_remedies
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
@@ -34,7 +33,6 @@ class DrainOptions:
     selector: Selector | None
     policy_for: Callable[[tuple[str, ...]], Policy]  # from the names of the nodes
     timeout: float  # 0: for as long as there is progress
-    skip_wait_after: float  # seconds after which a terminating pod is no longer waited for; 0 is never
 
 
 class DrainCommand:
@@ -73,12 +71,16 @@ class DrainCommand:
         self._status()
         if not self._is_agreed(rehearsal, nodes):
             return None
-        config = RunConfig(
-            policy=policy, schedulers=self._schedulers, stays_awake=True, replan=False, only_nodes=frozenset(nodes)
-        )
         with self._lifecycle.acting(), self._lifecycle.supervisor.watching():
             self._cordon(nodes, reading.builder.snapshot)
-            deadline = time.monotonic() + self._drain.timeout if self._drain.timeout else float("inf")
+            config = RunConfig(
+                policy=policy,
+                schedulers=self._schedulers,
+                stays_awake=True,
+                replan=False,
+                only_nodes=frozenset(nodes),
+                deadline=deadline_of(self._drain.timeout, self._source.clock.steady_now()),
+            )
             rounds = Rounds(
                 self._source,
                 reading,
@@ -86,8 +88,6 @@ class DrainCommand:
                 options=self._options,
                 supervisor=self._lifecycle.supervisor,
                 is_interrupted=lambda: self._lifecycle.signalled,
-                deadline=deadline,
-                skip_wait_after=self._drain.skip_wait_after,
             )
             report, self._has_failed = rounds.run()
         return report
@@ -106,7 +106,7 @@ class DrainCommand:
 
     def _rehearse(self, snapshot: Snapshot, policy: Policy) -> Report:
         self._status("planning")
-        strategy = strategy_of(policy)
+        strategy = strategy_of(policy).at(time_of(snapshot))
         cordoned = [name for name in strategy.nodes if snapshot.nodes[name].cordoned]
         cluster = Cluster(as_if_cordoned(snapshot, strategy.nodes))
         plan = Planner(cluster, policy, self._schedulers, time_of(snapshot)).run(advise=False)

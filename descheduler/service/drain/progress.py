@@ -12,17 +12,17 @@ _LOOK_SECONDS, _REPEAT_SECONDS = 0.5, 15.0
 
 
 class Progress:
-    def __init__(self, live: LiveCluster, strategy: NodeDrain, out: TextIO) -> None:
-        self._live, self._strategy, self._out = live, strategy, out
+    def __init__(self, live: LiveCluster, out: TextIO) -> None:
+        self._live, self._out = live, out
         self._shown: dict[str, tuple[int, float]] = {}  # by node: its pods, and when that was said
         self._next_look = 0.0
 
-    def show(self) -> None:
+    def show(self, strategy: NodeDrain) -> None:
         if (now := time.monotonic()) < self._next_look:
             return
         self._next_look = now + _LOOK_SECONDS
-        for node, pods in self._live.pods_on(self._strategy.nodes).items():
-            left = [(pod, waiting_for) for pod, waiting_for in pods if not self._strategy.ignores(pod)]
+        for node, pods in self._live.pods_on(strategy.nodes).items():
+            left = [(pod, waiting_for) for pod, waiting_for in pods if not strategy.ignores(pod)]
             shown, at = self._shown.get(node, (-1, 0))
             awaited = next((f"; {pod.key} waits for {what}" for pod, what in left if what), "")
             if len(left) != shown or (awaited and now > at + _REPEAT_SECONDS):

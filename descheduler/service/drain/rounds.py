@@ -11,13 +11,17 @@ from msgspec import structs
 
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.errors import ClusterError
+from descheduler.execution.batch import Batch
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.record import MoveResult, Record
 from descheduler.execution.tries import Tries
 from descheduler.kube.reader import Reading
+from descheduler.model.node import CORDON, tolerates
+from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
 from descheduler.planning.counts import CycleCounts
+from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.drains.remaining import still_there, strategy_of, with_flags_as_remedies
 from descheduler.planning.drains.step import COMMAND, drain_step
 from descheduler.planning.drains.waiting import is_settling, why_waiting_is_useless
@@ -33,19 +37,22 @@ from descheduler.service.live import LiveCluster
 from descheduler.service.source import Source
 from descheduler.service.state import SavedState
 from descheduler.simulation.cluster.cluster import Cluster
+from descheduler.simulation.cluster.pods import Workload
 from descheduler.supervisor import Supervisor
 
-_PAUSE = 0.5
+_POLL_SECONDS, _PAUSE = 0.02, 0.5
+_PLANNING_SHARE = 0.2  # of the time, while moves are under way
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
 _LOST_NODE_SECONDS = 10.0  # no kubelet confirms that a pod has stopped
-_STOP_SECONDS = 600.0  # without --timeout, for a pod to stop
-_CAME_BACK = Refusal(Code.WOULD_LOOP, "it tolerates the cordon, and has come to the node during the drain")
+_LONGEST_WAIT = 600.0  # without --timeout: for a pod past its grace period, or for any other change
+_CAME_BACK = Refusal(Code.WOULD_LOOP, "it has come to the node during the drain, as its own replacement would")
 
 
 class _Round(NamedTuple):
     cluster: Cluster
     policy: Policy
     plan: Plan
+    seconds: float  # that it took
 
 
 class Rounds:
@@ -58,11 +65,8 @@ class Rounds:
         options: Options,
         supervisor: Supervisor,
         is_interrupted: Callable[[], bool],
-        deadline: float,
-        skip_wait_after: float,
     ) -> None:
-        self._source, self._config, self._strategy = source, config, strategy_of(config.policy)
-        self._is_interrupted, self._deadline, self._skip_wait_after = is_interrupted, deadline, skip_wait_after
+        self._source, self._config, self._is_interrupted = source, config, is_interrupted
         self._first_pods = {pod.uid for pod in reading.builder.snapshot.pods}
         self._live = LiveCluster(
             source.client,
@@ -75,8 +79,10 @@ class Rounds:
             count=lambda _: None,
             has_stated_version=True,
         )
-        self._progress = Progress(self._live, self._strategy, sys.stderr)
-        self._counts = CycleCounts()  # of the latest batch: what has failed stays stopped
+        self._progress = Progress(self._live, sys.stderr)
+        self._batches: dict[Batch, set[Workload]] = {}  # those that have not ended, and whose pods they move
+        self._begun: set[Workload] = set()
+        self._counts = CycleCounts()  # what has failed stays stopped
         self._results: dict[str, MoveResult] = {}  # by the pod's uid
         self._record = Record()
         self._tries: defaultdict[str, Tries] = defaultdict(Tries)  # by the pod's uid
@@ -91,24 +97,25 @@ class Rounds:
             first = current = self._plan()
             reporter = Reporter(first.plan, first.cluster.snapshot, first.policy, self._source.name)
             while not (self._stopping() or self._live.failure):
-                if current.plan.evictions:
-                    self._carry_out(current)
-                elif self._is_worth_waiting(current):
-                    time.sleep(_PAUSE)
-                else:
+                self._submit(current)
+                if not (self._batches or current.plan.evictions or self._is_worth_waiting(current)):
                     break
-                self._take_in(self._live.take_standing_record())
-                self._progress.show()
+                self._wait(current)
                 current = self._plan()
         finally:
             self._live.stop(self._stopping() or "the drain has ended")
-        self._take_in(self._live.take_standing_record())
+        self._take_in_ended()
         return self._report(reporter, first.plan)
+
+    @property
+    def _strategy(self) -> NodeDrain:
+        return strategy_of(self._config.policy).at(self._source.clock.now())
 
     def _stopping(self) -> str:
         if self._is_interrupted():
             return "the drain was interrupted"
-        return "the --timeout has passed" if time.monotonic() > self._deadline else ""
+        deadline = self._config.deadline
+        return "the --timeout has passed" if deadline and self._source.clock.steady_now() > deadline.ends_at else ""
 
     def _await_cordons(self) -> None:
         self._live.await_watches()
@@ -120,32 +127,54 @@ class Rounds:
         return self._plan_on(self._live.copy())
 
     def _plan_on(self, snapshot: Snapshot) -> _Round:
-        cluster = Cluster(snapshot)
-        for pod in (pod for node in self._strategy.nodes for pod in self._strategy.pods_to_go(cluster, node)):
-            if pod.uid not in self._first_pods and cluster.nodes.open_to(pod.shape.rules)[cluster.home(pod)]:
+        began, cluster, strategy = time.monotonic(), Cluster(snapshot), self._strategy
+        cluster.set_paces(self._live.paces)
+        for pod in (pod for pod in strategy.all_to_go(cluster) if pod.uid not in self._first_pods):
+            # Else the scheduler has bound it just before it saw the cordon.
+            if cluster.workload(pod) in self._begun or tolerates(pod.shape.rules.tolerations, CORDON):
                 self._tries[pod.uid].given_up = _CAME_BACK
+            self._first_pods.add(pod.uid)
         given_up = {uid: tries.given_up for uid, tries in self._tries.items() if tries.given_up is not None}
-        step = drain_step(COMMAND, structs.replace(self._strategy, given_up=given_up))
+        step = drain_step(COMMAND, structs.replace(strategy, given_up=given_up))
         policy = structs.replace(self._config.policy, steps=(step,))
         planner = Planner(cluster, policy, self._config.schedulers, self._source.clock.now(), self._new_counts())
-        return _Round(cluster, policy, planner.run(advise=False))
+        return _Round(cluster, policy, planner.run(advise=False), time.monotonic() - began)
 
     def _new_counts(self) -> CycleCounts:
         counts = CycleCounts(avoided=self._counts.avoided)
         counts.halted, counts.moves_halted = dict(self._counts.halted), self._counts.moves_halted
         return counts
 
-    def _carry_out(self, current: _Round) -> None:
-        self._counts, config = self._new_counts(), replace(self._config, policy=current.policy)
-        pods, now = current.cluster.pods, time.monotonic()
-        moves = [move for move in current.plan.evictions if now >= self._tries[move.pod.uid].next_at]
-        batch = self._live.submit(Request(moves=moves, config=config, counts=self._counts, planned_on=pods))
-        self._live.wait_for(batch, lambda _: self._progress.show())
-        for skip in () if self._stopping() else batch.record.dropped:
-            self._tries[skip.pod.uid].note_end(skip.pod, batch.record, None, config.rules, time.monotonic())
-        self._take_in(replace(batch.record, warnings=batch.record.not_cleared_up))
-        if not batch.record.results:
-            time.sleep(_PAUSE)
+    def _submit(self, current: _Round) -> None:
+        """The moves of the workloads that no open batch has. A slow start of one holds up no other."""
+        busy, now, workload_of = set().union(*self._batches.values()), time.monotonic(), current.cluster.workload
+        due = (move for move in current.plan.evictions if now >= self._tries[move.pod.uid].next_at)
+        if moves := [move for move in due if workload_of(move.pod) not in busy]:
+            config, pods = replace(self._config, policy=current.policy), current.cluster.pods
+            workloads = {workload_of(move.pod) for move in moves}
+            request = Request(moves=moves, config=config, counts=self._new_counts(), planned_on=pods)
+            self._batches[self._live.submit(request)] = workloads
+            self._begun |= workloads
+
+    def _wait(self, current: _Round) -> None:
+        """Until a batch has ended, or it is time for a new plan."""
+        next_plan = time.monotonic() + max(_PAUSE, current.seconds / _PLANNING_SHARE if self._batches else 0)
+        while time.monotonic() < next_plan and not (self._stopping() or any(each.ended for each in self._batches)):
+            self._progress.show(self._strategy)
+            time.sleep(_POLL_SECONDS)
+        self._take_in_ended()
+
+    def _take_in_ended(self) -> None:
+        for batch in [each for each in self._batches if each.ended]:
+            self._live.wait_for(batch, lambda _: None)
+            del self._batches[batch]
+            self._counts.halted |= batch.counts.halted
+            self._counts.avoided |= batch.counts.avoided
+            self._counts.moves_halted = self._counts.moves_halted or batch.counts.moves_halted
+            for skip in () if self._stopping() else batch.record.dropped:
+                self._tries[skip.pod.uid].note_end(skip.pod, batch.record, None, batch.config.rules, time.monotonic())
+            self._take_in(replace(batch.record, warnings=batch.record.not_cleared_up))
+        self._take_in(self._live.take_standing_record())
 
     def _take_in(self, record: Record) -> None:
         """A move that outlasts its batch is reported twice, and the later result counts."""
@@ -156,47 +185,43 @@ class Rounds:
         self._record.tainted |= record.tainted
 
     def _is_worth_waiting(self, current: _Round) -> bool:
-        cluster, rules, now = current.cluster, current.policy.rules, time.monotonic()
-        pods = [pod for node in self._strategy.nodes for pod in self._strategy.pods_to_go(cluster, node)]
-        has_timeout = self._deadline < float("inf")
-        for pod in (pod for pod in pods if pod.terminating):
-            waited = now - self._terminating_since.setdefault(pod.uid, now)
-            if waited < self._patience_with(is_node_ready=cluster.snapshot.nodes[pod.node].ready):
-                return True
-            if self._skip_wait_after:
-                self._strategy = structs.replace(self._strategy, not_awaited=self._strategy.not_awaited | {pod.uid})
+        cluster, rules, now = current.cluster, current.policy.rules, self._source.clock.now()
+        pods = self._strategy.all_to_go(cluster)
+        if any(self._may_yet_stop(cluster, pod) for pod in pods if pod.terminating) or self._live.open_surges():
+            return True
         skips = [skip for skip in current.plan.skipped if self._tries[skip.pod.uid].given_up is None]
         may_pass = (not why_waiting_is_useless(cluster, skip.pod, skip.refusal, rules) for skip in skips)
-        if self._live.open_surges() or (has_timeout and any(may_pass)):
+        if self._config.deadline and any(may_pass):
             return True
-        is_recent = now < self._progressed_at + self._config.wave_seconds
         is_in_flux = any(pod.released for pod in pods if pod.active)
-        return is_recent and (
-            is_in_flux
-            or any(is_settling(cluster, skip.pod, skip.refusal, rules, self._source.clock.now()) for skip in skips)
+        return time.monotonic() < self._progressed_at + _LONGEST_WAIT and (
+            is_in_flux or any(is_settling(cluster, skip.pod, skip.refusal, rules, now) for skip in skips)
         )
 
-    def _patience_with(self, *, is_node_ready: bool) -> float:
-        """For a terminating pod."""
-        if self._skip_wait_after:
-            return self._skip_wait_after
-        if not is_node_ready:
-            return _LOST_NODE_SECONDS
-        return _STOP_SECONDS if self._deadline == float("inf") else float("inf")
+    def _may_yet_stop(self, cluster: Cluster, pod: Pod) -> bool:
+        node, now = cluster.snapshot.nodes.get(pod.node), self._source.clock.now()
+        if self._strategy.skip_wait_after:  # it no longer counts once that has passed
+            return True
+        if not (node and node.ready):
+            return now < self._terminating_since.setdefault(pod.uid, now) + _LOST_NODE_SECONDS
+        return self._config.deadline is not None or now < pod.grace_ends + _LONGEST_WAIT
 
     def _report(self, reporter: Reporter, first_plan: Plan) -> tuple[Report, bool]:
         """The watches have ended, so the verdict comes from a new reading."""
-        cluster, policy, plan = self._final_round()
+        passing_errors, self._record.errors = self._record.errors, []
+        cluster, policy, plan, _ = self._final_round()
         why = self._stopping() or self._live.failure or "the drain ended before its turn"
         remaining = list(map(with_flags_as_remedies, still_there(cluster, policy, plan, why_not_begun=why)))
         record = replace(self._record, results=list(self._results.values()))
+        # A request that failed is no failure of the drain, if a later one has moved the pod.
+        (record.errors if remaining or self._live.failure else record.warnings).extend(dict.fromkeys(passing_errors))
         for result in record.results:
             if result.evicted and result.planned.stops_traffic and not result.stopped_traffic:
                 record.warnings.append(f"{result.pod.key} was evicted without its traffic being stopped first")
         first_plan.skipped = remaining
         report = reporter.report(record)
         cordoned = [name for name, node in cluster.snapshot.nodes.items() if node.cordoned]
-        report.drained = drained_nodes(cluster, self._strategy, remaining, cordoned=cordoned)
+        report.drained = drained_nodes(cluster, strategy_of(policy), remaining, cordoned=cordoned)
         return report, bool(record.failures)
 
     def _final_round(self) -> _Round:

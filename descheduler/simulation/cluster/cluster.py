@@ -1,7 +1,7 @@
 """The simulated cluster: where each pod is, and what each node has left."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from descheduler.model.pace import UNHURRIED, Pace
 from descheduler.model.pod import Demand, Pod, Shape
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
@@ -38,6 +39,7 @@ class Cluster:
     def __init__(self, snapshot: Snapshot, *, min_ready_floor: int = 0) -> None:
         self.snapshot = snapshot
         self.min_ready_floor = min_ready_floor  # under each owner's minReadySeconds
+        self.paces: Mapping[Workload, Pace] = {}  # of those that a drain's deadline hurries
         self.pods = snapshot.pods
         self.behaviour = behaviour_of(snapshot)
         self.index = PodIndex(snapshot, counts_sidecar_ports=self.behaviour.counts_sidecar_ports)
@@ -182,6 +184,14 @@ class Cluster:
         """Equal for replicas that differ only in name, node and age. It holds until a pod moves or changes."""
         shared_parts = id(pod.labels), id(pod.annotations), id(pod.owners), id(pod.shape), id(pod.status)
         return self.workload(pod), shared_parts, pod.terminating, pod.claims, pod.device_uses
+
+    def pace(self, pod: Pod) -> Pace:
+        return self.paces.get(self.workload(pod), UNHURRIED) if self.paces else UNHURRIED
+
+    def set_paces(self, paces: Mapping[Workload, Pace]) -> None:
+        for workload, _ in self.paces.items() ^ paces.items():
+            self.observed.pop(workload, None)
+        self.paces = paces
 
     def siblings(self, pod: Pod) -> list[Pod]:
         """Every pod of its workload, itself included."""

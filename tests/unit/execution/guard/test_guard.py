@@ -8,41 +8,13 @@ from descheduler.decoding.entries import Name
 from descheduler.execution import commands, events
 from descheduler.execution.state.store import StateStore
 from descheduler.service.webhook.evictions import review_eviction
-from descheduler.testing import budget, deployment, node, pod, policy, replicas
-from tests.specs import service_for, thing
-from tests.unit.drainers import Drainer
+from descheduler.testing import budget, deployment, node, pod, replicas
+from tests.specs import thing
+from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, ends, guarded, rules
 from tests.unit.objects import shared_budget
 from tests.unit.rig import BLIND, Rig
 from tests.unit.toy_api import DENIAL
 from tests.unit.toy_cluster import CRASHES, NEVER
-
-NODES = [node("old", 64000), node("new", 64000)]
-WEB = [*deployment("web", ["old"]), service_for("web")]
-SPOT = "aws-node-termination-handler/spot-itn"
-
-
-def rules(hold_for="5m", **top):
-    top = {"pacing": {"trafficGrace": "3s"}, "drains": {"guard": True, "holdFor": hold_for}} | top
-    return policy(top, RemovePodsViolatingInterPodAntiAffinity={})
-
-
-def guarded(*objects, hold_for="5m", nodes=NODES, **start):
-    rig = Rig([*nodes, *objects])
-    rig.start(rules(hold_for), **start)
-    rig.step_for(0.2)
-    return rig
-
-
-def drain(rig, *, seconds=400, **how):
-    drainer, end = Drainer(rig, "old", **how), rig.now + seconds
-    rig.step_until(lambda: drainer.is_done or rig.now > end)
-    rig.step_for(1)
-    return drainer
-
-
-def ends(rig):
-    holds = rig.executor.take_standing_record(rig.now + 60).holds
-    return {hold.pod.name: str(hold.end) for hold in holds}
 
 
 def test_an_only_replica_is_held_surged_taken_out_of_its_service_and_evicted_by_us():
@@ -52,11 +24,11 @@ def test_an_only_replica_is_held_surged_taken_out_of_its_service_and_evicted_by_
     assert rig.unready_for["web-0"] >= 3 and ends(rig) == {"web-0": "Moved"} and rig.litter() == []
 
 
-def test_replicas_that_cannot_surge_go_one_at_a_time_each_after_the_last_ones_replacement():
+def test_replicas_without_a_budget_go_a_quarter_at_a_time_each_after_an_earlier_ones_replacement():
     rig = guarded(*replicas("set", ["old"] * 8, owner="CloneSet"))
     rig.fate = lambda _: [(7, "Ready")]
     drainer = drain(rig)
-    assert (drainer.evicted, len(rig.evicted), rig.fewest["set"]) == ({}, 8, 7)
+    assert (drainer.evicted, len(rig.evicted), rig.fewest["set"]) == ({}, 8, 6)
 
 
 def test_an_only_replica_that_cannot_surge_is_let_through_at_once_and_recorded_as_downtime():
@@ -143,7 +115,8 @@ def test_an_urgent_taint_starts_every_move_at_once_with_only_replicas_first_and_
     rig.fate = lambda _: [(20, "Ready")]
     rig.change_node("old", taints=[{"key": SPOT, "effect": "NoSchedule"}])
     rig.step_for(10)
-    assert [each.pod.name for each in rig.sent(commands.Release)] == [*(f"one{n}-0" for n in range(6)), "a-pair-0"]
+    first_writes = [each.pod.name for each in rig.sent(commands.Release | commands.Evict)]
+    assert first_writes == [*(f"one{n}-0" for n in range(6)), "a-pair-0"]
     rig.step_for(30)
     assert len(rig.evicted) == 7 and rig.live("db") == {"db-0": "old"}
 
@@ -219,15 +192,15 @@ def test_a_guard_that_cannot_watch_the_cluster_lets_evictions_through():
     assert rig.executor.guard.answer("default", "web-0", rig.now).code == 0
 
 
-def test_a_later_drain_gets_a_hold_of_its_own_and_an_expiry_counts_only_if_an_eviction_passes():
+def test_an_expired_hold_stays_so_for_a_drainer_that_pauses_and_counts_only_if_an_eviction_passes():
     rig = guarded(*WEB, hold_for="40s")
     rig.fate = lambda _: NEVER
     drain(rig, seconds=3).is_running = False
-    rig.step_for(100)
-    assert ends(rig) == {"web-0": "CalledOff"}
+    rig.step_for(300)
+    assert ends(rig) == {}
     drainer = drain(rig)
     (hold,) = rig.executor.take_standing_record(rig.now + 60).holds
-    assert drainer.evicted["web-0"] - drainer.began >= 40 and (hold.end, hold.downtime) == ("Expired", True)
+    assert (drainer.answers, hold.end, hold.downtime) == ({}, "Expired", True)
 
 
 @pytest.mark.parametrize(
@@ -237,12 +210,14 @@ def test_only_an_eviction_by_name_is_told_that_a_pod_with_a_reused_name_has_gone
     rig = guarded(*replicas("set", ["old", "new"], owner="StatefulSet"))
     rig.idle_controllers.add("set")
     drain(rig, pause=1000, seconds=5)
-    second = pod("set-0", "new", app="set", owner="StatefulSet")
+    second = pod("set-0", "new", app="set", owner="StatefulSet", age=0)
     second["metadata"]["uid"] = "second"
     rig.add(second)
     rig.step_for(1)
-    verdict = rig.executor.guard.answer("default", "set-0", rig.now, **asked)
-    assert verdict.code == code and (not code or verdict.unseen_node == "new")
+    for _ in range(3):  # a second drainer, and one that has paused
+        verdict = rig.executor.guard.answer("default", "set-0", rig.now, **asked)
+        assert verdict.code == code and (not code or verdict.unseen_node == "new")
+        rig.step_for(100)
 
 
 def eviction_review(*, dry_run=None, annotations=None, **request):

@@ -9,15 +9,16 @@ from descheduler.execution.state.store import StateStore
 from descheduler.testing import deployment, node, policy, replicas
 from tests.specs import service_for
 from tests.unit.drainers import Drainer
+from tests.unit.execution.guard.scenarios import SPOT
 from tests.unit.objects import shared_budget
 from tests.unit.rig import Rig
 from tests.unit.toy_api import LOST, SERVER_ERROR, THROTTLED
-from tests.unit.toy_cluster import CRASHES, HEALTHY, NEVER, app_of
+from tests.unit.toy_cluster import CRASHES, HEALTHY, NEVER, app_of, apps_under
 
 SEEDS = int(os.environ.get("PROGRESS_SEEDS", 40))
 HOLD_SECONDS, FLOOR = 40, 10
 FATES = [HEALTHY] * 4 + [CRASHES, NEVER, [(25, "Ready")], [(1, "Ready"), (7, "CrashLoopBackOff")]]
-TAINTS = [None, None, "karpenter.sh/disrupted", "aws-node-termination-handler/spot-itn"]
+TAINTS = [None, None, "karpenter.sh/disrupted", SPOT]
 RULES = policy(
     {
         "pacing": {"trafficGrace": "3s", "minReadySeconds": FLOOR, "waveTimeout": "20s"},
@@ -66,9 +67,14 @@ def drained(seed, *, with_guard):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_every_hold_ends_no_budget_is_exceeded_and_nothing_goes_down_that_would_have_stayed_up(seed):
     rig, drainer = drained(seed, with_guard=True)
-    unguarded, _ = drained(seed, with_guard=False)
+    unguarded, unguarded_drainer = drained(seed, with_guard=False)
     assert [loss for loss in rig.losses if loss[2]] == []
-    assert {app for app, fewest in rig.fewest.items() if not fewest and unguarded.fewest[app]} == set()
+    for app in (app for app, fewest in rig.fewest.items() if not fewest and unguarded.fewest[app]):
+        if unguarded_drainer.taint == SPOT and unguarded.live(app).keys() & unguarded_drainer.pods:
+            continue  # it would have been lost with its node
+        # Which of its apps gets what a budget allows is a matter of luck.
+        neighbours = [other for budget in rig.budgets_of(app) for other in apps_under(budget)]
+        assert any(rig.fewest[other] and not unguarded.fewest[other] for other in neighbours)
     # Only a budget can still keep a pod, and only a surge under a budget can still hold its eviction.
     for name in set(drainer.pods) & rig.pods.keys():
         assert rig.budgets_of(app_of(rig.pods[name]))

@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 from descheduler.execution import commands, events
+from descheduler.model.pod import stop_intent_at
 from descheduler.testing import budget, deployment, node, plan, replicas
 from tests.specs import PRE_STOP, ballast, service_for, taints
+from tests.unit.execution.scenarios import on_first
 from tests.unit.objects import shared_budget
 from tests.unit.rig import BLIND, WATCHING, Rig
 from tests.unit.toy_api import DENIAL, SERVER_ERROR, Killed
@@ -96,6 +98,43 @@ def test_a_pod_that_is_made_ready_just_before_its_eviction_is_not_evicted_then(w
     rig.before = lambda command: flips.pop()() if isinstance(command, commands.Evict) and flips else None
     record = rig.run(rules())
     assert rig.evicted == ["web-0"] and rig.unready_for["web-0"] >= 3 and record.failures == []
+
+
+def intend(rig, name):
+    """As another process would."""
+    rig.pods[name]["status"]["conditions"][0]["reason"] = stop_intent_at(rig.now)
+    rig.changed(rig.pods[name])
+
+
+@pytest.mark.parametrize(("is_ours_first", "evicted"), [(True, ["web-0"]), (False, [])])
+@pytest.mark.parametrize("shared", [budget("web", 1, 2), service_for("web", name="more")], ids=["budget", "Service"])
+def test_of_two_processes_that_are_about_to_stop_the_last_two_pods_the_earlier_one_does(shared, is_ours_first, evicted):
+    rig = Rig([*NODES, *SPARE, shared])
+
+    def the_other(command):
+        if isinstance(command, commands.IntendStop):
+            rig.after(0.01, lambda: intend(rig, "web-1")) if is_ours_first else intend(rig, "web-1")
+
+    rig.before = the_other
+    rig.run(rules())
+    assert (rig.evicted, len(rig.sent(commands.StopTraffic))) == (evicted, len(evicted))
+    assert rig.litter() == ["web-1"]
+
+
+def test_an_intent_that_a_killed_process_has_left_holds_up_nobody_for_long():
+    rig = Rig([*NODES, *SPARE, budget("web", 1, 2)])
+    rig.run(rules(), until=lambda command: isinstance(command, commands.IntendStop))
+    assert rig.ready("web") == 2 and rig.litter() == ["web-0"]
+    intend(rig, "web-1")
+    rig.pass_time(20)
+    assert rig.run(rules()).evictions[0].stopped_traffic
+
+
+def test_a_pod_whose_intent_the_kubelet_has_removed_gets_a_new_one_before_its_stop():
+    rig = Rig([*NODES, *SPARE])
+    rig.before = on_first(commands.StopTraffic, lambda: rig.report(rig.pods["web-0"], "Ready"))
+    rig.run(rules())
+    assert len(rig.sent(commands.IntendStop)) == 2 and rig.unready_for["web-0"] >= 3
 
 
 @BOTH

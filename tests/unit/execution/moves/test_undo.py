@@ -6,7 +6,7 @@ from descheduler.execution import commands, events
 from descheduler.kube.client import Reply
 from descheduler.model.pod import DELETION_COST, SURGE, TEMPLATE_HASH
 from descheduler.testing import budget, deployment, node, policy
-from tests.specs import ballast, service_for
+from tests.specs import ballast, service_for, taints
 from tests.unit.execution.scenarios import SURGING, killed_in_mid_surge, outcomes
 from tests.unit.objects import shared_budget
 from tests.unit.rig import BLIND, Rig
@@ -15,11 +15,55 @@ from tests.unit.toy_cluster import CRASHES, NEVER, controller_of
 
 NODES = [node("old", 64000, taints=["old"]), node("new", 64000), ballast("new", 100)]
 WEB = deployment("web", ["old"])
+WITH_GRACE = taints({"pacing": {"surge": "WhenNeeded", "trafficGrace": "3s", "minReadySeconds": 10}})
 IDLE = policy({"pacing": {"waveTimeout": "10s"}}, RemovePodsViolatingInterPodAntiAffinity={})
 
 
 def stop_after(rig, seconds):
     rig.after(seconds, lambda: rig.tell(events.Stop("told to stop")))
+
+
+@pytest.mark.parametrize("ready_after", [1, 7], ids=["it serves", "it is about to"])
+def test_an_undo_stops_the_traffic_of_the_replacement_first(ready_after):
+    rig = Rig([*NODES, *WEB, service_for("web")])
+    rig.fate = lambda _: [(ready_after, "Ready")]
+    stop_after(rig, 4)
+    rig.run(WITH_GRACE)
+    rig.pass_time(5)
+    ((name, seconds),) = rig.unready_for.items()
+    assert name != "web-0" and seconds >= 3
+    assert (rig.live("web"), rig.fewest["web"], rig.litter()) == ({"web-0": "old"}, 1, [])
+
+
+@pytest.mark.parametrize("moment", [11.1, 11.2, 11.3, 11.4, 11.5, 12.5])
+def test_a_stop_of_the_process_during_the_old_pods_grace_loses_no_request_either(moment):
+    rig = Rig([*NODES, *WEB, service_for("web")])
+    stop_after(rig, moment)
+    rig.run(WITH_GRACE)
+    rig.pass_time(5)
+    assert min(rig.unready_for.values()) >= 3 and (rig.fewest["web"], rig.litter()) == (1, [])
+
+
+@pytest.mark.parametrize("ending", ["killed", "refused"])
+def test_a_replacement_serves_again_if_its_undo_comes_to_nothing(ending):
+    rig = Rig([*NODES, *WEB, service_for("web")])
+    stop_after(rig, 4)
+    if ending == "refused":
+        rig.api.fault = lambda verb, _, body: DENIAL if rig.sent(commands.GiveBack) and "status" not in body else None
+    rig.run(WITH_GRACE, until=lambda command: ending == "killed" and isinstance(command, commands.StopTraffic))
+    rig.pass_time(11)
+    assert (rig.ready("web"), rig.fewest["web"]) == (2, 1)
+    rig.api.fault = lambda *_: None
+    rig.run(WITH_GRACE)
+    assert (list(rig.live("web").values()), rig.fewest["web"], rig.litter()) == (["new"], 1, [])
+
+
+def test_after_a_scale_in_the_old_pod_goes_and_no_other():
+    rig = Rig([*NODES, *deployment("web", ["old", "new", "new"]), service_for("web")])
+    rig.fate = lambda _: NEVER
+    rig.after(2, lambda: rig.scale("web", 2))
+    rig.run(taints({"pacing": {"surge": "Always", "trafficGrace": "3s"}}))
+    assert (rig.evicted, sorted(rig.live("web")), rig.litter()) == (["web-0"], ["web-1", "web-2"], [])
 
 
 def test_a_stop_spares_the_replacement_of_a_pod_on_a_dead_node():

@@ -1,0 +1,43 @@
+"""A drainer asks again by name, and a StatefulSet gives that name to its new pod, which must not be evicted too."""
+
+from collections.abc import Iterator
+
+from descheduler.execution.cache import ClusterCache
+from descheduler.execution.state.store import StateStore
+from descheduler.model.pod import Pod
+from descheduler.model.surge import CLOCK_SKEW
+from descheduler.planning.config.drains import Drains
+from descheduler.planning.drains.guard import RETRY_SECONDS
+
+
+class HeldNames:
+    """Any number of drainers may have been told to ask again, so each name is kept for a while, and in the state."""
+
+    def __init__(self, cache: ClusterCache, store: StateStore) -> None:
+        self._cache, self._store = cache, store
+        self._nodes: dict[str, str] = {}  # by the pod's key: where it was held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._store.state.held_names)
+
+    def note_asked(self, pod: Pod, now: float) -> None:
+        if pod.owner and (pod.owner.type.reuses_pod_names or not pod.owner.type.readable):
+            self._store.note_held_name(pod.key, now)
+            self._nodes[pod.key] = pod.node
+
+    def follow(self, drains: Drains, now: float) -> None:
+        """Once the node is open again, its drainers have ended."""
+        nodes = self._cache.snapshot.nodes
+        for key, name in list(self._nodes.items()):
+            if not self.was_held(key, now) or (name in nodes and not drains.is_draining(nodes[name])):
+                self.forget(key)
+
+    def forget(self, key: str) -> None:
+        self._store.forget_held_name(key)
+        self._nodes.pop(key, None)
+
+    def was_held(self, key: str, now: float) -> bool:
+        return now < self._store.state.held_names.get(key, float("-inf")) + RETRY_SECONDS
+
+    def is_successor(self, pod: Pod) -> bool:
+        return pod.created >= self._store.state.held_names[pod.key] - CLOCK_SKEW

@@ -1,0 +1,254 @@
+"""A guarded drain takes no step that does not help, and leaves the plain way its time."""
+
+import pytest
+
+from descheduler.execution import commands, events
+from descheduler.execution.state.store import StateStore
+from descheduler.kube.client import Reply
+from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT
+from descheduler.testing import budget, deployment, node, plan, pod, replicas
+from tests.specs import service_for, taints
+from tests.unit.drainers import Drainer
+from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, rules
+from tests.unit.objects import shared_budget
+from tests.unit.toy_api import DENIAL, THROTTLED
+from tests.unit.toy_cluster import CRASHES, NEVER, is_stopped
+
+BUSY = Reply(429, {"message": 'admission webhook "operator" denied the request: rebalancing'}, None)
+AUTOSCALER, KARPENTER = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
+
+
+def web(old, new=0):
+    return [*deployment("web", ["old"] * old + ["new"] * new, 100), service_for("web")]
+
+
+def with_label(key, value):
+    return [node("old", 64000, labels={key: value}), NODES[1]]
+
+
+def seconds_until_evicted(rig, **how):
+    drainer = Drainer(rig, "old", **how)
+    rig.step_until(
+        lambda: len(rig.evicted) + len(drainer.evicted) == len(drainer.pods) or rig.now > drainer.began + 400
+    )
+    return rig.now - drainer.began
+
+
+# Which pods surge, and how many go at once
+
+
+@pytest.mark.parametrize("pods", [(1, 2), (2, 0), (3, 0)], ids=str)
+def test_a_replica_surges_neither_while_others_serve_nor_while_one_is_on_its_way(pods):
+    rig = guarded(*web(*pods), floor=10)
+    assert drain(rig).evicted == {} and rig.sent(commands.Release) == []
+    assert rig.fewest["web"] == sum(pods) - 1 and min(rig.unready_for.values()) >= 3
+
+
+@pytest.mark.parametrize("allowed", [1, 3, 8])
+def test_replicas_go_side_by_side_as_far_as_their_budget_allows(allowed):
+    rig = guarded(*web(8, 4), budget("web", allowed, 12))
+    rig.fate = lambda _: [(10, "Ready")]
+    waves = -(-8 // allowed)
+    assert seconds_until_evicted(rig) < waves * 15 - 9 and rig.fewest["web"] == 12 - allowed
+    assert rig.sent(commands.ResumeTraffic) == [] and min(rig.unready_for.values()) >= 3
+
+
+def test_replicas_that_each_have_a_service_go_in_turn():
+    pods = [pod(f"db-{n}", "old", app="db", owner="CloneSet", labels={"index": str(n)}) for n in range(3)]
+    rig = guarded(*pods, *(service_for("db", name=f"db-{n}", selector={"index": str(n)}) for n in range(3)))
+    assert drain(rig).evicted == {} and rig.fewest["db"] == 2
+
+
+def test_a_replica_that_is_broken_holds_up_no_other():
+    rig = guarded(*web(2, 2))
+    rig.report(rig.pods["web-3"], "CrashLoopBackOff")
+    assert seconds_until_evicted(rig) < 12 and len(rig.evicted) == 2
+
+
+def test_a_pod_bound_for_a_new_node_leaves_its_service_once():
+    apps = [each for n in range(4) for each in (*deployment(f"app{n}", ["old"] * 2), service_for(f"app{n}"))]
+    rig = guarded(*apps, floor=10)
+    rig.fate = lambda _: [(15, "Ready")]
+    assert seconds_until_evicted(rig) < 40 and len(rig.sent(commands.StopTraffic)) == 8
+
+
+# Deadlines
+
+
+@pytest.mark.parametrize(
+    ("start", "has_floor", "has_grace"), [(1, True, True), (8, False, True), (14, False, False)], ids=str
+)
+def test_the_floor_is_dropped_first_and_then_the_grace_so_that_a_spot_node_is_emptied(start, has_floor, has_grace):
+    pods = web(5 if start > 1 else 3, 1)
+    for each in (each for each in pods if each["kind"] == "Pod"):
+        each["metadata"]["creationTimestamp"] = pod("older", "old", age=86400 + start)["metadata"]["creationTimestamp"]
+    rig = guarded(*pods, budget("web", 1, len(pods) - 3), floor=10)
+    rig.fate = lambda _: [(start, "Ready")]
+    began = []
+    rig.before = lambda command: isinstance(command, commands.IntendStop | commands.Evict) and began.append(rig.now)
+    assert seconds_until_evicted(rig, taint=SPOT) < 80 and (rig.unready_for["web-0"] >= 3) == has_grace
+    first_wait = began[1 + has_grace] - began[has_grace]
+    assert (first_wait >= start + 9) == has_floor
+
+
+@pytest.mark.parametrize("label", [("karpenter.sh/capacity-type", "spot"), ("eks.amazonaws.com/capacityType", "SPOT")])
+def test_the_drain_of_a_spot_node_is_taken_for_its_notice(label):
+    rig = guarded(*WEB, nodes=with_label(*label))
+    rig.fate = lambda _: NEVER
+    assert 80 <= seconds_until_evicted(rig, taint=KARPENTER) < 86
+
+
+def test_all_holds_of_a_node_end_together_although_its_drainer_asks_for_one_pod_after_another():
+    rig = guarded(*WEB, *deployment("api", ["old"]), hold_for="1m")
+    rig.fate, guard = lambda _: NEVER, rig.executor.guard
+    rig.change_node("old", unschedulable=True)
+    rig.step_for(1)
+    assert guard.answer("default", "web-0", rig.now).code == 429
+    rig.step_for(50)
+    assert guard.answer("default", "api-0", rig.now).code == 429
+    rig.step_for(11)
+    assert [guard.answer("default", name, rig.now).code for name in ("web-0", "api-0")] == [0, 0]
+
+
+def test_where_a_budget_would_block_the_plain_way_for_ever_no_step_is_left_out():
+    rig = guarded(*WEB, shared_budget(["web"], 1), hold_for="10s", floor=20)
+    assert seconds_until_evicted(rig) > 23 and rig.unready_for["web-0"] >= 3
+
+
+# Holds that cannot help
+
+
+@pytest.mark.parametrize("fate", [CRASHES, [(1, "ImagePullBackOff")], NEVER], ids=["crashes", "no image", "hangs"])
+def test_an_only_replica_in_a_stuck_rollout_is_let_through_at_once(fate):
+    rig = guarded(*WEB)
+    rig.fate = lambda _: fate
+    rig.roll_out("web")
+    rig.step_for(5 if fate else 125)
+    assert seconds_until_evicted(rig) < 6 and rig.evicted == []
+
+
+def test_an_only_replica_in_a_rollout_that_goes_well_is_held_until_that_has_replaced_it():
+    rig = guarded(*WEB)
+    rig.fate = lambda _: [(30, "Ready")]
+    rig.roll_out("web")
+    rig.step_for(1)
+    assert drain(rig).evicted == {} and rig.fewest["web"] == 1
+
+
+@pytest.mark.parametrize("pods", [WEB, web(1, 1), [*WEB, shared_budget(["web"], 1)]], ids=["surge", "spare", "budget"])
+@pytest.mark.parametrize("refusal", [DENIAL, BUSY], ids=["403", "429"])
+def test_if_only_our_real_eviction_is_refused_the_drainer_evicts_and_nothing_is_done_twice(pods, refusal):
+    rig = guarded(*pods)
+    rig.api.fault = lambda verb, *_: refusal if verb == "evict" else None
+    assert seconds_until_evicted(rig) < 11 and rig.fewest["web"] == 1
+    assert len(rig.sent(commands.StopTraffic)) == 1 and rig.sent(commands.GiveBack) == []
+
+
+def test_if_only_we_are_throttled_the_drainer_is_soon_let_through():
+    rig = guarded(*WEB)
+    rig.api.fault = lambda *_: THROTTLED
+    assert seconds_until_evicted(rig) < 40
+
+
+def test_a_flap_does_not_start_a_holds_time_again():
+    rig = guarded(*WEB, hold_for="30s", nodes=NODES[:1])
+    for moment in range(2, 60, 5):
+        rig.after(moment, lambda: "web-0" in rig.pods and rig.report(rig.pods["web-0"], "NotReady"))
+        rig.after(moment + 1, lambda: "web-0" in rig.pods and rig.report(rig.pods["web-0"], "Ready"))
+    assert 30 <= seconds_until_evicted(rig) < 36
+
+
+# Going forward
+
+
+def restart(rig):
+    rig.tell(events.Stop("told to stop"))
+    rig.step_until(lambda: rig.executor.ended)
+    rig.store = StateStore()
+    rig.store.absorb(rig.stored, rig.now)
+    rig.start(rules())
+
+
+def test_a_guard_that_is_told_to_stop_leaves_its_surge_to_the_next():
+    rig = guarded(*WEB)
+    rig.fate = lambda _: [(20, "Ready")]
+    drainer = drain(rig, seconds=6)
+    restart(rig)
+    rig.step_until(lambda: drainer.is_done)
+    assert (rig.evicted, len(rig.sent(commands.Release)), rig.sent(commands.GiveBack)) == (["web-0"], 1, [])
+
+
+def test_a_name_that_was_held_is_known_after_a_restart_and_until_the_node_is_opened():
+    rig = guarded(*replicas("set", ["old", "new"], owner="StatefulSet"))
+    rig.idle_controllers.add("set")
+    drain(rig, pause=1000, seconds=5)
+    second = pod("set-0", "new", app="set", owner="StatefulSet", age=0)
+    second["metadata"]["uid"] = "second"
+    rig.add(second)
+    stored = rig.stored
+    rig.step_for(1)
+    rig.change_node("old", unschedulable=False)
+    rig.step_for(1)
+    assert rig.executor.guard.answer("default", "set-0", rig.now).code == 0
+    rig.store = StateStore()
+    rig.store.absorb(stored, rig.now)
+    rig.start(rules())
+    assert rig.executor.guard.answer("default", "set-0", rig.now).code == 404
+
+
+def test_the_traffic_stop_of_a_replacement_whose_own_node_is_drained_is_no_failure():
+    rig = guarded(*web(1, 2), nodes=[*NODES, node("third", 64000)], floor=10)
+    drain(rig, seconds=6)
+    (new,) = (each for name, each in rig.pods.items() if "new" in name)
+    serving = new["status"]["conditions"]
+    new["status"]["conditions"] = [serving[0] | {"status": "False", "reason": "TrafficStopped"}]
+    rig.changed(new)
+    rig.step_for(20)
+    assert is_stopped(new) and rig.executor.take_standing_record(rig.now + 60).failed == []
+
+
+def test_a_surge_that_has_ended_is_reported_once_and_not_as_under_way():
+    rig = guarded(*WEB, nodes=NODES[:1])
+    rig.after(8, lambda: rig.add_node(node("fresh", 64000)))
+    drain(rig)
+    record = rig.executor.take_standing_record(rig.now + 60)
+    assert ([each.evicted for each in record.results], record.warnings) == ([True], [])
+
+
+# Autoscalers
+
+
+@pytest.mark.parametrize(
+    ("taint", "added"), [(KARPENTER, {DO_NOT_DISRUPT: "86701s"}), (AUTOSCALER, {DAEMON_SET_POD: "true"}), (None, {})]
+)
+def test_a_released_pod_is_hidden_from_the_autoscaler_that_drains_its_node_until_the_undo(taint, added):
+    rig = guarded(*WEB)
+    rig.fate, annotations = lambda _: NEVER, rig.pods["web-0"]["metadata"]["annotations"]
+    drain(rig, seconds=3, taint=taint).is_running = False
+    assert {key: value for key, value in annotations.items() if "descheduler" not in key} == added
+    rig.change_node("old", taints=[], unschedulable=False)
+    rig.step_for(10)
+    assert (annotations, rig.litter()) == ({}, [])
+
+
+def test_an_annotation_that_the_pod_had_before_stays_as_it_is():
+    rig = guarded(*deployment("web", ["old"], annotations={DO_NOT_DISRUPT: "10m"}))
+    rig.fate = lambda _: NEVER
+    drain(rig, seconds=3, taint=KARPENTER).is_running = False
+    rig.change_node("old", taints=[])
+    rig.step_for(10)
+    assert rig.sent(commands.GiveBack) and rig.pods["web-0"]["metadata"]["annotations"] == {DO_NOT_DISRUPT: "10m"}
+
+
+def test_a_budgets_last_disruption_waits_while_cluster_autoscaler_begins_another_nodes_drain():
+    rig = guarded(*deployment("web", ["old", "next", "new"]), budget("web", 1, 3), nodes=[*NODES, node("next")])
+    rig.change_node("next", taints=[{"key": AUTOSCALER, "value": str(int(rig.now)), "effect": "NoSchedule"}])
+    assert 6 < seconds_until_evicted(rig, taint=AUTOSCALER) < 10
+
+
+@pytest.mark.parametrize(("allowed", "moved"), [(1, []), (2, ["web-0"])])
+@pytest.mark.parametrize("taint", [AUTOSCALER, KARPENTER])
+def test_a_policy_leaves_an_autoscaler_the_disruptions_that_its_drain_needs(taint, allowed, moved):
+    nodes = [node("old", taints=["old"]), node("next", taints=[taint]), node("new")]
+    report = plan(taints(), [*nodes, *deployment("web", ["old", "next", "new"]), budget("web", allowed, 3)])
+    assert [row.pod for row in report.evictions] == moved
