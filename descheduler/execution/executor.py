@@ -215,7 +215,7 @@ class Executor:
                 batch.record.left_tainted.pop(write.node, None)
             elif isinstance(write, Taint):
                 batch.record.tainted.add(write.node)
-        if problem and isinstance(write, Taint):
+        if problem and isinstance(write, Taint) and self._config.policy.settings.placement.steer:
             self._break_off(problem, now)
         elif problem:
             self._reporting.record.warnings.append(f"the emptied node {write.node} may fill up again: {problem}")
@@ -360,11 +360,13 @@ class Executor:
             if self._store.may_direct(now) and self._config.policy.settings.placement.direct:
                 self._reporting.record.warnings.append(f"{failure}, so moves go by the forecast for now")
             self._store.suspend_direct(now)
-        steers = self._config.policy.settings.placement.steer
+        placement = self._config.policy.settings.placement
+        clearing = groups if placement.steer else []  # nothing should settle on a node that is half cleared
+        if self.guard.is_busy and (placement.steer or placement.direct):  # nor a drain's pods on one that is to be
+            clearing = [each for batch in going for each in batch.queue.groups.values() if not each.result]
         is_ahead = any(queued.latest.steer or queued.steerings for batch in going for queued in batch.queue.waiting)
         self._outbox += self._taints.follow(
-            # Nothing should settle on a node that is half cleared.
-            clearing={each.group.node for each in groups} if steers else set(),
+            clearing={each.group.node for each in clearing},
             keep=bool(going) and (is_ahead or any(move.is_unlanded for move in self._moves)),
             wave_seconds=self._config.wave_seconds,
             now=now,

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from descheduler.testing import node
-from tests.cluster.plane import is_ready, wait_for
+from tests.cluster.kubelets import is_ready
+from tests.cluster.plane import wait_for
 from tests.cluster.proxy import refusal
 from tests.cluster.statuses import CRASH
 

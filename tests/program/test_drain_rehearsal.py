@@ -1,11 +1,13 @@
 """`descheduler drain --snapshot`: what would move, what would stay, and why."""
 
 import json
+import time
 
 import pytest
 
 from descheduler.cli.main import main
-from descheduler.testing import ago, budget, deployment, node, pod, replicas
+from descheduler.model.duration import format_time
+from descheduler.testing import budget, deployment, node, pod, replicas
 from tests.specs import apart, beside, mounts, service_for, thing, volume
 
 POOL = {"labels": {"pool": "old"}}
@@ -32,8 +34,8 @@ def staying(report):
 @pytest.mark.parametrize(("overdue", "ignored"), [(-20, []), (5, []), (15, ["default/web-0"])])
 def test_the_wait_for_a_terminating_pod_is_skipped_by_the_end_of_its_grace_period(rehearse, overdue, ignored):
     *owners, stopping = deployment("web", ["old1"])
-    stopping["metadata"]["deletionTimestamp"] = ago(overdue)
-    _, report = rehearse([*owners, stopping, pod("newest", "new", age=0)], "old1", "--skip-wait-for-delete-timeout=10")
+    stopping["metadata"]["deletionTimestamp"] = format_time(time.time() - overdue)
+    _, report = rehearse([*owners, stopping], "old1", "--skip-wait-for-delete-timeout=10")
     assert report["drained"][0]["ignored"] == ignored
 
 

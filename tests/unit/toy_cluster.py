@@ -197,8 +197,7 @@ class ToyCluster:
                 ready["reason"] = ""
                 self.changed(pod)
 
-        if (seconds := self.next_tick(pod)) is not None:
-            self.after(seconds, tick)
+        self.after(10, tick)
 
     def changed(self, pod, *, deleted=False):
         pod["metadata"]["resourceVersion"] = str(next(self._numbers))

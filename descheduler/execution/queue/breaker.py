@@ -1,7 +1,7 @@
 """How much may be in flight, and where to: little at first, more with each success, less after a failure."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
 from descheduler.execution.cache import ClusterCache
@@ -63,15 +63,13 @@ class Breaker:
         if load.total >= self._pacing.max_in_flight:
             detail = f"pacing.maxInFlight ({self._pacing.max_in_flight}) replacements are still starting"
             return Refusal(Code.DEFERRED, detail, Limit.IN_FLIGHT)
-        if not self._rules.starts_slowly:
-            return None
-        if load.awaited >= self._window:
+        if self._rules.starts_slowly and load.awaited >= self._window:
             return Refusal(Code.DEFERRED, "earlier replacements have yet to become available")
-        if planned.downtime and len(down := self._down(load)) >= self._most_down:
+        if self._rules.starts_slowly and planned.downtime and len(down := self._down(load)) >= self._most_down:
             names = ", ".join(sorted(down)[:3])
             detail = f"pacing.maxWorkloadsDown ({self._most_down}) is reached; not back yet: {names}"
             return Refusal(Code.DOWNTIME, detail, Limit.WORKLOADS_DOWN)
-        for node in self.unproven(planned.expected, now):
+        for node in self.unproven(planned, now):
             doubts = load.hanging[node] + (1 if self._suspected(node, now) else 0)
             if node in load.being_tried or doubts > 1:
                 return Refusal(Code.DEFERRED, f"it would land on {node}, where no replacement has become available yet")
@@ -80,9 +78,10 @@ class Breaker:
                 return Refusal(Code.BACKOFF, detail)
         return None
 
-    def unproven(self, nodes: Sequence[str], now: float) -> list[str]:
-        if not self._rules.starts_slowly:
-            return []
+    def unproven(self, planned: PlannedMove, now: float) -> list[str]:
+        """Of its expected nodes. A drain waits for proof only where a workload would stay down, and if it has time."""
+        may_wait = not self._rules.is_inevitable and self._cache.cluster().pace(planned.pod).floor
+        nodes = planned.expected if self._rules.starts_slowly or (planned.downtime and may_wait) else ()
         for node in nodes:
             if node not in self._proven:
                 self._proven[node] = self._vouched_for(node, now)

@@ -235,7 +235,7 @@ class Dispatcher:
     def _cheaper_canary(self, queued: QueuedMove, now: float) -> QueuedMove | None:
         """A pod that is cheaper to lose, and might try the same unproven node."""
         risk = _risk(queued.latest)
-        if risk <= Cost.SPARE or not (unproven := set(self._breaker.unproven(queued.latest.expected, now))):
+        if risk <= Cost.SPARE or not (unproven := set(self._breaker.unproven(queued.latest, now))):
             return None
         nodes = self._cache.cluster().nodes
         for other in self._queue.waiting:

@@ -8,7 +8,7 @@ from descheduler.model.pod import Pod
 from descheduler.planning.workloads.health import STARTING_SECONDS, health, is_starting, replaced_at_once
 from descheduler.simulation.cluster.cluster import Cluster
 
-STOP_SECONDS = 15  # past its grace period; a pod that is still there has a finalizer, or a node that has gone silent
+_STOP_SECONDS = 60  # past its grace period; a pod that is still there has a finalizer, or a node that has gone silent
 _UNKNOWN_START = 10.0
 
 
@@ -29,9 +29,11 @@ def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> A
     deployment = cluster.snapshot.deployments.get((pod.namespace, workload.name))
     has_stalled = workload.kind == DEPLOYMENT.kind and deployment is not None and deployment.stalled
     own, coming, is_stuck, is_refused = _owner_name(pod), Counter[str](), False, False
-    for other in (each for each in cluster.siblings(pod) if not (each.finished or each.released)):
+    for other in (each for each in cluster.siblings(pod) if not each.released):
         if other.terminating:
             is_refused |= not replaced_at_once(other) and not is_stopping(other, now)
+        elif other.finished:
+            continue
         elif other.ready or other.is_in_traffic_stop(now):
             coming[_owner_name(other)] += not other.ready or is_starting(cluster, other, now)
         elif _is_on_its_way(cluster, other, now, patience) and (
@@ -48,7 +50,7 @@ def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> A
 
 def is_stopping(pod: Pod, now: float) -> bool:
     """It is terminating, and can be expected to go."""
-    return pod.terminating and not pod.finished and now < pod.grace_ends + STOP_SECONDS
+    return pod.terminating and now < pod.grace_ends + _STOP_SECONDS
 
 
 def start_seconds(cluster: Cluster, pod: Pod) -> float:

@@ -6,11 +6,12 @@ from descheduler.execution import commands, events
 from descheduler.execution.state.store import StateStore
 from descheduler.kube.client import Reply
 from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT
-from descheduler.testing import budget, deployment, node, plan, pod, replicas
+from descheduler.testing import budget, deployment, node, plan, pod, policy, replicas
 from tests.specs import service_for, taints
 from tests.unit.drainers import Drainer
 from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, rules
 from tests.unit.objects import shared_budget
+from tests.unit.rig import Rig
 from tests.unit.toy_api import DENIAL, THROTTLED
 from tests.unit.toy_cluster import CRASHES, NEVER, is_stopped
 
@@ -213,6 +214,20 @@ def test_a_surge_that_has_ended_is_reported_once_and_not_as_under_way():
     drain(rig)
     record = rig.executor.take_standing_record(rig.now + 60)
     assert ([each.evicted for each in record.results], record.warnings) == ([True], [])
+
+
+@pytest.mark.parametrize("placement", [{"direct": True}, {"steer": True}], ids=str)
+def test_a_drains_pods_do_not_land_on_a_node_that_a_policy_is_emptying(placement):
+    busy = [pod(f"busy{number}", "full", 1000, owner=None) for number in range(3)]
+    rig = Rig([node("old"), node("quiet"), node("full", 6000), *busy, *WEB, *deployment("api", ["quiet"], 100)])
+    rig.change_node("old", unschedulable=True)
+    rig.fate = lambda _: [(20, "Ready")]
+    top = {"placement": placement, "drains": {"guard": True}, "pacing": {"surge": "WhenNeeded"}}
+    rig.start(policy(top, ConsolidateNodes={"thresholds": {"cpu": 10}}))
+    rig.step_for(0.2)
+    batch = rig.submit()
+    drain(rig)
+    assert (list(batch.record.groups.values()), list(rig.live("web").values())) == (["Emptied"], ["full"])
 
 
 # Autoscalers
