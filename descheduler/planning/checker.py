@@ -24,6 +24,7 @@ from descheduler.planning.rules.quotas import charge_growth
 from descheduler.planning.rules.surge import surge_obstacle
 from descheduler.planning.rules.waves import Accounts, Waves
 from descheduler.planning.state import PlanningState
+from descheduler.planning.workloads.arrivals import stuck_ahead_of
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import Cost, cost_of, is_last_available, loses_work, means_downtime
 from descheduler.planning.workloads.empty_dirs import lost_volumes
@@ -298,8 +299,9 @@ class MoveChecker:
         places = places_in_a_drain(self.planning, pod, standing.budgets)
         if self._waves.exhausted(workload, places.now):
             return _spares_no_more(standing, self.planning.now)
-        if standing.health.ordered and arrivals_for(self.planning, pod).is_stuck and not self._pacing.allow_downtime:
-            detail = f"{workload} may not replace it while another of its pods is not Ready"
+        may_stay_down = self._pacing.allow_downtime or self.planning.rules.is_inevitable
+        if not may_stay_down and (stuck := stuck_ahead_of(self._cluster, pod, arrivals_for(self.planning, pod))):
+            detail = f"{workload} would not replace it while {stuck.name} is not Ready"
             return Refusal(Code.DOWNTIME, detail, Remedy.ALLOW_DOWNTIME)
         return {workload: places.in_a_wave}
 

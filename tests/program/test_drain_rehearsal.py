@@ -47,6 +47,14 @@ def test_replicas_go_as_far_as_their_budget_allows_and_a_broken_one_holds_up_non
     assert waves == {**{f"web-{number}": 1 for number in range(4)}, "api-0": 1, "api-1": 2}
 
 
+@pytest.mark.parametrize(("broken", "stays"), [(0, {"db-1": ("Downtime", "--allow-downtime")}), (2, {})])
+def test_an_ordered_statefulsets_pod_stays_only_behind_a_broken_one(rehearse, broken, stays):
+    pods = replicas("db", ["new", "old1", "new", "new"], 100, owner="StatefulSet")
+    pods[broken]["status"]["conditions"][0]["status"] = "False"
+    owner = thing("StatefulSet", "db", spec={"replicas": 4}, metadata={"uid": "default-db"})
+    assert staying(rehearse([owner, *pods])[1]) == stays
+
+
 def test_each_pod_of_the_pool_lands_outside_it_even_if_it_tolerates_the_cordon(rehearse):
     tolerant = deployment("dns", ["old1"], tolerations=[{"operator": "Exists"}])
     full = replicas("agent", ["old1", "old2"], 2000, owner="DaemonSet")

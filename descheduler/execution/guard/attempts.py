@@ -116,7 +116,7 @@ class Attempts:
             return ""
         hold.unhelped_since = hold.unhelped_since or now
         deployment = deployment_of(cluster, pod)
-        is_changing = deployment is not None and deployment.rolling and not arrivals_for(planning, pod).is_stuck
+        is_changing = deployment is not None and deployment.rolling and not arrivals_for(planning, pod).stuck
         return "" if is_changing and now < hold.unhelped_since + _CONTROLLER_SECONDS else refusal.detail
 
     def _shares_account_in_use(self, pod: Pod, holds: Collection[Hold]) -> bool:

@@ -47,7 +47,7 @@ class Guard:
 
     def __init__(self, config: RunConfig, shared: Shared) -> None:
         self._cache, self._store, self._moves = shared.cache, shared.store, shared.moves
-        self._attempts = Attempts(shared)
+        self._stops, self._attempts = shared.stops, Attempts(shared)
         self._holds: dict[str, Hold] = {}  # by the pod's uid
         self._nodes, self._names = NodeDeadlines(shared.cache), HeldNames(shared.cache, shared.store)
         self._batches: list[Batch] = []  # of its own requests
@@ -204,7 +204,7 @@ class Guard:
         )
 
     def _let_through(self, hold: Hold, now: float) -> GuardAnswer:
-        budgets = Budgets(self._cache.cluster(), self._cache.latest(hold.pod))
+        budgets = Budgets(self._cache.cluster(), self._cache.latest(hold.pod), self._stops.for_budgets(now))
         is_handed_over = isinstance(hold.move, Surge) and hold.move.is_refused  # its replacement is available
         if not is_handed_over and (why := budgets.against_anothers_eviction()):
             return GuardAnswer(429, why)
@@ -271,15 +271,18 @@ class Guard:
             self._close(hold, HoldEnd.CALLED_OFF, "drains.guard was turned off", now)
         elif not (self._nodes.is_draining(pod.node) or now < hold.trusted_until):
             self._close(hold, HoldEnd.CALLED_OFF, REOPENED, now)
-        elif self._is_forgotten(hold, now):
-            self._close(hold, HoldEnd.CALLED_OFF, "nobody asks for its eviction any more", now)
+        elif hold.passes and now > (hold.asked_at or 0) + QUIET_SECONDS and not self._nodes.is_urgent(pod.node):
+            self._note_silence(hold, now)
         return hold.pod.uid not in self._holds
 
-    def _is_forgotten(self, hold: Hold, now: float) -> bool:
-        """One that has cost its drainer time stays, since a drainer may pause between its tries."""
-        has_cost_time = hold.held_since is not None or hold.passes in (None, HoldEnd.EXPIRED)
-        is_quiet = now > (hold.asked_at or 0) + QUIET_SECONDS
-        return is_quiet and not (has_cost_time or self._nodes.is_urgent(hold.pod.node))
+    def _note_silence(self, hold: Hold, now: float) -> None:
+        """An expired hold stays so, since its drainer may only be pausing. It no longer counts as open."""
+        why = "nobody asks for its eviction any more"
+        if hold.passes is not HoldEnd.EXPIRED:
+            self._close(hold, HoldEnd.CALLED_OFF, why, now)
+        elif hold.held_since is not None and not hold.is_recorded:
+            self._note_end(hold, HoldEnd.CALLED_OFF, why, now)
+            hold.held_since, hold.is_recorded = None, False
 
     def _can_move(self, hold: Hold) -> bool:
         return self._cache.is_current and self._nodes.is_draining(hold.pod.node)

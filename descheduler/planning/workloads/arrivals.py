@@ -14,7 +14,7 @@ _UNKNOWN_START = 10.0
 
 class Arrivals(NamedTuple):
     by_owner: Counter[str]  # pods that are starting, and those that their owner is about to make
-    is_stuck: bool  # another pod is not Ready, and not on its way either
+    stuck: list[Pod]  # those that are not Ready, and not on their way either
 
     @property
     def total(self) -> int:
@@ -23,29 +23,32 @@ class Arrivals(NamedTuple):
 
 def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> Arrivals:
     """Of the pod's workload. One that is older than `patience`, and has not become Ready, is not counted on."""
-    workload, state = cluster.workload(pod), health(cluster, pod)
+    state = health(cluster, pod)
     if state.available(now) >= state.replicas and not state.rolling:
-        return Arrivals(Counter(), is_stuck=False)
-    deployment = cluster.snapshot.deployments.get((pod.namespace, workload.name))
-    has_stalled = workload.kind == DEPLOYMENT.kind and deployment is not None and deployment.stalled
-    own, coming, is_stuck, is_refused = _owner_name(pod), Counter[str](), False, False
-    for other in (each for each in cluster.siblings(pod) if not each.released):
-        if other.terminating:
-            is_refused |= not replaced_at_once(other) and not is_stopping(other, now)
-        elif other.finished:
-            continue
-        elif other.ready or other.is_in_traffic_stop(now):
+        return Arrivals(Counter(), [])
+    siblings = [each for each in cluster.siblings(pod) if not each.released]
+    coming, stuck = Counter[str](), list[Pod]()
+    for other in (each for each in siblings if each.active):
+        if other.ready or other.is_in_traffic_stop(now):
             coming[_owner_name(other)] += not other.ready or is_starting(cluster, other, now)
-        elif _is_on_its_way(cluster, other, now, patience) and (
-            _owner_name(other) == own or not (has_stalled or other.unschedulable)
-        ):
+        elif _is_on_its_way(cluster, other, now, patience) and not _is_of_a_stuck_rollout(cluster, other, pod):
             coming[_owner_name(other)] += 1
         else:
-            is_stuck = True
-    controller = cluster.snapshot.controller_of(pod)
-    if not (is_refused or (controller and controller.create_failure) or (state.ordered and is_stuck)):
-        coming[own] += max(state.replicas - sum(state.by_owner.values()), 0)
-    return Arrivals(coming, is_stuck=is_stuck)
+            stuck.append(other)
+    missing = max(state.replicas - sum(state.by_owner.values()), 0)
+    if state.ordered and stuck:
+        first = min(map(_ordinal, stuck))
+        missing = min(missing, first - sum(each.active and _ordinal(each) < first for each in siblings))
+    missing -= sum(each.terminating and not (replaced_at_once(each) or is_stopping(each, now)) for each in siblings)
+    if missing > 0 and not ((controller := cluster.snapshot.controller_of(pod)) and controller.create_failure):
+        coming[_owner_name(pod)] += missing
+    return Arrivals(coming, stuck)
+
+
+def stuck_ahead_of(cluster: Cluster, pod: Pod, arrivals: Arrivals) -> Pod | None:
+    """An ordered StatefulSet recreates no pod while a lower ordinal is not Ready."""
+    stuck = arrivals.stuck if health(cluster, pod).ordered else ()
+    return next((each for each in stuck if _ordinal(each) < _ordinal(pod)), None)
 
 
 def is_stopping(pod: Pod, now: float) -> bool:
@@ -63,6 +66,18 @@ def start_seconds(cluster: Cluster, pod: Pod) -> float:
 def _is_on_its_way(cluster: Cluster, pod: Pod, now: float, patience: float) -> bool:
     has_crashed = any(container.restarts for container in pod.status.of_containers())
     return is_starting(cluster, pod, now) and now < pod.created + patience and not has_crashed
+
+
+def _is_of_a_stuck_rollout(cluster: Cluster, new: Pod, old: Pod) -> bool:
+    workload = cluster.workload(old)
+    deployment = cluster.snapshot.deployments.get((old.namespace, workload.name))
+    has_stalled = workload.kind == DEPLOYMENT.kind and deployment is not None and deployment.stalled
+    return _owner_name(new) != _owner_name(old) and (has_stalled or new.unschedulable)
+
+
+def _ordinal(pod: Pod) -> int:
+    number = pod.name.rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0
 
 
 def _owner_name(pod: Pod) -> str:

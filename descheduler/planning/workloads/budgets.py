@@ -106,8 +106,13 @@ class Budgets:
         return next((f"PodDisruptionBudget {each.name} has no Ready pod to spare" for each in spent), "")
 
     def against_anothers_eviction(self) -> str:
-        """The extra pod of a surge has yet to prove itself, so that surge alone may spend what it lends."""
+        """The extra pod of a surge has yet to prove itself, so that surge alone may spend what it lends.
+
+        Nor does the API server know of a traffic stop before the budget's status shows it.
+        """
         for budget in self._found:
+            if self._pod.ready and self._has_stop(budget) and self._other_ready_pods(budget) < budget.desired:
+                return f"PodDisruptionBudget {budget.name} can spare only the pods whose traffic is being stopped"
             released = [each for each in self._pods_under(budget) if each.active and each.released]
             healths = [health(self._cluster, each) for each in released if each.ready]
             extra = sum(state.ready >= state.replicas for state in healths)

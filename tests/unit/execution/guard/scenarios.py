@@ -1,6 +1,6 @@
 """Clusters and steps that the tests of the guard share."""
 
-from descheduler.testing import deployment, node, policy
+from descheduler.testing import deployment, node, pod, policy
 from tests.specs import service_for
 from tests.unit.drainers import Drainer
 from tests.unit.rig import Rig
@@ -27,6 +27,13 @@ def drain(rig, *, seconds=400, **how):
     rig.step_until(lambda: drainer.is_done or rig.now > end)
     rig.step_for(1)
     return drainer
+
+
+def recreate(rig, name):
+    """As a StatefulSet would. The new pod's uid is `second`."""
+    new = pod(name, "new", app=name.rpartition("-")[0], owner="StatefulSet", age=0)
+    new["metadata"]["uid"] = "second"
+    rig.add(new)
 
 
 def ends(rig):

@@ -9,7 +9,7 @@ from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT
 from descheduler.testing import budget, deployment, node, plan, pod, policy, replicas
 from tests.specs import service_for, taints
 from tests.unit.drainers import Drainer
-from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, rules
+from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, recreate, rules
 from tests.unit.objects import shared_budget
 from tests.unit.rig import Rig
 from tests.unit.toy_api import DENIAL, THROTTLED
@@ -151,6 +151,16 @@ def test_if_only_we_are_throttled_the_drainer_is_soon_let_through():
     assert seconds_until_evicted(rig) < 40
 
 
+def test_an_eviction_that_is_let_through_cannot_spend_what_a_traffic_stop_has_just_taken():
+    rig = guarded(*web(2, 2), budget("web", 1, 4), hold_for="1s")
+    rig.change_node("old", unschedulable=True)
+    rig.step_for(0.5)
+    rig.watches_others, guard = False, rig.executor.guard  # the budget's status lags
+    assert [guard.answer("default", name, rig.now).code for name in ("web-0", "web-1")] == [429, 429]
+    rig.step_for(2)
+    assert is_stopped(rig.pods["web-0"]) and guard.answer("default", "web-1", rig.now).code == 429
+
+
 def test_a_flap_does_not_start_a_holds_time_again():
     rig = guarded(*WEB, hold_for="30s", nodes=NODES[:1])
     for moment in range(2, 60, 5):
@@ -183,9 +193,7 @@ def test_a_name_that_was_held_is_known_after_a_restart_and_until_the_node_is_ope
     rig = guarded(*replicas("set", ["old", "new"], owner="StatefulSet"))
     rig.idle_controllers.add("set")
     drain(rig, pause=1000, seconds=5)
-    second = pod("set-0", "new", app="set", owner="StatefulSet", age=0)
-    second["metadata"]["uid"] = "second"
-    rig.add(second)
+    recreate(rig, "set-0")
     stored = rig.stored
     rig.step_for(1)
     rig.change_node("old", unschedulable=False)

@@ -10,7 +10,7 @@ from descheduler.execution.state.store import StateStore
 from descheduler.service.webhook.evictions import review_eviction
 from descheduler.testing import budget, deployment, node, pod, replicas
 from tests.specs import thing
-from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, ends, guarded, rules
+from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, ends, guarded, recreate, rules
 from tests.unit.objects import shared_budget
 from tests.unit.rig import BLIND, Rig
 from tests.unit.toy_api import DENIAL
@@ -197,7 +197,7 @@ def test_an_expired_hold_stays_so_for_a_drainer_that_pauses_and_counts_only_if_a
     rig.fate = lambda _: NEVER
     drain(rig, seconds=3).is_running = False
     rig.step_for(300)
-    assert ends(rig) == {}
+    assert ends(rig) == {"web-0": "CalledOff"}
     drainer = drain(rig)
     (hold,) = rig.executor.take_standing_record(rig.now + 60).holds
     assert (drainer.answers, hold.end, hold.downtime) == ({}, "Expired", True)
@@ -210,9 +210,7 @@ def test_only_an_eviction_by_name_is_told_that_a_pod_with_a_reused_name_has_gone
     rig = guarded(*replicas("set", ["old", "new"], owner="StatefulSet"))
     rig.idle_controllers.add("set")
     drain(rig, pause=1000, seconds=5)
-    second = pod("set-0", "new", app="set", owner="StatefulSet", age=0)
-    second["metadata"]["uid"] = "second"
-    rig.add(second)
+    recreate(rig, "set-0")
     rig.step_for(1)
     for _ in range(3):  # a second drainer, and one that has paused
         verdict = rig.executor.guard.answer("default", "set-0", rig.now, **asked)
