@@ -132,7 +132,7 @@ def _story(row: EvictionRow) -> str:
 def side_lists(report: Report) -> dict[str, list[EvictionRow]]:
     """The moves that evict nothing, under their headings."""
     lists = {
-        "Surges that evicted nothing; the old pods keep running": report.undone,
+        "Surges that evicted nothing": report.undone,
         "In the first plan, but not evicted": report.abandoned,
         "Would be evicted by profiles in dry run": report.dry_run_evictions,
     }

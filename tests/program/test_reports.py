@@ -134,4 +134,8 @@ def test_a_live_run_names_failures_in_the_words_of_kubernetes(render):
     text = render(Reporter(planned, snapshot, rules, "test").report(Record(results=[crashed, undone])))
     assert "Evicted 1 pod, 1 with downtime; 2 replacements failed; 1 surge undone; 0 held back." in text
     assert "Failed: CrashLoopBackOff: back-off 10s. Down for 42s" in text
-    assert text.index("the old pods keep running") < text.index("Failed: ErrImagePull: not found")
+    assert text.index("Surges that evicted nothing") < text.index("Failed: ErrImagePull: not found")
+
+    undone.failure, undone.outcome, undone.remark = None, Outcome.UNDONE, "the old pod was deleted by someone else"
+    text = render(Reporter(planned, snapshot, rules, "test").report(Record(results=[undone])))
+    assert "deleted by someone else" in " ".join(text.split()) and "old pods keep running" not in text
