@@ -62,7 +62,14 @@ def run_explain(flags: Namespace, options: Options, progress: StatusLine) -> Any
             raise UnknownSubject(f"as far as can be seen, {unknown} ({lack})" if lack else str(unknown)) from None
         subject, notes = gone
     progress("planning")
-    inputs = PlanInputs(Cluster(snapshot), policy or Policy(Settings(), ()), schedulers, cycle, time_of(snapshot))
+    inputs = PlanInputs(
+        Cluster(snapshot),
+        policy or Policy(Settings(), ()),
+        schedulers,
+        cycle,
+        time_of(snapshot),
+        has_policy=policy is not None,
+    )
     found: Explanation | Overview
     if isinstance(subject, str):
         found = Overview(

@@ -73,7 +73,8 @@ def _validate(flags: Namespace) -> int:
     for warning in policy.warnings:
         print(plain(f"warning: {warning}"), file=sys.stderr)
     if flags.output == "text":
-        enabled = ", ".join(dict.fromkeys(step.name for step in policy.steps)) or "no strategy"
+        names = [*(step.name for step in policy.steps), *(["the guard"] if policy.settings.drains.guard else [])]
+        enabled = ", ".join(dict.fromkeys(names)) or "no strategy"
         print(plain(f"{path} is valid, and enables {enabled}"))
     else:
         encoded = msgspec.json.encode(document, enc_hook=str)

@@ -86,7 +86,7 @@ def _overview(
     verdict = f"{len(going):,} of its {len(pods):,} pods would be evicted, and {len(held):,} held back."
     return Overview(
         subject=subject,
-        verdict=verdict if inputs.policy.steps else "No policy was given.",
+        verdict=inputs.why_no_strategy or verdict,
         facts=facts,
         pods=[_pod_verdict(trace, pod) for pod in shown],
         pods_cut=len(pods) - len(shown),

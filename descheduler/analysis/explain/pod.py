@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from descheduler.analysis.explain.trace import PlanInputs, PlanTrace, StrategyVerdict, grounds, verdict
+from descheduler.analysis.explain.trace import PlanInputs, PlanTrace, StrategyVerdict, grounds
 from descheduler.model.pod import Pod
 from descheduler.planning.config.evictor import DefaultEvictor
 from descheduler.planning.placement.scheduler_queue import attempt_for
@@ -76,7 +76,8 @@ def explain_pod(inputs: PlanInputs, pod: Pod, room_maker: Strategy) -> Explanati
     found.strategies, found.warnings = trace.views(pod), trace.plan.warnings
     eviction = trace.evictions.get(pod)
     if pod.node or eviction:
-        found.verdict, found.grounds = verdict(found.strategies, eviction), grounds(found.strategies, eviction)
+        found.verdict = inputs.why_no_strategy or ("It would be evicted." if eviction else "It stays.")
+        found.grounds = grounds(found.strategies, eviction)
     if eviction:
         found.surge, found.downtime, found.direct = eviction.surge, eviction.downtime, eviction.direct
     return found

@@ -50,6 +50,20 @@ class PlanInputs(NamedTuple):
     schedulers: Schedulers
     cycle: CycleCounts
     now: float
+    has_policy: bool = True  # else `policy` has only the defaults
+
+    @property
+    def why_no_strategy(self) -> str:
+        """The verdict on any pod, or "" if the policy has a strategy."""
+        if self.policy.steps:
+            return ""
+        if not self.has_policy:
+            return "No policy was given."
+        if self.policy.settings.drains.guard:
+            return (
+                "The policy enables no strategy. It only guards drains, so pods move only when their node is drained."
+            )
+        return "The policy enables no strategy, so it moves no pod."
 
     def planner(self) -> Planner:
         return Planner(self.cluster, self.policy, self.schedulers, self.now, self.cycle)
@@ -59,7 +73,7 @@ class _TracingPlanner(Planner):
     """Notes which steps fail. A plan names only the strategy, which may be in several profiles."""
 
     def __init__(self, inputs: PlanInputs, watched: Collection[Pod]) -> None:
-        cluster, policy, schedulers, cycle, now = inputs
+        cluster, policy, schedulers, cycle, now, _ = inputs
         super().__init__(cluster, policy, schedulers, now, cycle, new_checker=partial(TracingChecker, watched=watched))
         self.failed: set[Step] = set()
 
@@ -152,12 +166,6 @@ class PlanTrace:
         elif moved := [e.pod.key for e in self.plan.evictions if e.step is step and _makes_room_for(e, pod)]:
             return f"makes room for it, by moving {', '.join(moved)}"
         return step.strategy.opinion(self._planner.contexts[step], pod)
-
-
-def verdict(views: list[StrategyVerdict], eviction: PlannedMove | None) -> str:
-    if not views:
-        return "No policy was given."
-    return "It would be evicted." if eviction else "It stays."
 
 
 def grounds(views: list[StrategyVerdict], eviction: PlannedMove | None) -> str:

@@ -79,7 +79,7 @@ def _judgeable(evictor: DefaultEvictor, cluster: Cluster) -> DefaultEvictor:
 
 
 def _cost(planning: PlanningState, inputs: PlanInputs, pod: Pod) -> str:
-    return cost(planning, pod, knows_policy=bool(inputs.policy.steps))
+    return cost(planning, pod, knows_policy=inputs.has_policy)
 
 
 def _holds(checker: MoveChecker, origins: list[Origin], pod: Pod) -> list[str]:
