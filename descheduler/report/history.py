@@ -1,7 +1,9 @@
 """What recent runs did, and what is left alone because of it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any, TypeVar
 
 from msgspec import field
 
@@ -12,6 +14,8 @@ from descheduler.model.duration import format_duration, format_time
 from descheduler.report.rows import Row
 from descheduler.report.scope import Entry, Scope
 from descheduler.report.terminal import Terminal, count
+
+_PAUSE = timedelta(minutes=2)  # Events that are further apart get headings of their own
 
 
 class MoveRow(Row, kw_only=True):
@@ -42,6 +46,9 @@ class HoldRow(Row, kw_only=True):
     downtime: bool
 
 
+_R = TypeVar("_R", MoveRow, HoldRow)
+
+
 class RunRow(Row, kw_only=True):
     started_at: str
     finished_at: str
@@ -67,6 +74,8 @@ class History(Row, kw_only=True):
     backoffs: list[Pause]
     from_events: bool = False  # then one run holds all the moves, and no back-off is known
     only_in_events: list[MoveRow] = field(default_factory=list)  # evictions that the state lacks, such as a drain's
+    without_eviction_in_events: list[MoveRow] = field(default_factory=list)  # these two likewise
+    holds_in_events: list[HoldRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # what could not be read
 
@@ -78,18 +87,22 @@ def history_of(
     source: str,
     now: float,
     from_events: bool = False,
-    only_in_events: Iterable[PastMove] = (),
+    only_in_events: Iterable[Entry] = (),
 ) -> History:
     runs = [_run_row(run, scope, from_events=from_events) for run in reversed(state.runs)]
     if scope.names:
         runs = [run for run in runs if run.evictions or run.without_eviction or run.moves_cut or run.holds]
+    told = list(filter(scope.covers, only_in_events))
+    moves = [each for each in told if isinstance(each, PastMove)]
     return History(
         source=source,
         last_run=state.last_run,
         runs=runs,
         backoffs=list(_pauses(state, scope, now)),
         from_events=from_events,
-        only_in_events=[_move_row(move, from_events=True) for move in only_in_events if scope.covers(move)],
+        only_in_events=[_move_row(move, from_events=True) for move in moves if move.evicted],
+        without_eviction_in_events=[_move_row(move, from_events=True) for move in moves if not move.evicted],
+        holds_in_events=[_hold_row(each) for each in told if isinstance(each, PastHold)],
     )
 
 
@@ -121,15 +134,44 @@ def write_history(history: History, terminal: Terminal) -> None:
         terminal.heading("Backed off")
         rows = [[pause.subject, pause.until or "it is available", pause.why] for pause in history.backoffs]
         terminal.table(["WHAT", "UNTIL", "WHY"], rows, prose=1)
-    if history.only_in_events:
-        terminal.heading("Only in Events: a drain, a run by hand, or a run that is under way")
-        _write_moves(history.only_in_events, terminal)
-    for run in history.runs:
-        _write_run(run, terminal, from_events=history.from_events)
+    recorded = [] if history.from_events else history.runs
+    told = _runs_in_events(history, apart_at=[run.started_at for run in recorded])
+    runs = [*((run, ", only in Events" if recorded else "") for run in told), *((run, "") for run in recorded)]
+    for run, origin in sorted(runs, key=lambda each: each[0].started_at, reverse=True):
+        terminal.heading(f"{run.started_at}: {count(len(run.evictions), 'eviction')}{origin}")
+        _write_run(run, terminal)
 
 
-def _write_run(run: RunRow, terminal: Terminal, *, from_events: bool) -> None:
-    terminal.heading(f"{'Since ' if from_events else ''}{run.started_at}: {count(len(run.evictions), 'eviction')}")
+def _runs_in_events(history: History, *, apart_at: list[str]) -> Iterator[RunRow]:
+    """Events name no run, so they are parted at a pause and at each of these times. The newest row comes first."""
+    evictions, others, holds = history.only_in_events, history.without_eviction_in_events, history.holds_in_events
+    if history.from_events and history.runs:
+        evictions, others, holds = history.runs[0].evictions, history.runs[0].without_eviction, history.runs[0].holds
+    rows: list[MoveRow | HoldRow] = [*evictions, *others, *holds]
+    times = sorted({row.at for row in rows}, reverse=True)
+    spans = [times[:1]] if times else []
+    for later, earlier in pairwise(times):
+        is_pause = datetime.fromisoformat(later) - datetime.fromisoformat(earlier) > _PAUSE
+        if is_pause or any(earlier < start <= later for start in apart_at):
+            spans.append([])
+        spans[-1].append(earlier)
+    for span in spans:
+        yield RunRow(
+            started_at=span[-1],
+            finished_at=span[0],
+            evictions=_within(span, evictions),
+            without_eviction=_within(span, others),
+            moves_cut=0,
+            errors=[],
+            holds=_within(span, holds),
+        )
+
+
+def _within(span: list[str], rows: list[_R]) -> list[_R]:
+    return sorted((row for row in rows if span[-1] <= row.at <= span[0]), key=lambda row: row.at, reverse=True)
+
+
+def _write_run(run: RunRow, terminal: Terminal) -> None:
     _write_moves(run.evictions, terminal)
     if run.without_eviction:
         terminal.paragraph("Without an eviction:")
@@ -152,7 +194,8 @@ def _headline(history: History) -> str:
     evictions, down = sum(len(run.evictions) for run in history.runs), sum(move.downtime_seconds or 0 for move in moves)
     is_open_ended = any(move.downtime_seconds and move.outcome == Outcome.FAILED for move in moves)
     downtime = f"{'at least ' if is_open_ended else ''}{_seconds(down)} of downtime" if down else "no downtime"
-    if let_through := sum(hold.downtime for run in history.runs for hold in run.holds):
+    holds = (*history.holds_in_events, *(hold for run in history.runs for hold in run.holds))
+    if let_through := sum(hold.downtime for hold in holds):
         downtime += f" from our moves, and downtime from {count(let_through, 'eviction')} by others"
     failed = sum(move.outcome == Outcome.FAILED for move in moves)
     failures = f" {count(failed, 'replacement')} failed." if failed else ""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from descheduler.errors import ClusterError, InputError
-from descheduler.execution.state.format import FORMAT_VERSION, KEY, PastMove, PastRun, State, parse_state
-from descheduler.execution.state.from_events import evictions_not_in, state_from_events
+from descheduler.execution.state.format import FORMAT_VERSION, KEY, PastHold, PastMove, PastRun, State, parse_state
+from descheduler.execution.state.from_events import not_recorded_in, state_from_events
 from descheduler.kube.client import Client
 from descheduler.kube.events import CONTROLLER
 from descheduler.kube.installation import SCHEDULER, STATE, Installation, find_installation
@@ -30,12 +30,14 @@ class Past(NamedTuple):
     source: str
     from_events: bool = False
     missing: tuple[str, ...] = ()
-    only_in_events: tuple[PastMove, ...] = ()  # a drain and a run by hand do not write the state
+    only_in_events: tuple[PastMove | PastHold, ...] = ()  # a drain writes no state, and the guard writes it late
 
     @property
     def with_events(self) -> State:
         """For looking up a name."""
-        run = PastRun(started_at=0, finished_at=0, moves=self.only_in_events)
+        moves = tuple(each for each in self.only_in_events if isinstance(each, PastMove))
+        holds = tuple(each for each in self.only_in_events if isinstance(each, PastHold))
+        run = PastRun(started_at=0, finished_at=0, moves=moves, holds=holds)
         return replace(self.state, runs=[*self.state.runs, run])
 
 
@@ -95,7 +97,7 @@ class Installed:
         readable = [namespace for namespace, items in events.items() if items is not None]
         if isinstance(recorded, State):
             unseen = (_DRAINS_UNSEEN,) if len(readable) < len(events) else ()
-            return Past(recorded, source, missing=unseen, only_in_events=evictions_not_in(recorded, of=told))
+            return Past(recorded, source, missing=unseen, only_in_events=not_recorded_in(recorded, of=told))
         if not readable:
             raise ClusterError(f"no history can be read: {recorded}; events may not be listed either, so try -n", 403)
         missing = [f"back-offs, downtime, and moves whose Events have expired (after an hour, by default): {recorded}"]

@@ -152,6 +152,20 @@ def test_the_installation_is_found_and_named(ask, where):
     assert f"{name}-state" in ask(objects, "history", output="table")
 
 
+@pytest.mark.parametrize("subject", ["shop/web-0", "shop/deployment/web", "node/a"])
+def test_an_installed_policy_without_profiles_is_a_policy(ask, subject):
+    for guard, words in ((True, "only guards drains"), (False, "moves no pod")):
+        found = ask([*CLUSTER, *chart(profiles=[], drains={"guard": guard})], "explain", subject)
+        assert words in found["verdict"] and "the policy in the ConfigMap" in found["sources"][0]
+    assert ask(CLUSTER, "explain", subject)["verdict"] == "No policy was given."
+
+
+def test_with_one_namespace_a_policy_without_profiles_is_known_too(ask):
+    objects = [*CLUSTER, *chart("pay", profiles=[], pacing={}, drains={"guard": True})]
+    found = ask(objects, "explain", "pay/quiet-0", "--state-configmap=pay/descheduler-state", only="pay")
+    assert found["cost"] == "It is the only available pod, and can surge."
+
+
 def test_among_several_installations_the_user_chooses(ask):
     objects = [*CLUSTER, *chart("one"), *chart("two", maxNoOfPodsToEvictTotal=0)]
     assert "one/descheduler-state, two/descheduler-state" in ask(objects, "explain", "web-0", code=1)
@@ -180,6 +194,46 @@ def test_with_one_namespace_the_events_are_the_history(ask):
     assert [(row["seconds"], row["end"], row["detail"]) for row in run["holds"]] == [(65, "Downtime", "no room")]
     shown = ask(*words, only="shop", output="table")
     assert "Missing: back-offs, downtime" in shown and "no downtime" not in shown
+
+
+def evicted_at(pod, seconds, **more):
+    facts = {"workload": "shop/Deployment/web", "source": "gone", "strategy": "Drain", "outcome": "Moved"} | more
+    return event(annotations_of(PastMove(at=NOW + seconds, pod=pod, **facts)))
+
+
+@pytest.mark.parametrize("words", [[], ["node/gone"], ["-n", "shop"]], ids=str)
+@pytest.mark.parametrize("has_state", [True, False])
+def test_history_has_the_newest_first_whether_the_state_or_the_events_tell_of_it(ask, words, has_state):
+    events = [
+        evicted_at(*each) for each in (("web-before", -30), ("web-after", 30), ("web-late", 40), ("web-last", 900))
+    ]
+    shown = ask([*CLUSTER, *chart() * has_state, *events], "history", *words, output="table")
+    order = [
+        "00:15:00Z",
+        "web-last",
+        "00:00:30Z" if has_state else "23:59:30Z",
+        "web-late",
+        "web-after",
+        *["checkout-old"] * has_state,
+        "web-before",
+    ]
+    assert sorted(order, key=shown.index) == order
+
+
+def test_history_shows_the_holds_and_undone_surges_that_only_events_tell_of(ask):
+    hold = PastHold(
+        at=NOW + 60, workload="shop/Deployment/web", pod="web-down", node="a", end="Downtime", downtime=True
+    )
+    events = [
+        *(event(annotations_of(each)) for each in (*RUN.holds, hold)),
+        evicted_at("web-undone", 50, outcome="Undone", evicted=False),
+        evicted_at("web-slow", 40, outcome="StillSurging", evicted=False),
+        evicted_at("web-slow", 40),
+    ]
+    shown = ask([*CLUSTER, *chart(), *events], "history", output="table")
+    assert [shown.count(pod) for pod in ("web-down", "web-undone", "web-slow", "web-held")] == [1, 1, 1, 1]
+    assert "downtime from 1 eviction by others" in " ".join(shown.split())
+    assert "web-down" not in ask([*CLUSTER, *chart(), *events], "history", "node/gone", output="table")
 
 
 @pytest.mark.parametrize("key", ["descheduler.alpha.kubernetes.io/move", "descheduler.alpha.kubernetes.io/hold"])

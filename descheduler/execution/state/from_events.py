@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from descheduler.execution.record import Outcome
 from descheduler.execution.state.format import FORMAT_VERSION, PastHold, PastMove, PastRun, State
 
 _MOVE, _HOLD = "descheduler.alpha.kubernetes.io/move", "descheduler.alpha.kubernetes.io/hold"
@@ -22,14 +24,21 @@ def state_from_events(items: Iterable[dict[str, Any]]) -> State:
         return State(FORMAT_VERSION)
     # An eviction has an Event on its pod, and a later one on its owner that says how it ended.
     moves = {_identity(each): each for each in told if isinstance(each, PastMove)}
+    for move in [move for move in moves.values() if move.outcome == Outcome.SURGING]:
+        if _identity(replace(move, evicted=True)) in moves:  # the surge has been finished since
+            del moves[_identity(move)]
     holds, times = tuple(each for each in told if isinstance(each, PastHold)), [each.at for each in told]
     run = PastRun(started_at=min(times), finished_at=max(times), moves=tuple(moves.values()), holds=holds)
     return State(FORMAT_VERSION, runs=[run])
 
 
-def evictions_not_in(state: State, *, of: State) -> tuple[PastMove, ...]:
-    recorded = {_identity(move) for run in state.runs for move in run.moves}
-    return tuple(move for run in of.runs for move in run.moves if move.evicted and _identity(move) not in recorded)
+def not_recorded_in(state: State, *, of: State) -> tuple[PastMove | PastHold, ...]:
+    moves = {_identity(move) for run in state.runs for move in run.moves}
+    holds = {(hold.workload, hold.pod, hold.at) for run in state.runs for hold in run.holds}
+    return (
+        *(move for run in of.runs for move in run.moves if _identity(move) not in moves),
+        *(hold for run in of.runs for hold in run.holds if (hold.workload, hold.pod, hold.at) not in holds),
+    )
 
 
 def _identity(move: PastMove) -> tuple[str, str, float, bool]:

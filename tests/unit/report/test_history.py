@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from descheduler.errors import InputError
 from descheduler.execution.state.format import Backoff, PastMove, PastRun, State, parse_state
-from descheduler.execution.state.from_events import evictions_not_in
+from descheduler.execution.state.from_events import not_recorded_in
 from descheduler.report.history import history_of, write_history
 from descheduler.report.scope import Scope, scope_of
 from descheduler.report.terminal import Terminal
@@ -84,4 +84,4 @@ def test_a_recorded_eviction_stands_for_one_event_of_its_own_time_although_the_n
     state, events = (
         State(1, runs=[PastRun(started_at=NOW, finished_at=NOW + 30, moves=each)]) for each in ((recorded,), told)
     )
-    assert [each.at - NOW for each in evictions_not_in(state, of=events)] == unrecorded
+    assert [each.at - NOW for each in not_recorded_in(state, of=events)] == unrecorded
