@@ -31,7 +31,7 @@ webhook:
   enabled: null # for placement.direct
   guard: null # true also puts drains.guard into the policy; it needs kind: Deployment
   timeoutSeconds: 1
-  # Without cert-manager, the chart makes a certificate and keeps it over upgrades.
+  # Without cert-manager, the chart makes a certificate and keeps it over upgrades until its last year.
   certManager:
     enabled: false
     issuerRef: {} # empty: a CA of the chart's own. A self-signed Issuer will not do.

@@ -1,12 +1,15 @@
 """What the chart installs for drains.guard."""
 
 import base64
+import json
+import subprocess
 
 import pytest
 from cryptography import x509
 
 from descheduler.policy.loader import parse_policy
 from tests.cluster.charts import CHART, grants
+from tests.program.loopback import Authority
 from tests.specs import taints
 
 pytest_plugins = ["tests.cluster.charts"]
@@ -89,3 +92,18 @@ def test_turning_it_on_renews_the_certificate_once_and_aks_has_nothing_to_add(st
         assert hook["namespaceSelector"]["matchExpressions"][-2:] == added_by_aks
     release(BOTH | {"deschedulingInterval": "1h"})
     assert certificate() == renewed
+
+
+def test_an_upgrade_renews_a_certificate_that_is_not_valid_for_another_year(stage, release, tool):
+    path = f"/api/v1/namespaces/{release(GUARD)}/secrets/descheduler-webhook-tls"
+    as_helm = [tool("kubectl"), f"--kubeconfig={stage.plane.admin_config}", f"--cache-dir={stage.folder}", "apply"]
+    as_helm += ["--server-side", "--field-manager=helm", "--validate=false", "-f-"]
+    for days, is_kept in (((-3650, -1), False), ((-3600, 50), False), ((1, 3650), False), ((-3000, 650), True)):
+        pair = [base64.b64encode(text.encode()).decode() for text in Authority("ca").issue("old", days)]
+        secret = stage.plane.call("GET", path) | {"data": {"tls.crt": pair[0], "tls.key": pair[1]}}
+        del secret["metadata"]["managedFields"]
+        subprocess.run(as_helm, input=json.dumps(secret), text=True, check=True)
+        release(GUARD)
+        served = stage.plane.call("GET", path)["data"]["tls.crt"]
+        (hook,) = stage.plane.call("GET", f"{ADMISSION}/validatingwebhookconfigurations/descheduler")["webhooks"]
+        assert (served == pair[0], hook["clientConfig"]["caBundle"]) == (is_kept, served), days

@@ -26,20 +26,18 @@ class Authority:
         self._name, self._key = name, ec.generate_private_key(ec.SECP256R1())
         self.certificate = self._sign(name, self._key, x509.BasicConstraints(ca=True, path_length=None))
 
-    def issue(self, name):
-        """A certificate and its key, as text."""
+    def issue(self, name, days=(-1, 1)):
+        """A certificate and its key, as text. It is valid between those days from now."""
         key = ec.generate_private_key(ec.SECP256R1())
         hosts = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName(PRIVATE_NAME)])
         secret = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        return self._sign(name, key, hosts), secret.decode()
+        return self._sign(name, key, hosts, days), secret.decode()
 
-    def _sign(self, name, key, extension):
+    def _sign(self, name, key, extension, days=(-1, 1)):
         issuer, subject = (x509.Name.from_rfc4514_string(f"CN={each}") for each in (self._name, name))
-        now, day = datetime.now(UTC), timedelta(days=1)
+        start, end = (datetime.now(UTC) + timedelta(days=each) for each in days)
         builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
-        builder = (
-            builder.not_valid_before(now - day).not_valid_after(now + day).add_extension(extension, critical=False)
-        )
+        builder = builder.not_valid_before(start).not_valid_after(end).add_extension(extension, critical=False)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM).decode()
 
 

@@ -1,11 +1,13 @@
-"""The port when a handler fails, and what the webhook's process asks of the descheduler about an eviction."""
+"""The port when a handler or the certificate fails, and what the webhook's process asks about an eviction."""
 
 import http.client
 import json
 import ssl
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +19,7 @@ from descheduler.service.webhook.evictions import GUARD_PATH
 from descheduler.service.webhook.port import serve_with_webhook
 from descheduler.supervisor import Supervisor
 from tests.cluster.plane import free_port, make_certificate, wait_for
+from tests.program.loopback import Authority
 
 
 @pytest.fixture
@@ -45,6 +48,32 @@ def test_a_handler_that_fails_is_logged_and_the_port_goes_on(serving, open_port)
             send(serving, "GET", "/metrics")
         (entry,) = wait_for("the log", lambda: logs)
         assert entry["event"] == "A request to the port failed" and send(serving, "GET", "/healthz") == b"ok"
+
+
+@pytest.mark.parametrize("is_named", [False, True], ids=["the default", "by SNI"])
+def test_an_expired_certificate_is_logged_and_noted_although_nobody_connects(serving, tmp_path, is_named):
+    path, noted = tmp_path / "served.pem", []
+    path.write_text("".join(Authority("ca").issue("good")))
+    changes = {"sni": (f"{path},{path}",)} if is_named else {"cert_file": str(path), "key_file": str(path)}
+    with (
+        capture_logs() as logs,
+        serve_with_webhook(replace(serving, **changes), Supervisor(), bytes, note_validities=noted.extend),
+    ):
+        path.write_text("".join(Authority("ca").issue("old", days=(-90, -1))))
+        (entry,) = wait_for("the log", lambda: [each for each in logs if each["log_level"] == "error"], 10)
+        assert "expired" in entry["event"] and entry["file"] == str(path) and "helm upgrade" in entry["remedy"]
+        wait_for("the dates", lambda: any(each.end < time.time() for each in noted), 10)
+
+
+def test_a_client_that_rejects_the_certificate_is_logged_once(serving, tmp_path):
+    (tmp_path / "other.pem").write_text(Authority("other").certificate)
+    with capture_logs() as logs, serve(serving, Supervisor(), bytes, {GUARD_PATH: bytes}):
+        for _ in range(3):
+            with pytest.raises(ssl.SSLError):
+                send(replace(serving, cert_file=str(tmp_path / "other.pem")), "GET", "/healthz")
+        assert send(serving, "GET", "/healthz") == b"ok"
+        (entry,) = wait_for("the log", lambda: logs, 10)
+        assert "rejected the certificate" in entry["event"]
 
 
 def test_a_held_pod_is_refused_from_the_table_and_the_guard_hears_of_it(serving):

@@ -24,7 +24,20 @@
 {{- end }}
 
 {{/*
-The Secret's data: what is installed, or else a new pair. `helm template` cannot look, and makes a new one each time.
+Takes tls.crt as a Secret holds it, and is "true" unless that is valid now and for another year.
+Helm cannot parse a certificate, so this finds its two UTCTime values in the DER. Dates from 2050 on have another form.
+*/}}
+{{- define "descheduler.needsRenewal" -}}
+{{- $der := b64dec . | regexFind `(?s)CERTIFICATE-----.*?-----` | trimPrefix "CERTIFICATE" | replace "-" "" | nospace | b64dec -}}
+{{- with regexFind `(\x17\x0d[0-9]{12}Z){2}` $der -}}
+{{- $form := "060102150405" -}}
+{{- $isEarly := lt (dateInZone $form now "UTC") (substr 2 14 .) -}}
+{{- if or $isEarly (gt (dateInZone $form (dateModify "8760h" now) "UTC") (substr 17 29 .)) }}true{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{/*
+The Secret's data: what is installed if that will do, or else a new pair. `helm template` cannot look, and makes a new one each time.
 It is kept in .Values, since the Secret, the webhook and the pod's checksum must all see the same pair.
 */}}
 {{- define "descheduler.certificate" -}}
@@ -33,7 +46,8 @@ It is kept in .Values, since the Secret, the webhook and the pod's checksum must
 {{- $data := $secret.data | default dict -}}
 {{- $hosts := include "descheduler.webhookHosts" . -}}
 {{- $lacksGuard := and (include "descheduler.guards" .) (ne (dig "metadata" "annotations" "descheduler.alpha.kubernetes.io/hosts" "" $secret) $hosts) -}}
-{{- if or $lacksGuard (not (and (get $data "tls.crt") (get $data "tls.key"))) -}}
+{{- $isMissing := not (and (get $data "tls.crt") (get $data "tls.key")) -}}
+{{- if or $isMissing $lacksGuard (include "descheduler.needsRenewal" (get $data "tls.crt")) -}}
 {{- $made := genSelfSignedCert "descheduler" nil (fromJsonArray $hosts) 3650 -}}
 {{- $data = dict "tls.crt" (b64enc $made.Cert) "tls.key" (b64enc $made.Key) -}}
 {{- end -}}

@@ -88,6 +88,22 @@ spec:
           annotations:
             summary: {{ quote "The guard let an eviction through before a replacement served: {{ $labels.end }}." }}
             description: Its workload may be down. The Event EvictionHoldExpired or EvictionHoldDowntime on its owner says why.
+        {{- $start := "descheduler_certificate_not_before_timestamp_seconds" }}
+        {{- $end := "descheduler_certificate_not_after_timestamp_seconds" }}
+        - alert: DeschedulerCertificateInvalid
+          expr: count by (file) ({{ $end }} < time() or {{ $start }} > time())
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: {{ quote "The certificate {{ $labels.file }} has expired, or is not yet valid." }}
+            description: The API server skips the webhooks, so no drain is guarded. `helm upgrade` renews the chart's own certificate.
+        - alert: DeschedulerCertificateExpiring
+          expr: min by (file) (({{ $end }} - time() > 0) < clamp_max(({{ $end }} - {{ $start }}) / 10, 30 * 86400))
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: {{ quote "The certificate {{ $labels.file }} expires in {{ $value | humanizeDuration }}." }}
+            description: No drain will be guarded then. `helm upgrade` renews the chart's own certificate; cert-manager should have renewed one of its own by now.
         - alert: DeschedulerForecastWrong
           expr: sum({{ include "descheduler.rise" (list `descheduler_outcomes_total{outcome="DidNotHelp"}` "6h") }}) > 3
           labels: { severity: info }

@@ -3,6 +3,7 @@
 cheroot would not do: it shakes hands on the thread that accepts, so one silent client holds up all others.
 """
 
+import re
 import socket
 import socketserver
 import ssl
@@ -18,6 +19,7 @@ import structlog
 from descheduler.errors import InputError
 from descheduler.options import Serving
 from descheduler.service.http.tls import Certificates
+from descheduler.service.http.validity import Validity, ValidityLog
 from descheduler.supervisor import WORK_SECONDS, Supervisor
 
 log = structlog.get_logger()
@@ -27,6 +29,9 @@ MOST_CLIENTS = 256  # the API server opens one for each eviction that a drain se
 LONGEST_HEAD = 16 << 10
 LONGEST_BODY = 512 << 10
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_CERTIFICATE_SECONDS = 1.0  # between looks at its files, since a client that rejects it may never come
+_REJECTION = re.compile(r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)\w*")
+NoteValidities = Callable[[list[Validity]], object]
 _Page = Callable[[], tuple[int, bytes]]
 Reviewer = Callable[[bytes], bytes | None]  # JSON for JSON; None if it cannot be read
 
@@ -140,10 +145,12 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads, block_on_close, allow_reuse_address = True, False, True
     request_queue_size, timeout = 512, 0.1
 
-    def __init__(self, serving: Serving, pages: Mapping[str, _Page], reviewers: Mapping[str, Reviewer]) -> None:
+    def __init__(
+        self, serving: Serving, pages: Mapping[str, _Page], reviewers: Mapping[str, Reviewer], note: NoteValidities
+    ) -> None:
         self.pages, self.reviewers = pages, reviewers
         self.clients, self.closed = _Clients(), threading.Event()
-        self._certificates = Certificates(serving)
+        self._certificates, self._validity_log, self._note = Certificates(serving), ValidityLog(), note
         self.allow_reuse_port = serving.share_port
         # Like Go, the wildcard address takes both families: the kubelet probes an IPv6 pod over IPv6.
         both = serving.address == "0.0.0.0" and socket.has_dualstack_ipv6()
@@ -162,14 +169,27 @@ class _Server(socketserver.ThreadingTCPServer):
             try:
                 client.do_handshake()
                 super().finish_request(client, client_address)
+            except ssl.SSLError as error:
+                if self.reviewers and (alert := _REJECTION.search(str(error))):
+                    self._validity_log.note_rejection(client_address[0], alert[0], time.time())
             finally:
                 self.clients.remove(client)
 
     def accept_clients(self, supervisor: Supervisor) -> None:
+        next_look = 0.0
         while not self.closed.is_set():
             supervisor.pulse(WORK_SECONDS)
+            if time.monotonic() > next_look:
+                next_look = time.monotonic() + _CERTIFICATE_SECONDS
+                self._look_at_certificates()
             self.handle_request()
             self.clients.cut_overdue(time.monotonic())
+
+    def _look_at_certificates(self) -> None:
+        self._certificates.context()
+        self._validity_log.check(self._certificates.validities, time.time())
+        with suppress(OSError):  # the other process is busy, and hears of them the next time
+            self._note(self._certificates.validities)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.exception("A request to the port failed")
@@ -183,6 +203,8 @@ def serve(
     reviewers: Mapping[str, Reviewer] | None = None,
     healthy: Callable[[], bool] = lambda: True,
     ready: Callable[[], bool] = lambda: True,
+    *,
+    note_validities: NoteValidities = lambda _: None,
 ) -> Iterator[None]:
     """`reviewers` answer POSTs, by path."""
 
@@ -194,7 +216,7 @@ def serve(
     if serving.metrics:
         pages["/metrics"] = lambda: (200, metrics())
     try:
-        server = _Server(serving, pages, reviewers or {})
+        server = _Server(serving, pages, reviewers or {}, note_validities)
     except OSError as error:
         raise InputError(
             f"cannot listen on {serving.address}:{serving.port}: {error.strerror}; see --secure-port"

@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from descheduler.errors import InputError
 from descheduler.memfile import memory_file
 from descheduler.options import Serving
+from descheduler.service.http.validity import validities_in
 
 log = structlog.get_logger()
 _CURVES = {"23": "prime256v1", "24": "secp384r1", "25": "secp521r1", "29": "X25519"}
@@ -56,6 +57,8 @@ class Certificates:
         default = _context(self._serving, self._default, self._serving.key_file)
         if named := [entry for option in self._serving.sni for entry in _sni(self._serving, option)]:
             default.sni_callback = _chooser(named)
+        supplied = (self._serving.cert_file, *(option.partition(",")[0] for option in self._serving.sni))
+        self.validities = list(validities_in(filter(None, supplied)))
         return default
 
     def _file_versions(self) -> list[tuple[int, int, int]]:

@@ -24,6 +24,7 @@ from descheduler.execution.record import HoldEnd, HoldResult, MoveResult, Outcom
 from descheduler.planning.plan import Plan, PlannedMove, Skip
 from descheduler.planning.refusals import Code
 from descheduler.service.cycle import CycleResult
+from descheduler.service.http.validity import Validity
 from descheduler.service.telemetry.series import NodeCounter
 from descheduler.version import VERSION
 
@@ -92,6 +93,12 @@ class Metrics:
             "descheduler_faults_left", "Pods still at fault after the last cycle.", "strategy", "profile"
         )
         self._last = self._gauge(_LAST_SUCCESS, "When a cycle last succeeded.")
+        self._not_before = self._gauge(
+            "descheduler_certificate_not_before_timestamp_seconds", "When a served certificate becomes valid.", "file"
+        )
+        self._not_after = self._gauge(
+            "descheduler_certificate_not_after_timestamp_seconds", "When a served certificate expires.", "file"
+        )
         build = {
             "GoVersion": f"python{platform.python_version()}",
             "AppVersion": VERSION,
@@ -148,6 +155,11 @@ class Metrics:
         for eviction in () if record else plan.evictions:  # a dry run, which the Go descheduler counts too
             self._count("success", eviction)
         self._set_faults(plan, record)
+
+    def note_validities(self, served: Iterable[Validity]) -> None:
+        for each in served:
+            self._not_after.labels(each.file).set(each.end)
+            self._not_before.labels(each.file).set(each.start)
 
     def count(self, announcement: Announcing) -> None:
         """Each step of a move, as it happens."""

@@ -26,9 +26,12 @@ class Monitoring:
         """Opens the port, if there is one, and returns the webhook that shares it."""
         if not self._serving:
             return None
+        render, note = self._metrics.render, self._metrics.note_validities
         if self._serving.cert_file:  # the API server could not trust a certificate that we made ourselves
-            return stack.enter_context(serve_with_webhook(self._serving, supervisor, self._metrics.render, ready))
-        stack.enter_context(serve(self._serving, supervisor, self._metrics.render))
+            return stack.enter_context(
+                serve_with_webhook(self._serving, supervisor, render, ready, note_validities=note)
+            )
+        stack.enter_context(serve(self._serving, supervisor, render, note_validities=note))
         return None
 
     def count(self, announcement: Announcing) -> None:

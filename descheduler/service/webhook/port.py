@@ -15,6 +15,7 @@ import structlog
 from descheduler.errors import DeschedulerError, InputError
 from descheduler.options import Serving
 from descheduler.service.guard import GuardCalls
+from descheduler.service.http.server import NoteValidities
 from descheduler.service.webhook.admission import Expectation
 from descheduler.service.webhook.calls import Peer
 from descheduler.service.webhook.relay import own_address
@@ -67,6 +68,8 @@ def serve_with_webhook(
     supervisor: Supervisor,
     metrics: Callable[[], bytes],
     ready: Callable[[], bool] = lambda: True,
+    *,
+    note_validities: NoteValidities = lambda _: None,
 ) -> Iterator[WebhookPort]:
     ours, theirs = Pipe()
     with theirs:
@@ -85,6 +88,7 @@ def serve_with_webhook(
         "metrics": metrics,
         "healthy": lambda: not supervisor.failure,
         "ready": ready,
+        "validities": note_validities,
         "log": lambda level, entry: getattr(log, level)(**entry),
         "guard": lambda *pod: port.guard.answer(*pod) if port.guard else (0, ""),
     }

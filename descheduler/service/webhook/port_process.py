@@ -68,8 +68,11 @@ class _Port:
         metrics, healthy, ready = (
             partial(self._parent.call, name, seconds=CLIENT_SECONDS) for name in ("metrics", "healthy", "ready")
         )
+        note = partial(self._parent.tell, "validities")
         try:
-            self._stack.enter_context(serve(serving, self._supervisor, metrics, reviewers, healthy, ready))
+            self._stack.enter_context(
+                serve(serving, self._supervisor, metrics, reviewers, healthy, ready, note_validities=note)
+            )
         except InputError as error:
             return str(error)
         return ""
