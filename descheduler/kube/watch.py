@@ -106,7 +106,7 @@ class Watch:
         self._live_until = min(self._live_until, time.monotonic() + _CATCH_UP_SECONDS)  # for the next session to open
 
     def _accept(self, response: urllib3.BaseHTTPResponse) -> None:
-        self._expired = response.status == 410
+        self._expired = response.status in (404, 410)  # a list shows whether the kind is still served
         self._retry_after = min(retry_after(response) or 0, _LONGEST_RETRY_AFTER)
         self.refused_since = (self.refused_since or time.monotonic()) if response.status == 403 else 0
         if self.refused_since:

@@ -77,6 +77,11 @@ class LiveCluster:
         self.is_awake = True
 
     @property
+    def is_current(self) -> bool:
+        """Whether every watch has caught up."""
+        return self._cache.is_current
+
+    @property
     def failure(self) -> str:
         """The error that stops the executor, if any."""
         return self._executor.failure or self._supervisor.failure
@@ -203,7 +208,7 @@ class LiveCluster:
                 snapshot = self._cache.with_pods()
                 kinds = (*sorted(extra_kinds(snapshot)), *kinds_to_read(policy, snapshot))
             wanted = [kind for kind in dict.fromkeys(kinds) if kind not in done]
-        return warnings
+        return [*warnings, *self._loop.drop_reasons]
 
     def _relist(self, kind: str) -> str:
         """Returns a warning, if the cycle can go on without the kind."""
@@ -215,9 +220,6 @@ class LiveCluster:
             if kind in ESSENTIAL:
                 raise MissingPermission(f"list {RESOURCES[kind]}") from None
             self._loop.forget(kind)
-            with self._lock:
-                self._executor.take(events.Relisted(kind, set[str]()), self._now())
-                self._builder.snapshot.kinds.discard(kind)
             return f"missing permission: list {RESOURCES[kind]}" if error.status == 403 else ""
         return ""
 

@@ -82,7 +82,7 @@ class Runner:
         if options.serving or options.pushgateway:
             from descheduler.service.telemetry.monitoring import Monitoring
 
-            monitoring = Monitoring(options)
+            monitoring = Monitoring(options, self._is_guard_unavailable)
             self._observe, self._cycles.count = monitoring.observe, monitoring.count
             self._webhook = monitoring.serve(stack, self._supervisor, self._is_ready)
             self._cycles.webhook = self._webhook
@@ -97,11 +97,19 @@ class Runner:
         self._review()
 
     def _is_ready(self) -> bool:
-        """Whether the guard's calls should be sent here. A replica that does not lead passes them on."""
-        has_guard = self._policy.settings.drains.guard and self._options.periodic and not self._options.dry_run
+        """Whether the guard's calls should be sent here. A lost watch does not count: no other replica would guard."""
         live = self._cycles.live
+        return not self._has_to_guard() or (live is not None and live.is_awake)
+
+    def _is_guard_unavailable(self) -> bool:
+        live = self._cycles.live
+        return self._has_to_guard() and not (self._webhook and live and live.is_awake and live.is_current)
+
+    def _has_to_guard(self) -> bool:
+        """A replica that does not lead passes the calls on."""
         is_standby = self._elector is not None and self._elector.is_following
-        return not has_guard or is_standby or (live is not None and live.is_awake)
+        has_guard = self._policy.settings.drains.guard and self._options.periodic and not self._options.dry_run
+        return has_guard and not is_standby
 
     def _review(self) -> Policy:
         """Names each missing permission. A dry run asks nothing, since even a review is a POST."""

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from descheduler.planning.refusals import Code, Refusal
 from descheduler.policy.loader import parse_policy
 from descheduler.service import cycle
 from descheduler.service.http.server import serve
+from descheduler.service.http.validity import Validity
 from descheduler.service.telemetry.metrics import Metrics
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler.profile import Schedulers
@@ -151,12 +153,17 @@ def test_the_first_failure_raises_its_alert_and_every_panel_has_data(ended, rend
             return [each["metric"] for each in json.load(got)["data"]["result"]]
 
     def firing():
-        return {
-            (alert["alertname"], alert.get("cause") or alert.get("end"))
-            for alert in query('ALERTS{alertstate="firing"}')
-        }
+        """Some would take minutes to fire, so being pending counts."""
+        alerts = query('ALERTS{alertname!="DeschedulerNotCycling"}')
+        return {(each["alertname"], each.get("cause") or each.get("end") or each.get("file")) for each in alerts}
 
-    metrics = Metrics()
+    def certificates(**days):
+        now = time.time()
+        metrics.note_validities(Validity(file, *(now + 86400 * day for day in span)) for file, span in days.items())
+
+    lost_watches = []
+    metrics = Metrics(lambda: bool(lost_watches))
+    certificates(due_for_renewal=(-61, 29), of_the_chart=(-3600, 50))
     observe(metrics, ended({}))
     guard(metrics, ended({}), None, HoldEnd.MOVED, HoldEnd.LET_THROUGH, HoldEnd.CALLED_OFF, HoldEnd.DELETED)
     command = [tool("prometheus"), f"--config.file={tmp_path}/prometheus.json", f"--storage.tsdb.path={tmp_path}/data"]
@@ -173,6 +180,10 @@ def test_the_first_failure_raises_its_alert_and_every_panel_has_data(ended, rend
             alerts = {("DeschedulerReplacementFailed", cause) for cause in ("CrashLoopBackOff", "FailedCreate")}
             guard(metrics, outcome, HoldEnd.EXPIRED, HoldEnd.DOWNTIME)
             alerts |= {("DeschedulerDrainUnprotected", end) for end in ("Expired", "Downtime")}
+            certificates(expired=(-91, -1), early=(1, 91), overdue=(-82, 8))
+            alerts |= {("DeschedulerCertificateInvalid", file) for file in ("expired", "early")}
+            lost_watches.append("Pod")
+            alerts |= {("DeschedulerCertificateExpiring", "overdue"), ("DeschedulerGuardUnavailable", None)}
             wait_for("the alerts", lambda: firing() == alerts)
             for panel in json.loads(Path(CHART, "files/dashboard.json").read_text())["panels"]:
                 wait_for(panel["title"], lambda panel=panel: query(panel["targets"][0]["expr"]), 5)

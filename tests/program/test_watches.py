@@ -2,8 +2,10 @@
 
 import json
 import re
+import ssl
 import sys
 import threading
+import urllib.request
 
 import pytest
 
@@ -12,7 +14,7 @@ from descheduler.kube.client import Client
 from descheduler.kube.watch import Watch
 from descheduler.supervisor import Supervisor
 from descheduler.testing import deployment, node
-from tests.cluster.plane import wait_for
+from tests.cluster.plane import free_port, make_certificate, wait_for
 from tests.cluster.stage import Run
 from tests.program.mock_api import MockApi
 from tests.specs import GENTLE, taints
@@ -69,23 +71,33 @@ def test_it_is_not_live_once_its_thread_has_died(api, watch):
 
 
 @pytest.fixture
-def run(api, tmp_path, request):
-    """A periodic process that has read the Deployments. The parameter is for how long it takes a 403 to be passing."""
-    (tmp_path / "policy.json").write_text(json.dumps(taints(GENTLE)))
-    flags = ["--policy-config-file=policy.json", f"--kubeconfig={api.kubeconfig}", "--descheduling-interval=200ms"]
-    patience = f"import descheduler.execution.io.loop as loop; loop.BLIND_SECONDS = {getattr(request, 'param', 300)}"
-    main = f"{patience}; import descheduler.__main__"
-    run = Run([sys.executable, "-c", main, *flags, "--secure-port=0", "--output=json"], tmp_path, cwd=tmp_path)
-    try:
+def start(api, tmp_path):
+    """Starts a periodic process that has read the Deployments. For `patience` it takes a 403 to be passing."""
+    runs = []
+
+    def start(policy, *flags, patience):
+        (tmp_path / "policy.json").write_text(json.dumps(policy))
+        flags += ("--policy-config-file=policy.json", f"--kubeconfig={api.kubeconfig}", "--output=json")
+        setting = f"import descheduler.execution.io.loop as loop; loop.BLIND_SECONDS = {patience}"
+        main = f"{setting}; import descheduler.__main__"
+        runs.append(Run([sys.executable, "-c", main, *flags], tmp_path, cwd=tmp_path))
         wait_for("the watch", lambda: api.count("deployments\\?watch.*=60"))
-        yield run
-    finally:
+        return runs[-1]
+
+    yield start
+    for run in runs:
         run.process.kill()
         run.process.wait()
 
 
-def refuse(api, pattern):
-    api.overrule = lambda line: re.search(pattern, line) and REFUSED
+@pytest.fixture
+def run(start, request):
+    flags = "--descheduling-interval=200ms", "--secure-port=0"
+    return start(taints(GENTLE), *flags, patience=getattr(request, "param", 300))
+
+
+def refuse(api, pattern, answer=REFUSED):
+    api.overrule = lambda line: re.search(pattern, line) and answer
     api.renew_sessions()
 
 
@@ -107,3 +119,30 @@ def test_a_right_to_list_that_is_revoked_for_good_or_granted_is_noticed_by_a_cyc
     api.overrule = lambda line: None
     wait_for("a cycle without it", lambda: warning not in run.output.splitlines()[-1])
     wait_for("a new watch", lambda: api.count("deployments\\?watch") > watches)
+
+
+@pytest.mark.parametrize(
+    ("refused", "status", "interval"),
+    [("resourcequotas\\?watch", 403, "200ms"), ("resourcequotas", 404, "1h")],
+)
+def test_the_guard_does_without_a_minor_kind_while_it_is_refused(api, start, tmp_path, refused, status, interval):
+    certificate, port = make_certificate(tmp_path), free_port()
+    serving = f"--secure-port={port}", f"--tls-cert-file={certificate}", "--tls-private-key-file=key.pem"
+    flags = f"--descheduling-interval={interval}", "--bind-address=127.0.0.1", *serving
+    run = start(taints({"drains": {"guard": True}}), *flags, patience=1)
+    trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=certificate))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
+
+    def is_unavailable():
+        with opener.open(f"https://127.0.0.1:{port}/metrics") as page:
+            return float(re.search(rb"\ndescheduler_guard_unavailable (.*)", page.read())[1])
+
+    wait_for("the guard", lambda: not is_unavailable())
+    refuse(api, refused, (status, {"kind": "Status"}))
+    wait_for("the guard to be unavailable", is_unavailable)
+    wait_for("the guard again", lambda: "no quota is taken into account" in run.log and not is_unavailable())
+    if interval != "1h":
+        wait_for("cycles without it", lambda: run.output.count("missing permission: watch resourcequotas") > 1)
+        assert not is_unavailable()
+    api.overrule, lists = lambda line: None, api.count("resourcequotas\\?limit")
+    wait_for("a new list", lambda: api.count("resourcequotas\\?limit") > lists)

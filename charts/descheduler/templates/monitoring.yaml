@@ -88,6 +88,13 @@ spec:
           annotations:
             summary: {{ quote "The guard let an eviction through before a replacement served: {{ $labels.end }}." }}
             description: Its workload may be down. The Event EvictionHoldExpired or EvictionHoldDowntime on its owner says why.
+        - alert: DeschedulerGuardUnavailable
+          expr: max(descheduler_guard_unavailable) > 0{{ if include "descheduler.guards" $ }} or absent(descheduler_guard_unavailable){{ end }}
+          for: 2m
+          labels: { severity: warning }
+          annotations:
+            summary: The guard is on, but lets every eviction through.
+            description: The descheduler is not running, or cannot watch the cluster. Its log says which permission or watch it lacks.
         {{- $start := "descheduler_certificate_not_before_timestamp_seconds" }}
         {{- $end := "descheduler_certificate_not_after_timestamp_seconds" }}
         - alert: DeschedulerCertificateInvalid

@@ -35,14 +35,24 @@ class Informer:
         self._kind, self._client, self._builder, self._lock, self._take = kind, client, builder, lock, take
         self._supervisor, self._closed = supervisor, threading.Event()
         self._watch: Watch | None = None
-        self._list_problem = ""
+        self._list_problem, self._list_refused_since = "", 0.0
+        self.is_dropped = False  # the cache does without the kind, until it has been listed again
 
     @property
     def is_live(self) -> bool:
         return self._watch is not None and self._watch.live
 
+    @property
+    def is_behind(self) -> bool:
+        return not (self.is_live or self.is_dropped)
+
     def is_newly_refused(self, seconds: float) -> bool:
         return self._watch is not None and time.monotonic() - seconds < (self._watch.refused_since or float("-inf"))
+
+    @property
+    def refused_since(self) -> float:
+        """By `time.monotonic`, or 0 if neither its list nor its watch is refused."""
+        return self._list_refused_since or (self._watch.refused_since if self._watch else 0)
 
     @property
     def problem(self) -> str:
@@ -65,7 +75,9 @@ class Informer:
             unreadable.append(Unreadable(kind, raw, error))
 
         version = list_objects(self._client, self._kind, self._builder, take, doubt=doubt)
-        self._hand_on(Relisted(self._kind, uids or names))
+        with self._lock:
+            self.is_dropped, self._list_refused_since = False, 0
+            self._hand_on(Relisted(self._kind, uids or names))
         for event in unreadable:
             self._hand_on(event)
         return version
@@ -93,6 +105,7 @@ class Informer:
                     break
                 except ClusterError as error:
                     self._list_problem = str(error)
+                    self._list_refused_since = (self._list_refused_since or began) if error.status in (403, 404) else 0
                 finally:
                     pause = min(pause * 2, _LONGEST_PAUSE + time.monotonic() - began)
 

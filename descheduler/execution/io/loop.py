@@ -15,6 +15,8 @@ from descheduler.execution.executor import Executor
 from descheduler.execution.io.effects import Effects
 from descheduler.execution.io.informers import Informer
 from descheduler.execution.io.writers import Writers
+from descheduler.kube.reader import ESSENTIAL
+from descheduler.planning.kinds import ASSUMPTIONS
 from descheduler.supervisor import IO_SECONDS, WORK_SECONDS, Supervisor
 
 log = structlog.get_logger()
@@ -26,6 +28,7 @@ _MOST_FAULTS = 3  # of the executor itself
 _LAST_WRITE_SECONDS = 6.0
 _CATCH_UP_SECONDS = 3.0
 _COLLECT_SECONDS = 0.5
+_RETRY_SECONDS = 10.0  # for every refused watch to be tried again
 
 
 class Loop:
@@ -46,7 +49,7 @@ class Loop:
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
         self._last_sight = now()
-        self._calls_until = self._collected_at = 0.0
+        self._calls_until = self._collected_at = self._no_drop_until = 0.0
 
     def start(self, versions: Mapping[str, str]) -> None:
         """`versions` are those of the lists that the cache holds."""
@@ -68,6 +71,11 @@ class Loop:
     def kinds(self) -> list[str]:
         return list(self._informers)
 
+    @property
+    def drop_reasons(self) -> list[str]:
+        """One for each kind that the cache does without while it is refused."""
+        return [informer.problem for informer in self._informers.values() if informer.is_dropped and informer.problem]
+
     def take(self, event: events.Event) -> None:
         with self._lock:
             try:
@@ -88,10 +96,10 @@ class Loop:
         self._calls_until = time.monotonic() + _NEXT_CALL_SECONDS
 
     def unwatched(self, kinds: Iterable[str]) -> list[str]:
-        """Those of them that no watch keeps up to date, given a moment to catch up."""
+        """Those of them that no watch keeps up to date, given a moment to catch up. A dropped kind is not one."""
         deadline, known = time.monotonic() + _CATCH_UP_SECONDS, self._informers
         stale = list(kinds)
-        while stale := [kind for kind in stale if kind not in known or not known[kind].is_live]:
+        while stale := [kind for kind in stale if kind not in known or known[kind].is_behind]:
             if time.monotonic() > deadline or known.keys().isdisjoint(stale):
                 break
             time.sleep(_BUSY_SECONDS)
@@ -110,6 +118,12 @@ class Loop:
     def forget(self, kind: str) -> None:
         self._informers[kind].close()
         self._informers = {other: each for other, each in self._informers.items() if other != kind}
+        self._empty(kind)
+
+    def _empty(self, kind: str) -> None:
+        with self._lock:
+            self._executor.take(events.Relisted(kind, set[str]()), self._now())
+            self._effects.builder.snapshot.kinds.discard(kind)
 
     def _new_informer(self, kind: str) -> Informer:
         client, builder = self._effects.client, self._effects.builder
@@ -153,7 +167,8 @@ class Loop:
 
     def _step(self) -> list[commands.Command]:
         now, informers = self._now(), self._informers
-        blind = sorted(kind for kind, informer in informers.items() if not informer.is_live)
+        self._drop_refused_kinds()
+        blind = sorted(kind for kind, informer in informers.items() if informer.is_behind)
         self._executor.take(events.Watching(is_current=not blind), now)
         if failure := self._supervisor.failure:
             if not self._executor.failure:
@@ -169,6 +184,21 @@ class Loop:
             self.writers.submit(ANNOUNCEMENTS, partial(log.error, "No pod is moved or held", err=why))
             self._last_sight = now
         return self._executor.step(now)
+
+    def _drop_refused_kinds(self) -> None:
+        """The guard needs every watch, and the next cycle may be hours away. A dropped kind is still asked for."""
+        now, informers = time.monotonic(), self._informers
+        if any(informers[kind].refused_since for kind in ESSENTIAL if kind in informers):
+            self._no_drop_until = now + _RETRY_SECONDS  # it would not help, and all rights may come back together
+        may_drop = self._executor.guard.is_on and now > self._no_drop_until
+        for kind, informer in informers.items():
+            if informer.is_dropped and informer.is_live:
+                informer.relist()
+            elif may_drop and not informer.is_dropped and 0 < informer.refused_since < now - BLIND_SECONDS:
+                informer.is_dropped = True
+                self._empty(kind)
+                facts = {"kind": kind, "err": informer.problem, "effect": ASSUMPTIONS.get(kind, "it is not seen")}
+                self.writers.submit(ANNOUNCEMENTS, partial(log.warning, "Going on without a refused kind", **facts))
 
     def _carry_out(self, command: commands.Command) -> None:
         if isinstance(command, commands.Relist):

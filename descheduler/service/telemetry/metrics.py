@@ -4,7 +4,7 @@ import math
 import platform
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from prometheus_client import (
@@ -51,7 +51,7 @@ _LAST_SUCCESS = "descheduler_last_success_timestamp_seconds"
 class Metrics:
     """What the cycles of one process add up to. It is a prometheus_client collector."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_guard_unavailable: Callable[[], bool] = lambda: False) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._process = ProcessCollector(registry=None)
@@ -81,6 +81,8 @@ class Metrics:
         for end in HoldEnd:
             self._holds.labels(end)
         self._open_holds = self._gauge("descheduler_open_holds", "Evictions by others that are being held.")
+        unavailable = self._gauge("descheduler_guard_unavailable", "1 while the guard is on, but cannot guard.")
+        unavailable.set_function(is_guard_unavailable)
         self._held_for = self._histogram("hold", "Time for which an eviction was held.", _HOLD_BUCKETS)
         self._cycles = self._counter("cycles", "Finished cycles.", "result")
         for result in ("success", "error"):

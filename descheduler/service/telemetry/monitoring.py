@@ -14,9 +14,9 @@ from descheduler.supervisor import Supervisor
 
 
 class Monitoring:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, is_guard_unavailable: Callable[[], bool]) -> None:
         self._serving = options.serving
-        self._metrics = Metrics()
+        self._metrics = Metrics(is_guard_unavailable)
         # The state's name tells two installations apart, and stays the same from pod to pod.
         instance = ".".join(options.state or ())
         self._gateway = Pushgateway(options.pushgateway, instance) if options.pushgateway else None

@@ -3,6 +3,7 @@
 import gc
 import queue
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -22,7 +23,7 @@ class ScriptedExecutor:
     def __init__(self, lock):
         self._lock, self.script, self.heard = lock, queue.Queue(), queue.Queue()
         self.is_idle, self.ended, self.failure = False, False, ""
-        self.guard = SimpleNamespace(has_news=False)
+        self.guard = SimpleNamespace(has_news=False, is_on=True)
 
     def take(self, event, now):
         assert self._lock._is_owned()
@@ -53,7 +54,9 @@ class Bench:
         self.loop = Loop(self.executor, effects, lock=self.lock, now=lambda: self.now, supervisor=self.supervisor)
 
     def informer(self, kind, *_, **__):
-        self.informers[kind] = SimpleNamespace(is_live=True, problem="", start=id, close=threading.Event().set)
+        self.informers[kind] = SimpleNamespace(
+            is_behind=False, is_dropped=False, refused_since=0, problem="", start=id, close=threading.Event().set
+        )
         return self.informers[kind]
 
     def step(self, *to_carry_out):
@@ -112,12 +115,23 @@ def test_a_slow_webhook_holds_up_only_the_expected_pods_write_and_the_other_orde
 
 def test_a_kind_that_is_not_live_for_long_breaks_the_batches_off_and_is_named(bench):
     with bench.lock:
-        bench.informers["Deployment"].is_live, bench.informers["Deployment"].problem = False, "missing permission"
+        bench.informers["Deployment"].is_behind, bench.informers["Deployment"].problem = True, "missing permission"
         bench.now = BLIND_SECONDS
     assert bench.step()[-1] == events.Watching(is_current=False)
     bench.now += 1
     (broken_off,) = (event for event in bench.step() + bench.step() if isinstance(event, events.BrokenOff))
     assert broken_off.reason.endswith("missing permission")
+
+
+def test_no_kind_is_dropped_while_pods_are_refused_too_or_just_after(bench):
+    """The cache must not lose its Deployments over a binding that is deleted, and then made again."""
+    with bench.lock:
+        for kind in ("Pod", "Deployment"):
+            bench.informers[kind].refused_since = time.monotonic() - BLIND_SECONDS - 1
+    bench.step()
+    bench.informers["Pod"].refused_since = 0
+    bench.step()
+    assert not any(informer.is_dropped for informer in bench.informers.values())
 
 
 def test_the_loop_ends_only_when_its_last_writes_have(bench):
