@@ -14,16 +14,21 @@ _TOOLS = ("sh", "sleep", "httpd", "mkdir", "cat", "rm", "touch")
 
 @cache
 def archive():
-    layer = _tar({"bin/busybox": Path("/bin/busybox").read_bytes()}, [f"bin/{tool}" for tool in _TOOLS])
+    return image_with(IMAGE, {})
+
+
+def image_with(name, files):
+    """As `docker save` would write it. `files` maps more paths to their contents."""
+    layer = _tar({"bin/busybox": Path("/bin/busybox").read_bytes()} | files, [f"bin/{tool}" for tool in _TOOLS])
     config = {
         "architecture": subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip(),
         "os": "linux",
         "config": {"Env": ["PATH=/bin"], "Entrypoint": ["sh", "-c", "trap exit TERM; sleep 99999999 & wait"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     documents = {"config.json": config, "manifest.json": manifest}
-    return _tar({"layer.tar": layer} | {name: json.dumps(each).encode() for name, each in documents.items()})
+    return _tar({"layer.tar": layer} | {path: json.dumps(each).encode() for path, each in documents.items()})
 
 
 def _tar(files, links=()):

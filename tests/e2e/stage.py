@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from tests.cluster.kubelets import BROKEN, is_ready
 from tests.cluster.plane import wait_for
 from tests.cluster.stage import Stage
-from tests.e2e.traffic import Traffic, failure_of
+from tests.e2e.traffic import Client, Traffic, failure_of
 
 OLD, NEW = "old", ("new1", "new2")
 PATIENCE = 180
@@ -21,7 +21,7 @@ class RealStage(Stage):
 
     def __init__(self, cluster, folder):
         super().__init__(cluster, None, folder)
-        self.deployed, self._addresses = [], {}
+        self.deployed, self.addresses = [], {}
         account = f"{self.core}/serviceaccounts/default"
         wait_for("the namespace's account", lambda: cluster.call("GET", account, may_fail=True).get("code") != 404)
 
@@ -52,10 +52,10 @@ class RealStage(Stage):
         self.deployed += apps
         for app in apps:
             service, *_ = (self.plane.create(item) for item in app.objects(self.namespace))
-            self._addresses[app.name] = service["spec"]["clusterIP"]
+            self.addresses[app.name] = service["spec"]["clusterIP"]
         self.await_gone_from(*others)
         # A request that comes before the proxy's rule hangs until it times out.
-        wait_for("the Services", lambda: not any(failure_of(each, timeout=1) for each in self._addresses.values()))
+        wait_for("the Services", lambda: not any(failure_of(each, timeout=1) for each in self.addresses.values()))
 
     def await_gone_from(self, *nodes, seconds=PATIENCE):
         """Until every app is complete and Ready elsewhere, and its old pods have ended."""
@@ -72,8 +72,10 @@ class RealStage(Stage):
         return wait_for(what, lambda: next(filter(matches, self.plane.items(f"{self.core}/pods")), None), PATIENCE)
 
     @contextmanager
-    def traffic(self, per_second=20):
-        with Traffic(self._addresses, per_second) as traffic:
+    def traffic(self, per_second=20, clients=None):
+        """By default each Service has one client, which opens a connection for each request."""
+        clients = clients or {app: Client(address) for app, address in self.addresses.items()}
+        with Traffic(clients, per_second) as traffic:
             yield traffic
             time.sleep(_PROXIES_CATCH_UP_SECONDS)  # a stale rule could still lead to a pod that has gone
         assert all(traffic.sent.values())
