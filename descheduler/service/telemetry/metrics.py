@@ -4,7 +4,7 @@ import math
 import platform
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from prometheus_client import (
@@ -24,6 +24,7 @@ from descheduler.execution.record import HoldEnd, HoldResult, MoveResult, Outcom
 from descheduler.planning.plan import Plan, PlannedMove, Skip
 from descheduler.planning.refusals import Code
 from descheduler.service.cycle import CycleResult
+from descheduler.service.http.validity import Validity
 from descheduler.service.telemetry.series import NodeCounter
 from descheduler.version import VERSION
 
@@ -50,7 +51,7 @@ _LAST_SUCCESS = "descheduler_last_success_timestamp_seconds"
 class Metrics:
     """What the cycles of one process add up to. It is a prometheus_client collector."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_guard_unavailable: Callable[[], bool] = lambda: False) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._process = ProcessCollector(registry=None)
@@ -80,6 +81,8 @@ class Metrics:
         for end in HoldEnd:
             self._holds.labels(end)
         self._open_holds = self._gauge("descheduler_open_holds", "Evictions by others that are being held.")
+        unavailable = self._gauge("descheduler_guard_unavailable", "1 while the guard is on, but cannot guard.")
+        unavailable.set_function(is_guard_unavailable)
         self._held_for = self._histogram("hold", "Time for which an eviction was held.", _HOLD_BUCKETS)
         self._cycles = self._counter("cycles", "Finished cycles.", "result")
         for result in ("success", "error"):
@@ -92,6 +95,12 @@ class Metrics:
             "descheduler_faults_left", "Pods still at fault after the last cycle.", "strategy", "profile"
         )
         self._last = self._gauge(_LAST_SUCCESS, "When a cycle last succeeded.")
+        self._not_before = self._gauge(
+            "descheduler_certificate_not_before_timestamp_seconds", "When a served certificate becomes valid.", "file"
+        )
+        self._not_after = self._gauge(
+            "descheduler_certificate_not_after_timestamp_seconds", "When a served certificate expires.", "file"
+        )
         build = {
             "GoVersion": f"python{platform.python_version()}",
             "AppVersion": VERSION,
@@ -148,6 +157,11 @@ class Metrics:
         for eviction in () if record else plan.evictions:  # a dry run, which the Go descheduler counts too
             self._count("success", eviction)
         self._set_faults(plan, record)
+
+    def note_validities(self, served: Iterable[Validity]) -> None:
+        for each in served:
+            self._not_after.labels(each.file).set(each.end)
+            self._not_before.labels(each.file).set(each.start)
 
     def count(self, announcement: Announcing) -> None:
         """Each step of a move, as it happens."""
