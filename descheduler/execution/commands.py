@@ -80,6 +80,7 @@ class Evict(_OfAMove):
     # The watches may have fallen behind during that, so these are read first:
     budgets: tuple[str, ...] = ()  # those that the API server would not check, which must be met
     replacement: Pod | None = None  # which must be Ready
+    despite_stop: bool = False  # it finishes a surge after the process was told to stop
 
 
 @dataclass(frozen=True)

@@ -322,7 +322,8 @@ class Executor:
     def _follow_moves(self, now: float) -> None:
         stops = self._stops.for_budgets(now)
         for surge in self._moves.surges if self._stop_reason else ():  # no later run may come
-            surge.stop(self._stop_reason)
+            may_finish = self._config.rules.finishes_surges and self._cache.is_current and not self.failure
+            surge.stop(self._stop_reason, now, may_finish=may_finish)
             if not self._cache.is_current:
                 self._outbox += surge.conclude(self._cache, stops, now)
         drawn_on = {account for move in self._moves if move.is_awaited for account in move.accounts}

@@ -68,6 +68,16 @@ def test_after_an_interruption_running_it_again_carries_on(stage, endpoints, web
     stage.assert_tidy()
 
 
+@pytest.mark.trial
+@pytest.mark.parametrize(("floor", "is_finished"), [(3, True), (60, False)])
+def test_an_interruption_finishes_a_surge_that_is_near_its_end(stage, endpoints, web, floor, is_finished):
+    run = drain(stage, "old", f"--min-ready-seconds={floor}")
+    wait_for("the replacement", lambda: sum(map(is_ready, stage.pods("web"))) == 2)
+    run.process.send_signal(signal.SIGINT)
+    assert (run.code, run.evicted, endpoints.gaps()) == ((0, web, set()) if is_finished else (1, [], set()))
+    stage.assert_tidy()
+
+
 def test_a_pod_whose_replacement_crashes_stays_and_the_verdict_says_why(stage, endpoints, web):
     stage.kubelets.fates["new"] = CRASH
     run = drain(stage, "old")

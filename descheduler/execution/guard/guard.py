@@ -69,6 +69,8 @@ class Guard:
     def configure(self, config: RunConfig) -> None:
         self.is_on = config.policy.settings.drains.guard and config.stays_awake and not config.dry_run
         self._config = replace(config, policy=guard_policy(config.policy), replan=False)
+        for hold in self._holds.values():  # a move names the step of the policy that planned it
+            hold.planned = None
         self._nodes.drains = config.policy.settings.drains
         self._nodes.changed.update(self._cache.snapshot.nodes if self.is_on else ())
 

@@ -72,7 +72,7 @@ class Effects:
                 return self._give_back(command)
 
     def _disrupt(self, command: commands.Evict | commands.Release) -> Answer | None:
-        if self.stopping():
+        if self.stopping() and not (isinstance(command, commands.Evict) and command.despite_stop):
             return None
         pod, trigger = command.pod, _trigger(command.planned)
         try:

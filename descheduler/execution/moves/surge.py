@@ -5,7 +5,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from descheduler.execution.cache import ClusterCache
-from descheduler.execution.commands import AskServices, Command, GiveBack, Release, Unmark
+from descheduler.execution.commands import AskServices, Command, Evict, GiveBack, Release, Unmark
 from descheduler.execution.events import GivenBack, MoveReply, ServicesAnswered
 from descheduler.execution.moves.active_move import ActiveMove, MoveSettings
 from descheduler.execution.moves.handover import eviction_obstacle, lacks_pods
@@ -37,6 +37,7 @@ LIFETIME_IN_WAVES = 3  # a surge expires after this many times pacing.waveTimeou
 _LONGEST_LIFETIME = 86400  # whatever the mark says
 _RELEASE_SECONDS = 15.0  # for the watch, or a new list, to show a release whose answer was lost
 _DELETION_SECONDS = 3.0  # for the ReplicaSet to delete its surplus after an undo
+_FINISHING_SECONDS = 10.0  # that a drain which is told to stop waits for a replacement to be available
 _READINESS_SECONDS = 6.0  # that an undo gives a replacement which may be about to get requests
 # After these the handover is checked and tried again. An uncertain eviction is looked up by the watch first.
 _PASSING = (Result.BUDGET_SPENT, Result.BUDGET_STALE, Result.THROTTLED, Result.REPLACED, Result.UNCERTAIN, Result.GONE)
@@ -55,7 +56,8 @@ class Surge(ActiveMove):
         super().__init__(result, settings, helpful=helpful)
         self.mark, self.controller, self.wait = mark, mark.replica_set_owner, Wait.UNTIL_AVAILABLE
         self.give_back_problem = self.eviction_problem = ""  # of the last try at each
-        self._is_process_ending = False
+        self._stopped_at: float | None = None  # when the process was told to stop
+        self.is_finishing = self._is_process_ending = False  # after that: it goes on for a moment, or does not
         self.is_refused = False  # its eviction was, for a reason that waiting for the cluster does not lift
         self._undo: Undo | None = None
         self._expiry = min(mark.until, mark.since + _LONGEST_LIFETIME) if mark.since < result.began + CLOCK_SKEW else 0
@@ -90,7 +92,7 @@ class Surge(ActiveMove):
         """Its last writes are out, or an undo is wanted and may well be possible."""
         if self._undo and self.phase is Phase.UNDOING:
             return self._undo.may_end_soon or self.traffic_stop is not None
-        return self.phase in (Phase.STOPPING_TRAFFIC, Phase.EVICTING)
+        return self.is_finishing or self.phase in (Phase.STOPPING_TRAFFIC, Phase.EVICTING)
 
     @property
     def waiting_for(self) -> str:
@@ -119,9 +121,11 @@ class Surge(ActiveMove):
             if not (self.is_writing or self.phase is Phase.DONE):
                 self.phase, self.traffic_stop = Phase.UNDOING, None
 
-    def stop(self, why: str) -> None:
+    def stop(self, why: str, now: float, *, may_finish: bool) -> None:
         """The process is about to exit. One more round of tries is due, even for an undo that was held up before."""
-        if self._is_process_ending:
+        self._stopped_at = self._stopped_at or now
+        self.is_finishing = may_finish and not self._is_process_ending and self._is_near_its_end(self._stopped_at, now)
+        if self._is_process_ending or self.is_finishing:
             return
         self._is_process_ending, self._services_poll = True, Poll()
         if self._undo:
@@ -130,6 +134,17 @@ class Surge(ActiveMove):
             self.undo(why)
         if self.phase is Phase.STOPPING_TRAFFIC:
             self.step_back()
+
+    def _is_near_its_end(self, stopped_at: float, now: float) -> bool:
+        if self._undo or self.is_refused or self.unschedulable_since or self.phase is Phase.DONE:
+            return False
+        if self.phase in (Phase.HANDING_OVER, Phase.STOPPING_TRAFFIC, Phase.EVICTING):
+            return self.phase is not Phase.HANDING_OVER or now < stopped_at + _FINISHING_SECONDS + 2
+        is_in_time = (self._ready_at or now) + self.settings.min_ready_seconds <= stopped_at + _FINISHING_SECONDS
+        return is_in_time and (self._ready_at is not None or now < stopped_at + _READINESS_SECONDS)
+
+    def evict(self) -> Evict:
+        return replace(super().evict(), despite_stop=self.is_finishing)
 
     def report_so_far(self) -> MoveResult:
         return replace(self.result, outcome=Outcome.SURGING, remark=f"it waits for {self._waiting_for}")
@@ -310,7 +325,7 @@ class Surge(ActiveMove):
 
     def _may_soon_get_requests(self, undo: Undo, cache: ClusterCache, now: float) -> bool:
         """If the replacement became Ready during the undo, its ReplicaSet would delete it with no traffic stop."""
-        undo.since = undo.since or now
+        undo.since = undo.since or self._stopped_at or now
         if self.result.failure or self.result.expired or not cache.is_current or now > undo.since + _READINESS_SECONDS:
             return False
         new = self._replacement(cache)

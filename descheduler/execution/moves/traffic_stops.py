@@ -97,7 +97,9 @@ class TrafficStops:
         cluster, pod = self._cache.cluster(), self._cache.latest(stop.pod)
         if now > self._current_at + _RENEWAL_SECONDS:
             stop.call_off(_UNWATCHED)
-        if pod.terminating or not self._cache.is_current:
+        if pod.terminating:
+            stop.call_off("the pod is terminating")
+        if stop.is_over or not self._cache.is_current:
             return []
         ahead = Stops(self._intents(now) & stop.earlier if stop.earlier else frozenset())
         if obstacle := traffic_stop_obstacle(cluster, pod, ahead):

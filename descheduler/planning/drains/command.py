@@ -37,6 +37,7 @@ _RULES = replace(
         {Code.PACING, Code.BUDGET, Code.STALE_BUDGET, Code.NO_FIT, Code.FORECAST, Code.NOT_CREATABLE}
     ),
     passing_answers=frozenset({Result.BUDGET_SPENT, Result.BUDGET_STALE, Result.THROTTLED, Result.REPLACED}),
+    finishes_surges=True,
     reserves_surges_for=120,
 )
 

@@ -189,6 +189,16 @@ def test_a_guard_that_is_told_to_stop_leaves_its_surge_to_the_next():
     assert (rig.evicted, len(rig.sent(commands.Release)), rig.sent(commands.GiveBack)) == (["web-0"], 1, [])
 
 
+def test_a_cycle_between_a_holds_plan_and_its_start_costs_it_nothing():
+    rig = guarded(*WEB)
+    rig.change_node("old", unschedulable=True)
+    rig.step_for(1)
+    assert rig.executor.guard.answer("default", "web-0", rig.now).code == 429
+    rig.submit()
+    rig.step_for(2)
+    assert len(rig.sent(commands.Release)) == 1 and rig.executor.take_standing_record(rig.now + 60).errors == []
+
+
 def test_a_name_that_was_held_is_known_after_a_restart_and_until_the_node_is_opened():
     rig = guarded(*replicas("set", ["old", "new"], owner="StatefulSet"))
     rig.idle_controllers.add("set")

@@ -8,7 +8,7 @@ from descheduler.execution import commands, events
 from descheduler.model.pod import stop_intent_at
 from descheduler.testing import budget, deployment, node, plan, replicas
 from tests.specs import PRE_STOP, ballast, service_for, taints
-from tests.unit.execution.scenarios import on_first
+from tests.unit.execution.scenarios import dropped, on_first
 from tests.unit.objects import shared_budget
 from tests.unit.rig import BLIND, WATCHING, Rig
 from tests.unit.toy_api import DENIAL, SERVER_ERROR, Killed
@@ -98,6 +98,13 @@ def test_a_pod_that_is_made_ready_just_before_its_eviction_is_not_evicted_then(w
     rig.before = lambda command: flips.pop()() if isinstance(command, commands.Evict) and flips else None
     record = rig.run(rules())
     assert rig.evicted == ["web-0"] and rig.unready_for["web-0"] >= 3 and record.failures == []
+
+
+def test_a_pod_that_someone_else_deletes_during_its_grace_holds_up_no_run():
+    rig = Rig([*NODES, *SPARE])
+    while_stopped(rig, lambda: rig.delete("web-0"))
+    began, record = rig.now, rig.run(rules())
+    assert dropped(record) == {"web-0": "PodChanged"} and rig.now < began + 10
 
 
 def intend(rig, name):
