@@ -8,13 +8,15 @@ export KUBEBUILDER_ASSETS := $(abspath $(TOOLS))/bin
 NEEDS_TOOLS := $(TOOLS)/bin/prometheus
 endif
 
-.PHONY: demo test lint e2e trials soak differential benchmark manifests proto lock tools
+.PHONY: demo test lint e2e trials soak differential drains benchmark manifests proto lock tools
 
 demo: .venv/.runtime
 	@$(BIN)/descheduler --policy-config-file examples/policy.yaml --snapshot examples/cluster.json
 
+# The tests on a control plane mostly wait, so three workers fit on two cores. They go first, in the order of the
+# folders, and the short files of tests/unit then even the workers out.
 test: .venv/.development tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .
@@ -33,6 +35,9 @@ soak: .venv/.development tools
 
 differential: .venv/.development tools
 	DIFFERENTIAL_CLUSTERS=125 $(BIN)/pytest -s --timeout 3600 tests/cluster/test_differential.py
+
+drains: .venv/.development tools
+	DRAIN_CLUSTERS=$${DRAIN_CLUSTERS:-60} $(BIN)/pytest -s --timeout 7200 tests/cluster/test_drains.py
 
 benchmark: .venv/.development tools
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -116,6 +117,17 @@ def current_account(stage, helm):
     text = helm("template", "descheduler", CHART, "-n", "kube-system", values=SURGE_AND_DIRECT)
     with _account(stage.plane, text) as kubeconfig:
         yield kubeconfig
+
+
+@pytest.fixture
+def guard_chart(stage, helm):
+    """The `token` of an account with the rights that the chart gives a guard, and the chart's `objects` by kind."""
+    values = {"kind": "Deployment", "deschedulerPolicy": {"drains": {"guard": True}}}
+    text, objects = helm("template", "descheduler", CHART, "-n", "kube-system", values=values), {}
+    for item in filter(None, yaml.safe_load_all(text)):
+        objects.setdefault(item["kind"], []).append(item)
+    with _account(stage.plane, text) as kubeconfig:
+        yield SimpleNamespace(objects=objects, token=json.loads(kubeconfig.read_text())["users"][0]["user"]["token"])
 
 
 @contextmanager

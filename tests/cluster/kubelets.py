@@ -3,6 +3,7 @@
 import http.client
 import ipaddress
 import json
+import socket
 import threading
 import time
 from collections import Counter
@@ -31,23 +32,34 @@ def app_of(pod):
 
 
 class Kubelets:
-    """An app is known by its namespace and its label `app`. With `node`, it sees to that node's pods alone."""
+    """An app is known by its namespace and its label `app`. With `node`, it sees to that node's pods alone.
 
-    def __init__(self, plane, node=None):
+    It does one thing at a time, so a test with many pods in motion shares them out: pods with the label `kubelets` are
+    seen to only by the instance that was given its value as `group`.
+    """
+
+    def __init__(self, plane, node=None, group=None):
         self._plane, self._due, self._handled, self._ready = plane, [], set(), {}
         self._numbers = count()
         self._failing, self._down = {}, set()
         self._addresses, self._crashed, self._overruled = {}, set(), {}
         self._path = "/api/v1/pods?watch=1&resourceVersion=0" + (f"&fieldSelector=spec.nodeName={node}" if node else "")
-        self.running = True
+        self._path += f"&labelSelector=kubelets%3D{group}" if group else "&labelSelector=!kubelets"
+        self.running, self._socket = True, None
         self.tick_seconds = TICK_SECONDS  # at each tick, it puts back a Ready that someone else has set to False
         self.never_start = set()  # apps, nodes, or pairs of both; their pods start once they are taken out of it
-        self.fates = {}  # an app or a node, and CRASH or NO_IMAGE; its pods recover once the entry has gone
+        self.fates = {}  # an app, a node or an image, and CRASH or NO_IMAGE; its pods recover once the entry has gone
+        self.start_seconds = {}  # by the label `app`, for those that take longer than START_SECONDS
         self.lowest = {}  # by app: the fewest Ready pods that any eviction has left
         self.went_down = set()  # the apps that have lost their last Ready pod, for whatever cause
         self.most_down = Counter()  # by namespace: apps that were down at one moment
         for loop in (self._watch, self._work):
             threading.Thread(target=loop, daemon=True).start()
+
+    def close(self):
+        self.running = False
+        with suppress(OSError, AttributeError):  # it may not be watching just now
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def set_status(self, pod, fate=None, *, age=0):
         """Ready since `age` seconds, unless a fate is given."""
@@ -67,6 +79,7 @@ class Kubelets:
             with suppress(*BROKEN):
                 connection = self._plane.connect()
                 connection.request("GET", self._path, headers=self._plane.headers())
+                self._socket = connection.sock
                 for line in connection.getresponse():
                     self._see(**json.loads(line))
             time.sleep(0.2)
@@ -85,7 +98,8 @@ class Kubelets:
         waiting = object["status"].get("phase") == "Pending"
         if "nodeName" in object["spec"] and (stopping or waiting) and (meta["uid"], stopping) not in self._handled:
             self._handled.add((meta["uid"], stopping))
-            self._due.append((time.monotonic() + (STOP_SECONDS if stopping else START_SECONDS), stopping, object))
+            start = self.start_seconds.get(app_of(object), START_SECONDS)
+            self._due.append((time.monotonic() + (STOP_SECONDS if stopping else start), stopping, object))
 
     def _count(self, pod, *, ready):
         namespace, uid = pod["metadata"]["namespace"], pod["metadata"]["uid"]
@@ -140,7 +154,7 @@ class Kubelets:
             if uid not in self._addresses:  # it has no status of ours yet
                 self.set_status(pod, STARTING)
             return False
-        fate = self.fates.get(app) or self.fates.get(node)
+        fate = self.fates.get(app) or self.fates.get(node) or self.fates.get(pod["spec"]["containers"][0]["image"])
         if fate is None or uid not in self._failing:
             self.set_status(pod, fate)
             self._failing[uid] = fate

@@ -6,6 +6,7 @@ import re
 import socket
 import threading
 import time
+import weakref
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -77,6 +78,8 @@ class _Exchange(BaseHTTPRequestHandler):
     def upstream(self, path=None):
         connection = self.server.plane.connect()
         connection.request(self.command, path or self.path, self.body, dict(self.headers))
+        with self.server.lock:
+            self.server.upstreams.add(connection.sock)
         return connection.getresponse()
 
     def forward(self, path=None):
@@ -103,8 +106,8 @@ class _Exchange(BaseHTTPRequestHandler):
 class Proxy(ThreadingHTTPServer):
     def __init__(self, plane):
         super().__init__(("127.0.0.1", 0), _Exchange)
-        self.plane, self.closed, self._lock = plane, threading.Event(), threading.Lock()
-        self.faults, self.requests = [], []
+        self.plane, self.closed, self.lock = plane, threading.Event(), threading.Lock()
+        self.faults, self.requests, self.upstreams = [], [], weakref.WeakSet()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.kubeconfig = plane.kubeconfig(
             f"proxy-{self.server_port}", {"token": plane.tokens["descheduler"]}, server=self.url
@@ -114,6 +117,10 @@ class Proxy(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.closed.set()
         self.shutdown()
+        with self.lock:
+            for upstream in self.upstreams:  # a quiet watch would keep its thread and its connection for minutes
+                with suppress(OSError):
+                    upstream.shutdown(socket.SHUT_RDWR)
         self.server_close()
 
     def inject(self, pattern, fault, times=float("inf"), skip=0, body=""):
@@ -125,7 +132,7 @@ class Proxy(ThreadingHTTPServer):
 
     def fault_for(self, exchange):
         line = f"{exchange.command} {exchange.path}"
-        with self._lock:
+        with self.lock:
             self.requests.append((time.monotonic(), line, exchange.headers))
             for rule in self.faults:
                 if rule["times"] and re.search(rule["pattern"], line) and re.search(rule["body"], exchange.body):
