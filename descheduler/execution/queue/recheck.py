@@ -45,6 +45,8 @@ def recheck(
     cluster, group = planner.planning.cluster, disruptions[0].group
     unlanded = [_unlanded(cache, move) for move in under_way if move.is_unlanded and move.planned.expected]
     late = [each for each in unlanded if not each.move.known_node and each.move.result.replacement is None]
+    if planner.planning.rules.must_leave and planner.planning.settings.placement.allow_pending:
+        late = []  # any node will do for each of them, and so will none
     pending = cache.with_slot(cache.latest(group.beneficiary)) if isinstance(group, Room) else None
     try:
         with cluster.journal.trial():
