@@ -263,10 +263,9 @@ class MoveChecker:
         if self._waves.exhausted(account, places := places - kept_for_autoscaler(self.planning, disruption, budget)):
             detail = f"an autoscaler is about to use what PodDisruptionBudget {budget.name} allows"
             return Refusal(Code.BUDGET if self.planning.rules.must_leave else Code.LEFT_TO_AUTOSCALER, detail)
-        return {
-            account: places
-            + (arrivals_for(self.planning, disruption.pod).total if self.planning.rules.must_leave else 0)
-        }
+        if self.planning.rules.must_leave:  # later waves also have the places of the pods that are on their way
+            places += arrivals_for(self.planning, disruption.pod).total
+        return {account: places}
 
     def _workload_account(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
         pod, now = disruption.pod, self.planning.now

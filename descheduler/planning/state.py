@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from descheduler.model.owners import Owner
 from descheduler.model.pod import Pod
 from descheduler.model.selectors import Selector
 from descheduler.planning.config.settings import Settings
@@ -12,6 +13,7 @@ from descheduler.planning.disruptions import Move, Origin, Rank, Removal
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.planning.request_rules import POLICY_RULES, Rules
 from descheduler.planning.startable import Startable
+from descheduler.planning.workloads.arrivals import Arrivals
 from descheduler.planning.workloads.budgets import NO_STOPS, Stops
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.nodes import Mask
@@ -66,6 +68,7 @@ class PlanningState:
         self.callbacks: dict[Origin, StrategyCallbacks] = {}
         self.planned: dict[int, PlannedMove] = {}  # by slot
         self.skipped: dict[tuple[int, Origin], Skip] = {}
+        self.arrivals: dict[tuple[str, Owner | None], Arrivals] = {}  # as observed, by namespace and owner
         self.warnings: dict[str, None] = {}  # in order, and each once
         self.notes: dict[str, None] = {}
 

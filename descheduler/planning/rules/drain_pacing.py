@@ -46,4 +46,7 @@ def allowance_of(most_unavailable: int, state: Health) -> int:
 
 
 def arrivals_for(planning: PlanningState, pod: Pod) -> Arrivals:
-    return arrivals_of(planning.cluster, pod, planning.now, patience=planning.settings.pacing.wave_timeout.seconds)
+    key, patience = (pod.namespace, pod.owner), planning.settings.pacing.wave_timeout.seconds
+    if key not in planning.arrivals:
+        planning.arrivals[key] = arrivals_of(planning.cluster, pod, planning.now, patience=patience)
+    return planning.arrivals[key]
