@@ -46,7 +46,7 @@ class Kubelets:
         self._path = "/api/v1/pods?watch=1&resourceVersion=0" + (f"&fieldSelector=spec.nodeName={node}" if node else "")
         self._path += f"&labelSelector=kubelets%3D{group}" if group else "&labelSelector=!kubelets"
         self.running, self._socket = True, None
-        self.tick_seconds = TICK_SECONDS  # at each tick, it puts back a Ready that someone else has set to False
+        self.tick_seconds = TICK_SECONDS  # at each tick, it puts back a Ready that someone else has changed
         self.never_start = set()  # apps, nodes, or pairs of both; their pods start once they are taken out of it
         self.fates = {}  # an app, a node or an image, and CRASH or NO_IMAGE; its pods recover once the entry has gone
         self.start_seconds = {}  # by the label `app`, for those that take longer than START_SECONDS
@@ -91,7 +91,8 @@ class Kubelets:
         self._count(object, ready=is_ready(object) and type != "DELETED")
         stopping = "deletionTimestamp" in meta
         serves, ready = (condition(object, kind).get("status") for kind in ("ContainersReady", "Ready"))
-        if (serves, ready) == ("True", "False") and not stopping and type != "DELETED":
+        is_overruled = serves == "True" and (ready == "False" or condition(object, "Ready").get("reason"))
+        if is_overruled and not stopping and type != "DELETED":
             self._overruled[meta["uid"]] = object
         else:
             self._overruled.pop(meta["uid"], None)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tests.cluster.drains import promises
 from tests.cluster.drains import scenario as s
 from tests.cluster.drains.scenario import Luck, Scenario, Workload, make_scenario
-from tests.cluster.drains.timeline import GUARDED, PLAIN, Sighting, Timeline
+from tests.cluster.drains.timeline import GUARDED, OWN, PLAIN, Sighting, Timeline
 
 WEB = Workload("web", s.ROLLING, ("old", "old", "b0", "c0"), budget=("maxUnavailable", 1))
 
@@ -48,6 +48,14 @@ def test_a_replacement_that_is_thrown_away_is_a_restart_unless_we_were_stopped_b
     wasted = timeline(*IN_TURN, seen(3, "spare", "a0"), seen(4, "spare", "a0", stopping=True))
     assert broken(wasted) == {"restarts"}
     assert broken(wasted, Luck(s.SIGTERM, 4)) == set()
+
+
+def test_an_interrupted_drain_may_undo_only_a_surge_that_is_far_from_its_end():
+    def undone(ready):
+        spare = [seen(2, "spare", "a0"), seen(ready, "spare", "a0", ready=True), seen(11, "spare", "a0", stopping=True)]
+        return broken(timeline(*IN_TURN, *spare, way=OWN, luck={s.SIGTERM: 3}), Luck(s.SIGTERM, 3))
+
+    assert (undone(ready=4), undone(ready=10)) == ({"restarts", "bystanders"}, set())
 
 
 def test_a_spread_must_hold_at_the_end():

@@ -12,7 +12,7 @@ from tests.cluster.drains.scenario import make_scenario
 from tests.cluster.drains.timeline import GUARDED, OWN, PLAIN
 
 pytest_plugins = ["tests.cluster.charts"]
-IN_CI = (0, 1, 2)
+IN_CI = (10, 21, 44)  # short ones: two drainers and a scale-out; a stuck rollout and a wide budget; a spot notice
 SIDE_BY_SIDE = int(os.environ.get("DRAIN_WORLDS", 12))  # they mostly wait
 
 

@@ -18,6 +18,7 @@ KUBECTL_QPS = 5  # its limit on requests
 TICK = 10  # after which a kubelet makes a stopped pod Ready again
 STEP = 2  # in each wave: a pod takes 0.6 s to stop, Ready's time is in whole seconds, and controllers must react
 NOISE = 3  # in each drain, for a busy machine
+READY_SOON, AVAILABLE_SOON = 6, 10  # after SIGTERM, for which `drain` waits for a surge's replacement
 LAGS = 4  # in each wave: what delays a pod's stop and its start also delays our stop and our eviction
 WRITES = 5  # of one move, one after another: a dry run, a release, a claim, a stop and the eviction
 
@@ -50,11 +51,20 @@ def restarts(scenario, _plain, ours):
         new = [life for life in ours.lives(each) if life[0].at > 0]
         if scenario.has(s.SIGTERM, s.TIMEOUT, s.SPOT):  # a surge may be given up, at the cost of a pod that never ran
             new = [life for life in new if any(seen.ready for seen in life) or not life[-1].stopping]
+        new = [life for life in new if not _is_rightly_undone(scenario, ours, life)]
         most = each.leaving + sum(_is_kubectls_own_slip(scenario, ours, each, life) for life in new)
         if change := scenario.has(s.SCALE_OUT, s.ROLLOUT, s.STUCK, on=each):
             most += {s.SCALE_OUT: change.by, s.ROLLOUT: each.replicas, s.STUCK: 1}[change.kind]
         if len(new) > most:
             yield f"{each.name} got {len(new)} new pods, where {most} would do", each
+
+
+def _is_rightly_undone(scenario, ours, life):
+    """An interrupted `drain` must exit soon, so it finishes only the surges that are near their end."""
+    if ours.way != OWN or s.SIGTERM not in ours.luck or not life[-1].stopping:
+        return False
+    ready = next((seen.at for seen in life if seen.ready), math.inf) - ours.luck[s.SIGTERM] + STEP
+    return ready > READY_SOON or ready + scenario.pacing[1] > AVAILABLE_SOON
 
 
 def _is_kubectls_own_slip(scenario, ours, workload, life):
@@ -178,7 +188,7 @@ def bystanders(scenario, _plain, ours):
         for life in ours.lives(each):
             lost = any(before.ready and not after.ready for before, after in pairwise(life))
             innocent = life[0].uid in excused or _is_kubectls_own_slip(scenario, ours, each, life)
-            if lost and not life[-1].on_drained_node and not innocent:
+            if lost and not (life[-1].on_drained_node or innocent or _is_rightly_undone(scenario, ours, life)):
                 yield f"{life[0].name} was Ready on the open node {life[-1].node}, and was taken down", each
 
 

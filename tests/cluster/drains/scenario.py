@@ -84,7 +84,7 @@ class Scenario:
 
     @property
     def pacing(self):
-        """trafficGrace and minReadySeconds. A deadline ends the drain anyway, and must force us to drop the defaults."""
+        """trafficGrace and minReadySeconds. A deadline keeps the drain short, if we drop these defaults in time."""
         return (3, 10) if self.has(SPOT, TIMEOUT) else (1, 1)
 
     def has(self, *kinds, on=None):

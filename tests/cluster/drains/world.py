@@ -238,4 +238,6 @@ def _marks(pod):
         marks.append("released")
     if [condition(pod, kind).get("status") for kind in ("ContainersReady", "Ready")] == ["True", "False"]:
         marks.append("traffic stopped")
+    elif is_ready(pod) and condition(pod, "Ready").get("reason"):
+        marks.append("about to be stopped")
     return tuple(mark.removeprefix(OUR_PREFIX) for mark in marks)
