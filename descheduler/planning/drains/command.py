@@ -28,9 +28,7 @@ _FOR_WANT_OF_ROOM = (Code.NO_FIT, Code.FORECAST, Code.DOWNTIME, Code.WOULD_PREEM
 _AFTER_A_NEW_NODE = Refusal(Code.NO_FIT, "it can move once a new node has come for an earlier pod of its workload")
 _STOP_SECONDS = 30  # a pod's default grace period
 _MOST_IN_FLIGHT = 200
-_MOST_TRIES = (
-    12  # a minute's worth, without a timeout; with one, a pod is tried until then, as kubectl does after a 429
-)
+_MOST_TRIES = 12  # a minute's worth. With a timeout, a pod is tried until then, as kubectl does after a 429.
 _RULES = replace(
     DRAIN_RULES,
     passing_codes=frozenset(
@@ -97,9 +95,8 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
             return refusal
         if (loss := _would_be_lost(ctx.cluster, pod, earlier=len(earlier))) is not None:
             return ctx.remove(pod, f"{FORCE}, although {loss.detail}") if self.force else loss
-        if (
-            not pod.ready_unless_stopped or pod.node not in ctx.nodes.index
-        ):  # no Service sends to it, so it needs no place first
+        serves = pod.ready_unless_stopped and pod.node in ctx.nodes.index
+        if not serves:  # so it needs no place first
             return ctx.remove(pod, REASON)
         verdict = ctx.move(pod, REASON, onto=self.staying_nodes, rank=Rank.HARD)
         is_next_in_line = isinstance(verdict, Refusal) and verdict.code in (Code.PACING, Code.NO_FIT)

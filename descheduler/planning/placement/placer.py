@@ -221,10 +221,8 @@ class Placer:
         if may_wait and mode.surge:  # no new node helps where only the old pod is in the way
             may_wait = not Forecast(attempt_for(self._planning, pod)).feasible.any()
         if may_wait:
-            one_waits = (
-                self._planning.cycle.waiting.get(self._cluster.workload(pod)) or health(self._cluster, pod).pending
-            )
-            if one_waits and not self._must_leave:
+            planned_to_wait = self._planning.cycle.waiting.get(self._cluster.workload(pod))
+            if not self._must_leave and (planned_to_wait or health(self._cluster, pod).pending):
                 return Refusal(Code.NO_FIT, "it fits nowhere, and one pod of its workload already waits for a new node")
             if self._must_not_preempt(disruption):
                 return Refusal(Code.WOULD_PREEMPT, "it fits nowhere, and its replacement would preempt other pods")
