@@ -17,6 +17,7 @@ from descheduler.decoding.meshes import own_containers
 from descheduler.decoding.pod_volumes import never_pulled, take_claims, with_volumes
 from descheduler.model.owners import Owner
 from descheduler.model.pod import (
+    DEFAULT_GRACE_PERIOD,
     Amounts,
     ContainerState,
     Demand,
@@ -188,6 +189,7 @@ class PodBuilder:
         sidecar_ports = tuple(port for port in _host_ports(spec, sidecars) if port not in app_ports)
         # The probes of a mesh's proxy pass whether or not the program beside it listens.
         size, own = self.size(spec), own_containers(spec.containers or [], sidecars)
+        sleeps, grace = _pre_stop_sleeps(spec), spec.termination_grace_period_seconds or 0
         shape = Shape(
             demand=size.demand,
             rules=self.rules(spec),
@@ -215,7 +217,8 @@ class PodBuilder:
             os=intern(spec.os.name) if spec.os else "",
             never_pulled=tuple(never_pulled(spec)),
             unstated=size.unstated,
-            pre_stop_seconds=_pre_stop_seconds(spec),
+            pre_stop_seconds=min(sleeps, default=0),
+            stop_seconds=grace if grace > DEFAULT_GRACE_PERIOD else max(sleeps, default=0),
             has_readiness_probe=any(container.readiness_probe for container in own),
             has_startup_probe=any(container.startup_probe for container in own),
             has_readiness_gate=bool(spec.readiness_gates),
@@ -252,15 +255,15 @@ def _group_field(spec: wire.PodSpec) -> str:
     return "workloadRef" if spec.workload_ref else ""
 
 
-def _pre_stop_seconds(spec: wire.PodSpec) -> int:
+def _pre_stop_sleeps(spec: wire.PodSpec) -> list[int]:
     """Only the kubelet's own sleep is sure to wait: even the command `sleep` fails at once in an image without it.
 
     Any container may serve, also behind another's port. Native sidecars are stopped only after the others.
     """
     hooks = [container.lifecycle and container.lifecycle.pre_stop for container in spec.containers or ()]
-    seconds = min((hook.sleep.seconds if hook and hook.sleep else 0 for hook in hooks), default=0)
+    sleeps = [hook.sleep.seconds if hook and hook.sleep else 0 for hook in hooks]
     grace = spec.termination_grace_period_seconds
-    return seconds if grace is None else min(seconds, grace)
+    return sleeps if grace is None else [min(seconds, grace) for seconds in sleeps]
 
 
 def _digest(value: object) -> bytes:

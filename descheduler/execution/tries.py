@@ -9,7 +9,7 @@ from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
 
 PAUSE, PAUSE_AFTER_REFUSAL = 0.5, 5.0  # kubectl drain, too, asks again after five seconds
-_PAUSE_AFTER_FAILURE = 30.0  # it doubles with each
+_PAUSE_AFTER_FAILURE = 15.0  # it doubles with each
 _ERRORS, _MOST_ERRORS = (Result.THROTTLED, Result.UNCERTAIN, Result.REJECTED), 2
 
 

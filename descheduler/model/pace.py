@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+LAG_SECONDS = 5  # a drainer's pause between tries, and the kubelet's time to report that a pod has stopped
+
 
 class Deadline(NamedTuple):
     """Of one node."""
@@ -10,6 +12,14 @@ class Deadline(NamedTuple):
     evict_by: float  # its last eviction is due then, so that the pod has time to stop
     is_lost: bool = False  # the node goes soon afterwards, with whatever still runs there
     ends_at: float = math.inf  # nobody evicts after that. Without an end, a drainer takes over at `evict_by`.
+    began: float = 0
+    stop_by: float = math.inf  # its pods must have stopped by then
+
+    def for_pod(self, stop_seconds: int) -> "Deadline":
+        """Sooner for one that is slow to stop, unless that could not help and would only cost a drain its waves."""
+        latest = self.stop_by - stop_seconds
+        may_help = self.is_lost or latest >= self.began
+        return self._replace(evict_by=latest) if may_help and latest < self.evict_by else self
 
 
 class Pace(NamedTuple):

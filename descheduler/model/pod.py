@@ -36,6 +36,7 @@ LANDING_GATE = "descheduler.alpha.kubernetes.io/landing"  # a scheduling gate
 TEMPLATE_HASH = "pod-template-hash"  # the label by which a Deployment's ReplicaSet selects its pods
 TRAFFIC_STOPPED = "TrafficStopped"  # our reason for a Ready condition that is False
 STOP_INTENT = "TrafficStopIntendedAt"  # with Unix milliseconds, our reason while that condition is still True
+DEFAULT_GRACE_PERIOD = 30
 TRAFFIC_STOP_SECONDS = 20  # by then the pod has been evicted or is Ready again, unless something has gone wrong
 
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
@@ -138,6 +139,7 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     read_only_claims: tuple[int, ...] = ()  # positions in Pod.claims
     data_dirs: tuple[str, ...] = ()  # the names of its emptyDir volumes that are on disk, and not a mesh's
     pre_stop_seconds: int = 0  # for which all of spec.containers are known to run on once the pod is deleted
+    stop_seconds: int = 0  # that it says it needs: a grace period above the default, or else a hook's sleep
     # A mesh proxy's probe counts for neither. None: the snapshot kept no probes, hooks or readiness gates.
     has_readiness_probe: bool | None = None
     has_startup_probe: bool = False

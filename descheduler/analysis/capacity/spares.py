@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descheduler.analysis.capacity.movable import Census, MovablePods, by_node, volumes_of
+from descheduler.analysis.capacity.movable import Census, MovablePods, by_node
 from descheduler.analysis.capacity.outages import Outages
 from descheduler.analysis.capacity.repacking import Machines, Repacked, Repacking
-from descheduler.model.node import HOSTNAME, ZONE
-from descheduler.model.pod import Pod
-from descheduler.model.snapshot import Snapshot, Volume
+from descheduler.model.node import ZONE
+from descheduler.planning.workloads.pinning import names_a_host
 from descheduler.simulation.binpack.assignment import NOWHERE
 from descheduler.simulation.cluster.nodes import Mask
 
@@ -32,7 +31,7 @@ def spares_for(
     packing, count = repacking.without_headroom, len(machines.nodes)
     tied = repacking.misplaced.copy()
     for column in np.flatnonzero((packing.allowed.sum(1) == 1)[packing.kinds]).tolist():
-        tied[column] |= _names_a_host(census.cluster.snapshot, movable.pods[column])
+        tied[column] |= names_a_host(census.cluster.snapshot, movable.pods[column])
     counted = ~tied & (best.places != NOWHERE)
     places, kinds, prices = best.places[counted], packing.kinds[counted], packing.known_prices()
     load = by_node(packing.sizes[:, counted], places, count)
@@ -72,14 +71,3 @@ def spares_for(
             if Outages(Census(repacking.as_cluster(best, fewer), census.schedulers)).can_lose_any_node(excused):
                 spares = fewer
     return Spares(spares, int(np.count_nonzero(tied)))
-
-
-def _names_a_host(snapshot: Snapshot, pod: Pod) -> bool:
-    rules, volumes = pod.shape.rules, [each for each in volumes_of(snapshot, pod) if isinstance(each, Volume)]
-    terms = [*(rules.required or ()), *(term for volume in volumes for term in volume.required or ())]
-    requirements = [*rules.selector.requirements, *(each for term in terms for each in term.match_expressions or ())]
-    return (
-        any(volume.on_host for volume in volumes)
-        or any(term.match_fields for term in terms)
-        or any(each.key == HOSTNAME and each.operator == "In" for each in requirements)
-    )

@@ -122,7 +122,7 @@ class Guard:
         found: dict[str, Deadline] = {}
         for hold in self._holds.values():
             if not hold.passes or self._is_awaited(hold, now):
-                deadline = self._deadline(hold)
+                deadline = self._nodes.of(hold.pod.node, since=hold.since)
                 found[hold.pod.node] = min(found.get(hold.pod.node, deadline), deadline)
         return found
 
@@ -301,15 +301,17 @@ class Guard:
         return self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + _ASKING_SECONDS
 
     def _deadline(self, hold: Hold) -> Deadline:
-        return self._nodes.of(hold.pod.node, since=hold.since)
+        return self._nodes.of(hold.pod.node, since=hold.since).for_pod(hold.pod.shape.stop_seconds)
 
     def _check_deadline(self, hold: Hold, now: float) -> None:
         if hold.passes or hold.asked_at is None or now < self._deadline(hold).evict_by:
             return
-        why = f"it was still waiting for {hold.waiting_for}" + (
-            f"; earlier, {hold.tries.problem}" if hold.tries.problem else ""
-        )
-        hold.let_through(HoldEnd.EXPIRED, why)
+        why = [f"it was still waiting for {hold.waiting_for}"]
+        if hold.tries.problem:
+            why.append(f"earlier, {hold.tries.problem}")
+        if now < self._nodes.of(hold.pod.node, since=hold.since).evict_by:
+            why.append(f"it may need {format_duration(hold.pod.shape.stop_seconds)} to stop")
+        hold.let_through(HoldEnd.EXPIRED, "; ".join(why))
 
     def _close(self, hold: Hold, end: HoldEnd, why: str, now: float) -> None:
         pod = self._cache.latest(hold.pod)
@@ -333,7 +335,6 @@ class Guard:
 
     def _result(self, hold: Hold, end: HoldEnd | None, why: str, now: float) -> HoldResult:
         pod = self._cache.latest(hold.pod)
-        is_last = end is HoldEnd.EXPIRED and self._is_last(hold, pod, now)
         was_held = hold.held_since is not None
         return HoldResult(
             pod=hold.pod,
@@ -344,11 +345,13 @@ class Guard:
             seconds=now - hold.opened_at if was_held or end is HoldEnd.EXPIRED else 0,
             end=end,
             detail=why,
-            downtime=end is HoldEnd.DOWNTIME or (is_last and not Budgets(self._cache.cluster(), pod)),
+            downtime=end is HoldEnd.DOWNTIME or (end is HoldEnd.EXPIRED and self._goes_down(hold, pod, now)),
         )
 
-    def _is_last(self, hold: Hold, pod: Pod, now: float) -> bool:
+    def _goes_down(self, hold: Hold, pod: Pod, now: float) -> bool:
         cluster = self._cache.cluster()
+        if not pod.terminating and Budgets(cluster, pod).against_losing_a_pod():  # the API server will refuse it
+            return False
         return not health_of(cluster, hold.workload).ready if pod.released else means_downtime(cluster, pod, now)
 
     def _request(self) -> Request | None:

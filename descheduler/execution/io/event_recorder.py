@@ -27,7 +27,7 @@ log = structlog.get_logger()
 _MOST_WAITING = 1000
 _MOST_LIMIT_EVENTS = 25  # in one cycle; a low limit can hold back thousands of pods
 _HOLD_ENDS = {
-    HoldEnd.MOVED: "the pod has been moved",
+    HoldEnd.MOVED: "the descheduler has evicted the pod",
     HoldEnd.EXPIRED: "is now let through, since its time is up",
     HoldEnd.DOWNTIME: "was let through with downtime",
     HoldEnd.LET_THROUGH: "was let through",
@@ -74,7 +74,7 @@ class EventRecorder:
         pod = hold.pod
         if hold.end is None:
             log.info("Holding an eviction", pod=pod, node=pod.node)
-            note = f"its eviction from {pod.node} is held until its replacement serves"
+            note = f"its eviction from {pod.node} is held while the descheduler moves it"
             self._emit(Subject.of(pod), "EvictionHeld", note, throttled=False)
             return
         is_harmful = hold.end in (HoldEnd.EXPIRED, HoldEnd.DOWNTIME)

@@ -9,7 +9,7 @@ from descheduler.execution.commands import AskOwner, Command, Evict
 from descheduler.execution.events import MoveReply, OwnerAnswered
 from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
-from descheduler.execution.moves.verdicts import failure_of
+from descheduler.execution.moves.verdicts import failure_of, keeps_crashing
 from descheduler.execution.poll import Poll
 from descheduler.execution.record import Failure, MoveResult, Outcome
 from descheduler.model.owners import Owner
@@ -27,6 +27,7 @@ BIND_SECONDS = 2.0  # the next move waits this long to see where a replacement l
 PENDING_SECONDS = 12.0  # longer than the scheduler's longest back-off
 _REPLACEMENT_SECONDS = 15.0  # that a controller gets at least, once a replacement is due; a Job takes 10
 _QUOTA_SECONDS = 60.0  # after the old pod has gone; its share comes free only then, and the controller is in back-off
+_RECOVERY_SECONDS = 15.0  # longer than the kubelet's first back-off
 WATCH_SECONDS = 3600  # for how long a replacement that is still starting is followed, by this process or later ones
 _BEFORE_LANDING = (Phase.LEAVING, Phase.AWAITING_POD, Phase.AWAITING_NODE)
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -60,6 +61,7 @@ class ActiveMove:
         self._seen_at = result.began  # when its replacement first showed
         self._ready_at: float | None = None
         self._lost_readiness = False
+        self._down_since: float | None = None  # of a replacement that has failed, and may recover
         self._newcomer: Pod | None = None  # the latest pod of its owner that came before the old one left
         self._owner_poll = Poll()
         self._owner_refusal = ""
@@ -266,7 +268,7 @@ class ActiveMove:
             return
         if pod.terminating:  # someone else's doing, such as a drain; its controller makes another
             self._forget_landing()
-            self.unschedulable_since = self._ready_at = None
+            self.unschedulable_since = self._ready_at = self._down_since = None
             self._lost_readiness, self._owner_refusal = False, ""
             return
         self.result.replacement = pod
@@ -350,10 +352,22 @@ class ActiveMove:
             self.phase = Phase.DONE
         elif new.status.phase == "Succeeded" and runs_to_completion(new):
             self._succeed()
-        elif reason := failure_of(new, lost_readiness=self._lost_readiness, wait_is_over=self.overdue):
+        elif reason := self._failure_of(new, now):
             self._fail(Failure(reason, node=new.node))
         elif self._ready_at is not None and (now >= self._ready_at + self.settings.min_ready_seconds or not pace.floor):
             self._succeed()
+
+    def _failure_of(self, new: Pod, now: float) -> str:
+        """After a plain drain it would recover by itself, and another pod would most likely start no better."""
+        reason = failure_of(new, lost_readiness=self._lost_readiness, wait_is_over=self.overdue)
+        if not (reason and self.settings.drains) or new.finished or keeps_crashing(new):
+            return reason
+        if new.ready_unless_stopped:
+            self._down_since = None
+            return ""
+        is_down = self._lost_readiness or any(each.waiting or each.terminated for each in new.status.of_containers())
+        self._ready_at, self._down_since = None, (self._down_since or now) if is_down else None
+        return reason if self.overdue or now > (self._down_since or now) + _RECOVERY_SECONDS else ""
 
     def _landing_on(self, node: str) -> Outcome:
         planned = self.planned

@@ -62,12 +62,13 @@ def start_move(planned: PlannedMove, cache: ClusterCache, config: RunConfig, now
 def _hidden_from_autoscaler(cache: ClusterCache, pod: Pod, now: float) -> dict[str, str]:
     """An autoscaler seeks room for the pods of a node that it drains, and would buy it for one that has it already."""
     node, deadline = cache.snapshot.nodes.get(pod.node), cache.deadlines.get(pod.node)
+    evict_by = deadline.for_pod(pod.shape.stop_seconds).evict_by if deadline else 0
     drained_by, wanted = node.drained_by if node else "", {}
     if drained_by == CLUSTER_AUTOSCALER:  # it has listed the pods to evict by now
         wanted = {DAEMON_SET_POD: "true"}
-    elif drained_by == KARPENTER and pod.started and deadline and now < deadline.evict_by:
+    elif drained_by == KARPENTER and pod.started and now < evict_by:
         # This also stops its evictions. As a duration from the pod's start, it ends in time even if we have died.
-        wanted = {DO_NOT_DISRUPT: f"{max(math.ceil(deadline.evict_by - pod.started), 1)}s"}
+        wanted = {DO_NOT_DISRUPT: f"{max(math.ceil(evict_by - pod.started), 1)}s"}
     return {key: value for key, value in wanted.items() if key not in pod.annotations}
 
 

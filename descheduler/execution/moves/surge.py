@@ -184,7 +184,7 @@ class Surge(ActiveMove):
     def _note_vain_try(self, why: str) -> None:
         self._vain_tries += 1
         if self._vain_tries >= MOST_VAIN_STOPS:
-            self._note_refusal(why, may_pass=False)
+            self._note_refusal(why, may_pass=True)
 
     def _note_refusal(self, why: str, *, may_pass: bool) -> None:
         """On a node that must be emptied, the replacement stays while anyone may yet evict the old pod."""
@@ -247,7 +247,7 @@ class Surge(ActiveMove):
     def _follow_loss_of(self, old: Pod, now: float) -> list[Command]:
         """The watch does not show the pod as released and running."""
         if old.terminating:
-            self._end("the old pod was deleted by someone else")
+            self._end("the old pod was evicted or deleted by someone else, and any replacement stays")
         elif self._left_at is None:
             if now > self.result.began + _RELEASE_SECONDS:
                 self._end("its release did not take effect")

@@ -5,6 +5,7 @@ from descheduler.model.snapshot import Snapshot
 from descheduler.planning.workloads.health import trouble_of
 
 _LASTING = ("CrashLoopBackOff", "InvalidImageName", "ErrImageNeverPull")  # of an app container; waiting mends none
+_MOST_RESTARTS = 2  # of a pod that waits for a sidecar or a database by exiting
 _BLIP_SECONDS = 15  # a replacement that has succeeded may be unready this long
 
 
@@ -29,8 +30,12 @@ def failure_of(pod: Pod, *, lost_readiness: bool, wait_is_over: bool) -> str:
     if not wait_is_over or pod.ready:
         return ""
     # Between two crashes an init container runs, and shows no error.
-    keeps_crashing = any(each.restarts > 1 and each.exit_code != 0 for each in status.of_containers(init=True))
-    return trouble_of(pod) or ("Restarted" if keeps_crashing else "")
+    has_retried = any(each.restarts > 1 and each.exit_code != 0 for each in status.of_containers(init=True))
+    return trouble_of(pod) or ("Restarted" if has_retried else "")
+
+
+def keeps_crashing(pod: Pod) -> bool:
+    return any(container.restarts > _MOST_RESTARTS for container in pod.status.of_containers())
 
 
 def fails_after_success(snapshot: Snapshot, pod: Pod, now: float) -> bool:

@@ -1,10 +1,11 @@
 """The policy's `drains`, and the marks by which a node is known to be drained."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from descheduler.model.duration import Duration
 from descheduler.model.node import AUTOSCALER_DRAIN_TAINTS, TO_BE_DELETED, Node
-from descheduler.model.pace import Deadline
+from descheduler.model.pace import LAG_SECONDS, Deadline
 from descheduler.planning.config.arguments import Arguments
 
 # The node is about to be lost, whether or not anyone drains it.
@@ -13,17 +14,17 @@ URGENT_TAINTS = (
     "cloud.google.com/impending-node-termination",
     "remediator.kubernetes.azure.com/unschedulable",
 )
-# The longest hold under taints whose drainers give up after two minutes. AWS' handler counts the pod's stop in that.
-_BRIEF_DRAINS = {
-    TO_BE_DELETED: 100,
-    "aws-node-termination-handler/asg-lifecycle-termination": 80,
-    "aws-node-termination-handler/rebalance-recommendation": 80,
-    "aws-node-termination-handler/scheduled-maintenance": 80,
-}
-DRAIN_TAINTS = (*_BRIEF_DRAINS, *AUTOSCALER_DRAIN_TAINTS, "eks.amazonaws.com/nodegroup=unschedulable")
-_URGENT_HOLD = 80  # of a spot notice's 120 seconds, which leaves a pod its usual 30 to stop
-_SHORT_NOTICE_HOLD = 15  # the spot nodes with these labels get only 30 seconds
-_SHORT_NOTICE = (
+# AWS' handler gives up after as long as a spot notice lasts, and counts the pod's stop in that.
+_HANDLER_TAINTS = (
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/rebalance-recommendation",
+    "aws-node-termination-handler/scheduled-maintenance",
+)
+DRAIN_TAINTS = (*_HANDLER_TAINTS, *AUTOSCALER_DRAIN_TAINTS, "eks.amazonaws.com/nodegroup=unschedulable")
+_AUTOSCALER_HOLD = 100  # cluster-autoscaler gives up if an eviction has not been accepted after two minutes
+_NOTICE, _NOTICE_HOLD = 120, 80  # which leaves a pod its usual 30 seconds to stop
+_SHORT_NOTICE, _SHORT_NOTICE_HOLD = 30, 15  # of the spot nodes with these labels
+_SHORT_NOTICE_LABELS = (
     ("kubernetes.azure.com/scalesetpriority", "spot"),
     ("cloud.google.com/gke-spot", "true"),
     ("cloud.google.com/gke-preemptible", "true"),
@@ -56,13 +57,21 @@ class Drains(Arguments, frozen=True, kw_only=True):
     def deadline(self, node: Node, *, since: float, urgent_since: float | None) -> Deadline:
         """`since` is when its drain began, and `urgent_since` when its urgent taint was seen."""
         # A hold that outlasts its drainer would begin anew with each attempt, and the node would never go.
-        seconds = min([self.hold_for.seconds, *(_BRIEF_DRAINS[t.key] for t in node.taints if t.key in _BRIEF_DRAINS)])
-        if urgent_since is not None:
-            notice = _SHORT_NOTICE_HOLD if _has_label(node, _SHORT_NOTICE) else _URGENT_HOLD
-            return Deadline(min(since + seconds, urgent_since + notice), is_lost=True)
-        if _has_label(node, _UNMARKED_NOTICE):
-            return Deadline(since + min(seconds, _URGENT_HOLD), is_lost=True)
-        return Deadline(since + seconds)
+        seconds = min(self.hold_for.seconds, _AUTOSCALER_HOLD if _has_taint(node, (TO_BE_DELETED,)) else math.inf)
+        notices: list[tuple[float, int, int]] = []  # when each was given, its length, and the longest hold
+        is_spot = _has_label(node, _UNMARKED_NOTICE)
+        if is_spot or _has_taint(node, _HANDLER_TAINTS):
+            notices.append((since, _NOTICE, _NOTICE_HOLD))
+        if urgent_since is not None and _has_label(node, _SHORT_NOTICE_LABELS):
+            notices.append((urgent_since, _SHORT_NOTICE, _SHORT_NOTICE_HOLD))
+        elif urgent_since is not None:
+            notices.append((urgent_since, _NOTICE, _NOTICE_HOLD))
+        return Deadline(
+            min([since + seconds, *(given + hold for given, _, hold in notices)]),
+            is_lost=is_spot or urgent_since is not None,
+            began=since,
+            stop_by=min((given + length - LAG_SECONDS for given, length, _ in notices), default=math.inf),
+        )
 
 
 def _has_label(node: Node, labels: tuple[tuple[str, str], ...]) -> bool:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from descheduler.model.answer import Result
 from descheduler.model.duration import Duration
 from descheduler.model.owners import JOB
-from descheduler.model.pace import Deadline
-from descheduler.model.pod import Pod
+from descheduler.model.pace import LAG_SECONDS, Deadline
+from descheduler.model.pod import DEFAULT_GRACE_PERIOD, Pod
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
 from descheduler.planning.config.settings import Pacing, Placement, Settings, Share
@@ -26,7 +26,6 @@ from descheduler.simulation.cluster.pods import Workload
 FORCE = "--force"
 _FOR_WANT_OF_ROOM = (Code.NO_FIT, Code.FORECAST, Code.DOWNTIME, Code.WOULD_PREEMPT)
 _AFTER_A_NEW_NODE = Refusal(Code.NO_FIT, "it can move once a new node has come for an earlier pod of its workload")
-_STOP_SECONDS = 30  # a pod's default grace period
 _MOST_IN_FLIGHT = 200
 _MOST_TRIES = 12  # a minute's worth. With a timeout, a pod is tried until then, as kubectl does after a 429.
 _RULES = replace(
@@ -139,9 +138,11 @@ def drain_policy(
     return Policy(settings, (drain_step(COMMAND, strategy),), rules=rules)
 
 
-def deadline_of(timeout: float, now: float) -> Deadline | None:
+def deadline_of(timeout: float, policy: Policy, now: float) -> Deadline | None:
     """The pods must have stopped by the end of a --timeout."""
-    return Deadline(now + timeout - min(timeout / 4, _STOP_SECONDS), ends_at=now + timeout) if timeout else None
+    end, to_stop = now + timeout, min(timeout / 2, DEFAULT_GRACE_PERIOD + LAG_SECONDS)
+    deadline = Deadline(end - to_stop, ends_at=end, began=now, stop_by=end - LAG_SECONDS)
+    return deadline.for_pod(policy.settings.grace_period_seconds or 0) if timeout else None
 
 
 def as_if_cordoned(snapshot: Snapshot, names: tuple[str, ...]) -> Snapshot:

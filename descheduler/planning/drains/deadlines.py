@@ -19,7 +19,10 @@ _STEP_SECONDS = 2.0  # for the controllers, the scheduler and our own requests
 
 
 def paces_for(cluster: Cluster, deadlines: Mapping[str, Deadline], pacing: Pacing, now: float) -> dict[Workload, Pace]:
-    """Of the workloads that must leave something out."""
+    """Of the workloads that must leave something out.
+
+    A floor that has been dropped stays so. A replacement would otherwise cease to be available in mid-handover.
+    """
     by_workload: dict[Workload, list[Pod]] = {}
     by_budget: Counter[tuple[str, str]] = Counter()
     for name in deadlines.keys() & cluster.nodes.index.keys():
@@ -27,10 +30,10 @@ def paces_for(cluster: Cluster, deadlines: Mapping[str, Deadline], pacing: Pacin
             if pod.ready_unless_stopped and not pod.fixed:
                 by_workload.setdefault(cluster.workload(pod), []).append(pod)
                 by_budget.update((budget.namespace, budget.name) for budget in Budgets(cluster, pod) if pod.ready)
-    paces = {
-        workload: _pace(cluster, pods, by_budget, min(deadlines[pod.node] for pod in pods), pacing, now)
-        for workload, pods in by_workload.items()
-    }
+    paces = {}
+    for workload, pods in by_workload.items():
+        deadline = min(deadlines[pod.node].for_pod(pod.shape.stop_seconds) for pod in pods)
+        paces[workload] = _pace(cluster, pods, by_budget, deadline, pacing, now)
     return {workload: pace for workload, pace in paces.items() if pace != UNHURRIED}
 
 
@@ -64,7 +67,7 @@ def _pace(
     # If even the plain way would be late, a grace makes no difference, unless the node is lost.
     graces_fit = plain_waits * (start + grace) + grace <= left or (plain_waits * start > left and not deadline.is_lost)
     return Pace(
-        floor=floors * (floor + grace) + (floors - 1) * start <= left,
+        floor=cluster.pace(pod).floor and floors * (floor + grace) + (floors - 1) * start <= left,
         grace=(graces_fit or not plain_waits) and now + grace + _STEP_SECONDS <= deadline.ends_at,
         waves=left > 2 * grace + _STEP_SECONDS,
         surge=left > 0 or deadline.ends_at == math.inf or not pacing.allow_downtime,

@@ -6,6 +6,7 @@ from descheduler.planning.request_rules import Rules
 from descheduler.planning.workloads.arrivals import is_stopping
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.health import is_starting
+from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler.volumes import shares_single_node_claim
 
@@ -15,6 +16,8 @@ def why_waiting_is_useless(cluster: Cluster, pod: Pod, refusal: Refusal, rules: 
     has_no_place = refusal.code in (Code.NO_FIT, Code.FORECAST)
     if has_no_place and cluster.nodes.open_to(pod.shape.rules)[cluster.home(pod)]:
         return f"it tolerates the drain, and {refusal.detail}"
+    if has_no_place and (why := why_pinned(cluster, pod)):
+        return why
     if refusal.code not in rules.passing_codes or Budgets(cluster, pod).against_any_eviction():
         return refusal.detail
     return refusal.detail if has_no_place and pod.claims and shares_single_node_claim(cluster, pod) else ""

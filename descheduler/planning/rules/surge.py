@@ -9,6 +9,7 @@ from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.endpoints import sole_service
 from descheduler.planning.workloads.health import health
 from descheduler.planning.workloads.overlap import overlap_obstacle
+from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import Cluster
 
 
@@ -30,6 +31,7 @@ def surge_obstacle(planning: PlanningState, pod: Pod) -> str | None:
         or _volume_obstacle(cluster, pod)
         or overlap_obstacle(cluster, pod)
         or _role_obstacle(cluster, pod)
+        or (planning.rules.is_inevitable and why_pinned(cluster, pod))  # else it would wait for a new node
         or Budgets(cluster, pod).against_any_eviction()
         or quota_obstacle(planning, pod, beside=True)
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from descheduler.model.owners import DEPLOYMENT
 from descheduler.model.pod import Pod
 from descheduler.planning.workloads.health import STARTING_SECONDS, health, is_starting, replaced_at_once
+from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import Cluster
 
 _STOP_SECONDS = 60  # past its grace period; a pod that is still there has a finalizer, or a node that has gone silent
@@ -65,7 +66,8 @@ def start_seconds(cluster: Cluster, pod: Pod) -> float:
 
 def _is_on_its_way(cluster: Cluster, pod: Pod, now: float, patience: float) -> bool:
     has_crashed = any(container.restarts for container in pod.status.of_containers())
-    return is_starting(cluster, pod, now) and now < pod.created + patience and not has_crashed
+    is_hopeless = has_crashed or (pod.unschedulable and why_pinned(cluster, pod))
+    return is_starting(cluster, pod, now) and now < pod.created + patience and not is_hopeless
 
 
 def _is_of_a_stuck_rollout(cluster: Cluster, new: Pod, old: Pod) -> bool:

@@ -79,7 +79,7 @@ class DrainCommand:
                 stays_awake=True,
                 replan=False,
                 only_nodes=frozenset(nodes),
-                deadline=deadline_of(self._drain.timeout, self._source.clock.steady_now()),
+                deadline=deadline_of(self._drain.timeout, policy, self._source.clock.steady_now()),
             )
             rounds = Rounds(
                 self._source,

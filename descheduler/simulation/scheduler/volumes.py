@@ -56,7 +56,7 @@ def binding(attempt: SchedulingCycle) -> Checks:
             and not snapshot.storage.classes.get(claim.storage_class or "", StorageClass()).waits_for_pod
         ):
             yield "claim not bound", nodes.none
-    for volume in _volumes(snapshot, pod):
+    for volume in bound_volumes(snapshot, pod):
         if volume.required is not None:
             # The scheduler matches volumes against labels alone, so a term on the node's name always passes.
             terms = tuple(NodeTerm(term.match_expressions) for term in volume.required)
@@ -68,7 +68,7 @@ def binding(attempt: SchedulingCycle) -> Checks:
 
 def zone(attempt: SchedulingCycle) -> Checks:
     cluster = attempt.cluster
-    for volume in _volumes(cluster.snapshot, attempt.pod) if attempt.pod.claims else ():
+    for volume in bound_volumes(cluster.snapshot, attempt.pod) if attempt.pod.claims else ():
         for place in volume.places:
             yield "volume in another zone", cluster.cached(place, partial(cluster.nodes.where, partial(_is_in, *place)))
 
@@ -159,7 +159,7 @@ def _drivers(cluster: Cluster, pod: Pod) -> list[str]:
     # A provisioner need not be a CSI driver; one that some node has registered is.
     registered = cluster.cached("CSI drivers", lambda: set[str]().union(*snapshot.storage.installed.values()))
     provisioners = {made.provisioner for made in _classes_to_provision(snapshot, pod) if made} & registered
-    bound = {volume.driver for volume in _volumes(snapshot, pod) if volume.driver}
+    bound = {volume.driver for volume in bound_volumes(snapshot, pod) if volume.driver}
     return sorted({*bound, *provisioners, *pod.shape.inline_drivers})
 
 
@@ -181,7 +181,7 @@ def _claims(snapshot: Snapshot, pod: Pod) -> list[Claim | None]:
     return [snapshot.storage.claims.get((pod.namespace, name)) for name in pod.claims]
 
 
-def _volumes(snapshot: Snapshot, pod: Pod) -> list[Volume]:
+def bound_volumes(snapshot: Snapshot, pod: Pod) -> list[Volume]:
     known = snapshot.storage.volumes
     return [known[claim.volume] for claim in _claims(snapshot, pod) if claim and claim.volume in known]
 

@@ -38,8 +38,8 @@ def test_any_other_answer_is_final():
 @pytest.mark.parametrize(
     ("result", "pauses"),
     [
-        (ended(failure=Failure("CrashLoopBackOff")), [30, 60]),
-        (ended(remark="it expired"), [30, 60]),
+        (ended(failure=Failure("CrashLoopBackOff")), [15, 30]),
+        (ended(remark="it expired"), [15, 30]),
         (ended(remark="it expired", called_off=True), [0.5, 0.5]),
     ],
     ids=["failed", "undone", "called off"],

@@ -6,8 +6,11 @@ from descheduler.execution import commands, events
 from descheduler.execution.state.store import StateStore
 from descheduler.kube.client import Reply
 from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT
+from descheduler.planning.config.settings import Settings
+from descheduler.planning.drains.command import deadline_of
+from descheduler.planning.policy import Policy
 from descheduler.testing import budget, deployment, node, plan, pod, policy, replicas
-from tests.specs import service_for, taints
+from tests.specs import HOST, beside, needs, service_for, taints
 from tests.unit.drainers import Drainer
 from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, recreate, rules
 from tests.unit.objects import shared_budget
@@ -116,7 +119,79 @@ def test_where_a_budget_would_block_the_plain_way_for_ever_no_step_is_left_out()
     assert seconds_until_evicted(rig) > 23 and rig.unready_for["web-0"] >= 3
 
 
+@pytest.mark.parametrize("start", [8, 10, 12, 14])
+def test_a_pod_that_surges_near_the_deadline_leaves_its_service_once(start):
+    rig = guarded(*WEB, hold_for="25s", floor=10)
+    rig.fate = lambda _: [(start, "Ready")]
+    assert drain(rig).evicted == {} and rig.fewest["web"] == 1
+    assert len(rig.sent(commands.StopTraffic)) == 1 and rig.sent(commands.ResumeTraffic) == []
+
+
+def sleeping(seconds):
+    return {"container": {"lifecycle": {"preStop": {"sleep": {"seconds": seconds}}}}}
+
+
+@pytest.mark.parametrize(
+    ("label", "spec", "latest"),
+    [
+        (("a", "b"), {"terminationGracePeriodSeconds": 30}, 80),
+        (("a", "b"), {"terminationGracePeriodSeconds": 90}, 25),
+        (("a", "b"), {"terminationGracePeriodSeconds": 600}, 0),
+        (("cloud.google.com/gke-spot", "true"), sleeping(5), 15),
+        (("cloud.google.com/gke-spot", "true"), sleeping(20), 5),
+    ],
+    ids=str,
+)
+def test_a_pod_keeps_the_time_that_it_needs_to_stop_before_its_node_is_lost(label, spec, latest):
+    rig = guarded(*deployment("web", ["old"], **spec), nodes=with_label(*label))
+    rig.fate = lambda _: NEVER
+    assert latest <= seconds_until_evicted(rig, taint=SPOT, pause=1) < latest + 2
+
+
+@pytest.mark.parametrize(
+    ("timeout", "stop", "evict_by"), [(30, 0, 15), (300, 0, 265), (300, 120, 175), (300, 600, 265)]
+)
+def test_a_timeout_leaves_a_pod_its_grace_period_if_the_plain_way_would(timeout, stop, evict_by):
+    assert deadline_of(timeout, Policy(Settings(), ()), now=0).for_pod(stop).evict_by == evict_by
+
+
+@pytest.mark.parametrize(("needed", "is_down"), [(0, True), (1, False)])
+def test_an_expired_hold_counts_as_downtime_unless_a_budget_keeps_the_pod(needed, is_down):
+    rig = guarded(*WEB, shared_budget(["web"], needed), hold_for="10s")
+    rig.fate = lambda _: NEVER
+    drain(rig, seconds=20)
+    holds = rig.executor.take_standing_record(rig.now + 60).holds
+    assert any(hold.downtime for hold in holds) == is_down == (not rig.ready("web"))
+
+
 # Holds that cannot help
+
+
+PINS = {
+    "selector": {"nodeSelector": {HOST: "old"}},
+    "affinity": {"affinity": needs(HOST, "old", "gone")},
+    "itself": {"affinity": beside("web")},
+}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("pin", PINS)
+def test_a_pod_that_no_new_node_could_take_waits_for_none(pin, count):
+    rig = guarded(*deployment("web", ["old"] * count, **PINS[pin]), service_for("web"))
+    rig.change_node("new", unschedulable=True)  # the toy scheduler knows no other way to leave a pod Pending
+    assert seconds_until_evicted(rig) < 16 and rig.sent(commands.Release) == []
+
+
+@pytest.mark.parametrize(
+    "fate",
+    [[(1, "CrashLoopBackOff"), (11, "NotReady"), (40, "Ready")], [(1, "Ready"), (3, "NotReady"), (8, "Ready")]],
+    ids=["crash", "probe"],
+)
+def test_a_replacement_that_recovers_is_kept(fate):
+    rig = guarded(*WEB, floor=10)
+    rig.fate = lambda _: fate
+    assert fate[-1][0] + 10 < seconds_until_evicted(rig) < fate[-1][0] + 18
+    assert len(rig.sent(commands.Release)) == 1 and rig.fewest["web"] == 1
 
 
 @pytest.mark.parametrize("fate", [CRASHES, [(1, "ImagePullBackOff")], NEVER], ids=["crashes", "no image", "hangs"])
