@@ -65,7 +65,7 @@ class Attempts:
     def judge(self, hold: Hold, holds: Collection[Hold], config: RunConfig, now: float) -> None:
         """Plans its move, lets it through, or says what it waits for."""
         cluster, pod = self._cache.cluster(), self._cache.latest(hold.pod)
-        if why := why_not_replaced(cluster, pod):
+        if why := why_not_replaced(cluster, pod, drain_began=hold.since):
             return self._give_up(hold, why, now)
         if awaited := self._awaited_before(hold, holds, config, now):
             hold.waiting_for = awaited

@@ -30,6 +30,7 @@ from descheduler.planning.workloads.health import health_of
 
 _WATCH_SECONDS = 10.0  # for the watch to show a cordon, or to come back
 _ASKING_SECONDS = 30.0  # a drainer that is at work asks again within this time
+_RETRY_SECONDS = 7.0  # and kubectl within this
 _RECORD_SECONDS = 30.0
 _GONE = "the pod of this name that was asked for has been evicted"
 
@@ -168,9 +169,11 @@ class Guard:
         if pod.terminating:  # nor that this one has gone; and after a 404 the drainer would not wait for it to stop
             has_time = is_stopping(pod, now) and now < self._nodes.of(pod.node).evict_by
             return GuardAnswer(429, "the pod has been evicted, and is stopping") if has_time else None
-        if pod.uid in self._holds or self._nodes.is_draining(pod.node) or not self._names.is_successor(pod):
+        if (pod.uid in self._holds and self._holds[pod.uid].asked_at) or not self._names.is_successor(pod):
             return None
-        return GuardAnswer(404, _GONE, unseen_node=pod.node)
+        if self._names.has_come_back(pod):
+            return GuardAnswer(404, _GONE)
+        return None if self._nodes.is_draining(pod.node) else GuardAnswer(404, _GONE, unseen_node=pod.node)
 
     def _answer_for(self, hold: Hold, now: float) -> GuardAnswer:
         self._note_asked(hold, now)
@@ -295,7 +298,14 @@ class Guard:
             return True
         if hold.is_given_up or not is_worth_holding(self._cache.latest(hold.pod)):
             return False
-        return self._is_awaited(hold, now) if hold.passes is HoldEnd.EXPIRED else not hold.passes
+        if hold.passes:
+            return hold.passes is HoldEnd.EXPIRED and self._is_awaited(hold, now) and self._is_owed(hold, now)
+        return self._is_owed(hold, now)
+
+    def _is_owed(self, hold: Hold, now: float) -> bool:
+        """Without a budget, the first eviction would have passed. With one, a drain ends when its drainer does."""
+        is_asked_for = self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + _RETRY_SECONDS
+        return is_asked_for or not Budgets(self._cache.cluster(), hold.pod)
 
     def _is_awaited(self, hold: Hold, now: float) -> bool:
         return self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + _ASKING_SECONDS

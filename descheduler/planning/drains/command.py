@@ -63,12 +63,12 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
     def all_to_go(self, cluster: Cluster) -> list[Pod]:
         return [pod for node in self.nodes for pod in self.pods_to_go(cluster, node)]
 
-    def at(self, now: float) -> "NodeDrain":
+    def as_of(self, now: float) -> "NodeDrain":
         return replace(self, not_awaited_before=now - self.skip_wait_after) if self.skip_wait_after else self
 
     def plan(self, ctx: Context) -> None:
         """The pods that are hardest to place go first. Those that find no place get another turn after the others."""
-        pods = self.at(ctx.now).all_to_go(ctx.cluster)
+        pods = self.as_of(ctx.now).all_to_go(ctx.cluster)
         waiting = sorted((pod for pod in pods if not (pod.terminating or pod.released)), key=_hardest_first)
         if stopping := [pod.key for pod in pods if pod.terminating]:
             ctx.warn(

@@ -1,5 +1,7 @@
 """Which of someone else's evictions are worth holding, and the settings under which those pods move."""
 
+import math
+
 from msgspec.structs import replace
 
 from descheduler.model.answer import Result
@@ -7,7 +9,7 @@ from descheduler.model.duration import Duration
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
 from descheduler.planning.config.settings import Pacing, Placement, Settings
 from descheduler.planning.disruptions import Move, Rank
-from descheduler.planning.drains.step import DRAIN_RULES, GUARD, REASON, Draining, drain_step
+from descheduler.planning.drains.step import CAME_BACK, DRAIN_RULES, GUARD, REASON, Draining, drain_step
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code
 from descheduler.planning.workloads.costs import runs_to_completion
@@ -61,6 +63,11 @@ def is_worth_holding(pod: Pod) -> bool:
     return pod.ready_unless_stopped and pod.owner is not None and not has_own_way
 
 
-def why_not_replaced(cluster: Cluster, pod: Pod) -> str:
+def why_not_replaced(cluster: Cluster, pod: Pod, *, drain_began: float = math.inf) -> str:
+    """On another node."""
+    if (controller := cluster.snapshot.controller_of(pod)) and controller.node_name == pod.node:
+        return f"the template of its {controller.kind} names this node"
+    if pod.created > drain_began:
+        return CAME_BACK
     refusal = None if pod.released else against_moving(cluster, pod)
     return "" if refusal is None else refusal.detail

@@ -13,6 +13,7 @@ from descheduler.simulation.cluster.nodes import Mask
 
 COMMAND, GUARD = "Drain", "DrainGuard"  # they stand where a strategy's name does
 REASON, REOPENED = "its node is being drained", "its node is no longer being drained"
+CAME_BACK = "it has come to the node during the drain, as its own replacement would"
 DRAIN_RULES = Rules(
     priority=Priority.AWAITED,
     heeds_protections=False,

@@ -10,6 +10,7 @@ from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import Cluster
 
 _STOP_SECONDS = 60  # past its grace period; a pod that is still there has a finalizer, or a node that has gone silent
+_FIRST_STATUS_SECONDS = 3  # the kubelet sets Ready to False as it starts a pod, so a later change is a loss
 _UNKNOWN_START = 10.0
 
 
@@ -66,7 +67,8 @@ def start_seconds(cluster: Cluster, pod: Pod) -> float:
 
 def _is_on_its_way(cluster: Cluster, pod: Pod, now: float, patience: float) -> bool:
     has_crashed = any(container.restarts for container in pod.status.of_containers())
-    is_hopeless = has_crashed or (pod.unschedulable and why_pinned(cluster, pod))
+    was_ready = pod.started and (pod.changed_at("Ready") or 0) > pod.started + _FIRST_STATUS_SECONDS
+    is_hopeless = has_crashed or was_ready or (pod.unschedulable and why_pinned(cluster, pod))
     return is_starting(cluster, pod, now) and now < pod.created + patience and not is_hopeless
 
 

@@ -106,7 +106,7 @@ class DrainCommand:
 
     def _rehearse(self, snapshot: Snapshot, policy: Policy) -> Report:
         self._status("planning")
-        strategy = strategy_of(policy).at(time_of(snapshot))
+        strategy = strategy_of(policy).as_of(time_of(snapshot))
         cordoned = [name for name in strategy.nodes if snapshot.nodes[name].cordoned]
         cluster = Cluster(as_if_cordoned(snapshot, strategy.nodes))
         plan = Planner(cluster, policy, self._schedulers, time_of(snapshot)).run(advise=False)

@@ -23,7 +23,7 @@ from descheduler.options import Options
 from descheduler.planning.counts import CycleCounts
 from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.drains.remaining import still_there, strategy_of, with_flags_as_remedies
-from descheduler.planning.drains.step import COMMAND, drain_step
+from descheduler.planning.drains.step import CAME_BACK, COMMAND, drain_step
 from descheduler.planning.drains.waiting import is_settling, why_waiting_is_useless
 from descheduler.planning.plan import Plan
 from descheduler.planning.planner import Planner
@@ -45,7 +45,6 @@ _PLANNING_SHARE = 0.2  # of the time, while moves are under way
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
 _LOST_NODE_SECONDS = 10.0  # no kubelet confirms that a pod has stopped
 _LONGEST_WAIT = 600.0  # without --timeout: for a pod past its grace period, or for any other change
-_CAME_BACK = Refusal(Code.WOULD_LOOP, "it has come to the node during the drain, as its own replacement would")
 
 
 class _Round(NamedTuple):
@@ -109,7 +108,7 @@ class Rounds:
 
     @property
     def _strategy(self) -> NodeDrain:
-        return strategy_of(self._config.policy).at(self._source.clock.now())
+        return strategy_of(self._config.policy).as_of(self._source.clock.now())
 
     def _stopping(self) -> str:
         if self._is_interrupted():
@@ -132,7 +131,7 @@ class Rounds:
         for pod in (pod for pod in strategy.all_to_go(cluster) if pod.uid not in self._first_pods):
             # Else the scheduler has bound it just before it saw the cordon.
             if cluster.workload(pod) in self._begun or tolerates(pod.shape.rules.tolerations, CORDON):
-                self._tries[pod.uid].given_up = _CAME_BACK
+                self._tries[pod.uid].given_up = Refusal(Code.WOULD_LOOP, CAME_BACK)
             self._first_pods.add(pod.uid)
         given_up = {uid: tries.given_up for uid, tries in self._tries.items() if tries.given_up is not None}
         step = drain_step(COMMAND, structs.replace(strategy, given_up=given_up))

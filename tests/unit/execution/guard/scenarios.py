@@ -1,6 +1,6 @@
 """Clusters and steps that the tests of the guard share."""
 
-from descheduler.testing import deployment, node, pod, policy
+from descheduler.testing import NOW, ago, deployment, node, pod, policy
 from tests.specs import service_for
 from tests.unit.drainers import Drainer
 from tests.unit.rig import Rig
@@ -29,10 +29,10 @@ def drain(rig, *, seconds=400, **how):
     return drainer
 
 
-def recreate(rig, name):
+def recreate(rig, name, on="new"):
     """As a StatefulSet would. The new pod's uid is `second`."""
-    new = pod(name, "new", app=name.rpartition("-")[0], owner="StatefulSet", age=0)
-    new["metadata"]["uid"] = "second"
+    new = pod(name, on, app=name.rpartition("-")[0], owner="StatefulSet", age=0)
+    new["metadata"] |= {"uid": "second", "creationTimestamp": ago(NOW - rig.now)}
     rig.add(new)
 
 

@@ -1,8 +1,11 @@
 """A guarded drain takes no step that does not help, and leaves the plain way its time."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from descheduler.execution import commands, events
+from descheduler.execution.guard.guard import GuardAnswer
 from descheduler.execution.state.store import StateStore
 from descheduler.kube.client import Reply
 from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT
@@ -22,8 +25,8 @@ BUSY = Reply(429, {"message": 'admission webhook "operator" denied the request: 
 AUTOSCALER, KARPENTER = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
 
 
-def web(old, new=0):
-    return [*deployment("web", ["old"] * old + ["new"] * new, 100), service_for("web")]
+def web(old, new=0, **more):
+    return [*deployment("web", ["old"] * old + ["new"] * new, 100, **more), service_for("web")]
 
 
 def with_label(key, value):
@@ -164,7 +167,33 @@ def test_an_expired_hold_counts_as_downtime_unless_a_budget_keeps_the_pod(needed
     assert any(hold.downtime for hold in holds) == is_down == (not rig.ready("web"))
 
 
+@pytest.mark.parametrize(("has_budget", "moved"), [(True, 1), (False, 4)])
+def test_after_its_drainer_has_stopped_only_the_pods_go_that_it_would_have_evicted(has_budget, moved):
+    rig = guarded(*web(4), *([budget("web", 1, 4)] if has_budget else []), floor=10)
+    drain(rig, seconds=2).is_running = False
+    rig.step_for(100)
+    assert len(rig.evicted) == moved
+
+
 # Holds that cannot help
+
+
+def test_a_statefulsets_pod_that_comes_back_to_the_node_is_not_moved_again():
+    rig = guarded(*replicas("set", ["old", "new"], owner="StatefulSet"))
+    rig.idle_controllers.add("set")
+    drain(rig, pause=1000, seconds=8)
+    recreate(rig, "set-0", "old")
+    rig.step_for(1)
+    assert rig.executor.guard.answer("default", "set-0", rig.now) == GuardAnswer(404, ANY)
+    assert rig.executor.guard.answer("default", "set-0", rig.now, uid="second").code == 0
+
+
+def test_a_young_replica_that_has_lost_its_readiness_is_not_waited_for():
+    rig = guarded(*web(1, 1, age=30))
+    rig.report(rig.pods["web-1"], "NotReady")
+    rig.pods["web-1"]["status"]["startTime"] = rig.pods["web-1"]["metadata"]["creationTimestamp"]
+    rig.changed(rig.pods["web-1"])
+    assert seconds_until_evicted(rig) < 10 and rig.fewest["web"] == 1
 
 
 PINS = {
