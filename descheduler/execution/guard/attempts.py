@@ -121,8 +121,9 @@ class Attempts:
 
     def _shares_account_in_use(self, pod: Pod, holds: Collection[Hold]) -> bool:
         in_use: set[Hashable] = set()
-        for move in self._moves:  # one that was taken over has no accounts of its own
-            in_use.update(move.accounts or accounts_of_pod(self._cache, move.pod))
+        for move in self._moves:
+            if not self._cache.is_gone(move.pod):  # one that was taken over has no accounts of its own
+                in_use.update(move.accounts or accounts_of_pod(self._cache, move.pod))
         in_use.update(old.namespace for old in self._departing)
         for other in holds:
             if other.is_submitted and other.pod.namespace == pod.namespace:

@@ -16,7 +16,8 @@ def names_a_host(snapshot: Snapshot, pod: Pod) -> bool:
     return (
         any(volume.on_host for volume in volumes)
         or any(term.match_fields for term in terms)
-        or any(each.key == HOSTNAME or not snapshot.nodes.keys().isdisjoint(each.values or ()) for each in listing)
+        or any(each.key == HOSTNAME for each in listing)
+        or any("node" in each.key and value in snapshot.nodes for each in listing for value in each.values or ())
     )
 
 

@@ -211,6 +211,13 @@ def test_a_pod_that_no_new_node_could_take_waits_for_none(pin, count):
     assert seconds_until_evicted(rig) < 16 and rig.sent(commands.Release) == []
 
 
+def test_the_last_replica_does_not_wait_for_a_move_whose_replacement_is_pinned():
+    pods = [pod(f"db-{n}", "old", app="db", owner="CloneSet", nodeSelector={HOST: "old"}) for n in range(2)]
+    rig = guarded(*pods, service_for("db"))
+    rig.change_node("new", unschedulable=True)
+    assert seconds_until_evicted(rig) < 16
+
+
 @pytest.mark.parametrize(
     "fate",
     [[(1, "CrashLoopBackOff"), (11, "NotReady"), (40, "Ready")], [(1, "Ready"), (3, "NotReady"), (8, "Ready")]],
