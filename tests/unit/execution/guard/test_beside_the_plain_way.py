@@ -13,7 +13,7 @@ from descheduler.planning.config.settings import Settings
 from descheduler.planning.drains.command import deadline_of
 from descheduler.planning.policy import Policy
 from descheduler.testing import budget, deployment, node, plan, pod, policy, replicas
-from tests.specs import HOST, beside, needs, service_for, taints
+from tests.specs import HOST, beside, needs, service_for, taints, thing
 from tests.unit.drainers import Drainer
 from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, recreate, rules
 from tests.unit.objects import shared_budget
@@ -211,10 +211,12 @@ def test_a_pod_that_no_new_node_could_take_waits_for_none(pin, count):
     assert seconds_until_evicted(rig) < 16 and rig.sent(commands.Release) == []
 
 
-def test_the_last_replica_does_not_wait_for_a_move_whose_replacement_is_pinned():
-    pods = [pod(f"db-{n}", "old", app="db", owner="CloneSet", nodeSelector={HOST: "old"}) for n in range(2)]
-    rig = guarded(*pods, service_for("db"))
-    rig.change_node("new", unschedulable=True)
+def test_the_last_replica_does_not_wait_for_a_pod_that_an_ordered_statefulset_will_not_make():
+    owner = thing("StatefulSet", "db", spec={"replicas": 3}, status={}, metadata={"uid": "default-db"})
+    pods = replicas("db", ["old"] * 3, owner="StatefulSet")
+    pods[0] = pod("db-0", None, app="db", owner="StatefulSet", age=5, nodeSelector={HOST: "old"})
+    rig = guarded(owner, *pods, service_for("db"))
+    rig.idle_controllers.add("db")
     assert seconds_until_evicted(rig) < 16
 
 
