@@ -191,8 +191,6 @@ def test_a_statefulsets_pod_that_comes_back_to_the_node_is_not_moved_again():
 def test_a_young_replica_that_has_lost_its_readiness_is_not_waited_for():
     rig = guarded(*web(1, 1, age=30))
     rig.report(rig.pods["web-1"], "NotReady")
-    rig.pods["web-1"]["status"]["startTime"] = rig.pods["web-1"]["metadata"]["creationTimestamp"]
-    rig.changed(rig.pods["web-1"])
     assert seconds_until_evicted(rig) < 10 and rig.fewest["web"] == 1
 
 
