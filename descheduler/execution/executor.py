@@ -11,6 +11,7 @@ from descheduler.execution.cache import ClusterCache, PodUpdate
 from descheduler.execution.cleanup import Cleanup
 from descheduler.execution.commands import Command, KeepTainted, Relist, Taint
 from descheduler.execution.config import Request, RunConfig
+from descheduler.execution.drain_deadlines import DrainDeadlines
 from descheduler.execution.guard.guard import Guard
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.active_moves import ActiveMoves
@@ -49,7 +50,7 @@ class Executor:
         self._nominations = Nominations(cache, config)
         self._cleanup = Cleanup(cache, store, self._moves)
         self.triggers = ChangeTriggers()
-        self.guard = Guard(config, self._shared)
+        self.guard, self._drain_deadlines = Guard(config, self._shared), DrainDeadlines()
         self._batches: list[Batch] = []  # in the order in which their moves may start
         self._standing = self._new_standing_batch()
         self._reporting = self._standing  # its record gets what belongs to no move
@@ -313,7 +314,7 @@ class Executor:
 
     def _set_paces(self, now: float) -> None:
         config = self._config
-        deadlines = dict.fromkeys(config.only_nodes, config.deadline) if config.deadline else self.guard.deadlines(now)
+        deadlines = self.guard.deadlines(now) | self._drain_deadlines.follow(config, self._cache.snapshot.nodes, now)
         if deadlines == self._cache.deadlines and now < self._paced_at + _PACE_SECONDS:
             return
         self._cache.deadlines, self._paced_at, pacing = deadlines, now, config.policy.settings.pacing

@@ -110,7 +110,10 @@ class Dispatcher:
 
     def _shares_unseen_account(self, queued: QueuedMove) -> bool:
         """The cache would count a pod as available that is already on its way out."""
-        drawn_on = {account for move in self._moves if move.is_unseen for account in move.accounts}
+        unseen = [move for move in self._moves if move.is_unseen]
+        if not self._needs_order:  # on a slow API server, a wave's evictions in single file would outlast its stops
+            unseen = [move for move in unseen if not self._cache.latest(move.pod).traffic_stopped]
+        drawn_on = {account for move in unseen for account in move.accounts}
         # A quota shows a surge's extra pod only once that exists.
         drawn_on.update(move.pod.namespace for move in self._moves if move.planned.surge and move.is_unlanded)
         # A drain's checks count the pods that are about to stop, and so does each stop before it begins.

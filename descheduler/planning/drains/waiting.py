@@ -1,6 +1,6 @@
 """Whether a pod that must leave its node, and was refused, is worth waiting for."""
 
-from descheduler.model.pod import Pod
+from descheduler.model.pod import Pod, is_current_intent
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
 from descheduler.planning.workloads.arrivals import is_stopping
@@ -31,6 +31,7 @@ def is_settling(cluster: Cluster, pod: Pod, refusal: Refusal, rules: Rules, now:
         return False
     return any(
         each.is_in_traffic_stop(now)
+        or is_current_intent(each.stop_intent, now)
         or (each.active and each.released)
         or is_starting(cluster, each, now)
         or is_stopping(each, now)

@@ -43,6 +43,7 @@ from descheduler.supervisor import Supervisor
 _POLL_SECONDS, _PAUSE = 0.02, 0.5
 _PLANNING_SHARE = 0.2  # of the time, while moves are under way
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
+_STATUS_SECONDS = 2.0  # for a budget's status to follow its pods, and an owner to replace one
 _LOST_NODE_SECONDS = 10.0  # no kubelet confirms that a pod has stopped
 _LONGEST_WAIT = 600.0  # without --timeout: for a pod past its grace period, or for any other change
 
@@ -51,6 +52,7 @@ class _Round(NamedTuple):
     cluster: Cluster
     policy: Policy
     plan: Plan
+    now: float  # for which it was planned
     seconds: float  # that it took
 
 
@@ -86,7 +88,7 @@ class Rounds:
         self._record = Record()
         self._tries: defaultdict[str, Tries] = defaultdict(Tries)  # by the pod's uid
         self._terminating_since: dict[str, float] = {}
-        self._progressed_at = time.monotonic()
+        self._progressed_at, self._settling_at = time.monotonic(), 0.0
 
     def run(self) -> tuple[Report, bool]:
         """Also returns whether anything has failed."""
@@ -136,8 +138,9 @@ class Rounds:
         given_up = {uid: tries.given_up for uid, tries in self._tries.items() if tries.given_up is not None}
         step = drain_step(COMMAND, structs.replace(strategy, given_up=given_up))
         policy = structs.replace(self._config.policy, steps=(step,))
-        planner = Planner(cluster, policy, self._config.schedulers, self._source.clock.now(), self._new_counts())
-        return _Round(cluster, policy, planner.run(advise=False), time.monotonic() - began)
+        now = self._source.clock.now()
+        planner = Planner(cluster, policy, self._config.schedulers, now, self._new_counts())
+        return _Round(cluster, policy, planner.run(advise=False), now, time.monotonic() - began)
 
     def _new_counts(self) -> CycleCounts:
         counts = CycleCounts(avoided=self._counts.avoided)
@@ -184,7 +187,7 @@ class Rounds:
         self._record.tainted |= record.tainted
 
     def _is_worth_waiting(self, current: _Round) -> bool:
-        cluster, rules, now = current.cluster, current.policy.rules, self._source.clock.now()
+        cluster, rules, now = current.cluster, current.policy.rules, current.now
         pods = self._strategy.all_to_go(cluster)
         if any(self._may_yet_stop(cluster, pod) for pod in pods if pod.terminating) or self._live.open_surges():
             return True
@@ -193,9 +196,10 @@ class Rounds:
         if self._config.deadline and any(may_pass):
             return True
         is_in_flux = any(pod.released for pod in pods if pod.active)
-        return time.monotonic() < self._progressed_at + _LONGEST_WAIT and (
-            is_in_flux or any(is_settling(cluster, skip.pod, skip.refusal, rules, now) for skip in skips)
-        )
+        if is_in_flux or any(is_settling(cluster, skip.pod, skip.refusal, rules, now) for skip in skips):
+            self._settling_at = now
+        has_settled = now > self._settling_at + (_STATUS_SECONDS if skips else 0)
+        return not has_settled and time.monotonic() < self._progressed_at + _LONGEST_WAIT
 
     def _may_yet_stop(self, cluster: Cluster, pod: Pod) -> bool:
         node, now = cluster.snapshot.nodes.get(pod.node), self._source.clock.now()
@@ -208,7 +212,7 @@ class Rounds:
     def _report(self, reporter: Reporter, first_plan: Plan) -> tuple[Report, bool]:
         """The watches have ended, so the verdict comes from a new reading."""
         passing_errors, self._record.errors = self._record.errors, []
-        cluster, policy, plan, _ = self._final_round()
+        cluster, policy, plan, *_ = self._final_round()
         why = self._stopping() or self._live.failure or "the drain ended before its turn"
         remaining = list(map(with_flags_as_remedies, still_there(cluster, policy, plan, why_not_begun=why)))
         record = replace(self._record, results=list(self._results.values()))
