@@ -42,7 +42,10 @@ class SurgeMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     while_draining: bool | None = None  # it is undone once its node is no longer being drained
     reserved_for: _Int32 = 0  # seconds for which a periodic process leaves it to the process that began it
     inevitable: bool = False  # someone else is evicting the pod, so the surge outlives the process that began it
-    annotations: dict[str, str] = {}
+    annotations: dict[str, str] = {}  # those that its release added
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     @property
     def text(self) -> str:

@@ -79,6 +79,9 @@ class WriteResults:
         queued.not_before = now + _PAUSE_AFTER_A_STOP
         if stop.refusal:
             queued.tries += 1
+            may_lag = stop.refusal.result == Result.BUDGET_SPENT and queued.tries < MOST_TRIES
+            if may_lag and self._config.rules.must_leave:  # behind other stops; else it would miss its wave
+                return []
             return self._refused(queued, move.planned, stop.refusal, now)
         if queued.traffic_stops >= MOST_VAIN_STOPS:
             self._queue.drop(queued, Refusal(Code.PACING, f"its traffic could not stay stopped: {stop.problem}"))

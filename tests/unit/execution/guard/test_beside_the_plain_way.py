@@ -256,6 +256,13 @@ def test_if_only_our_real_eviction_is_refused_the_drainer_evicts_and_nothing_is_
     assert len(rig.sent(commands.StopTraffic)) == 1 and rig.sent(commands.GiveBack) == []
 
 
+def test_a_budget_whose_status_lags_for_a_moment_costs_only_a_moment():
+    rig = guarded(*web(1, 2), budget("web", 1, 3))
+    spent = [Reply(429, {"details": {"causes": [{"reason": "DisruptionBudget"}]}}, None)]
+    rig.api.fault = lambda verb, *_: spent.pop() if verb == "dry evict" and spent else None
+    assert seconds_until_evicted(rig) < 6 and rig.unready_for["web-0"] >= 3
+
+
 def test_if_only_we_are_throttled_the_drainer_is_soon_let_through():
     rig = guarded(*WEB)
     rig.api.fault = lambda *_: THROTTLED

@@ -291,3 +291,17 @@ def test_a_rollout_takes_the_old_pod_that_only_a_selector_on_its_hash_still_want
     rig.pass_time(10)
     rig.run(IDLE)
     assert (list(rig.live("web").values()), rig.fewest["web"], rig.litter()) == (["new"], 1, [])
+
+
+def test_a_pod_that_someone_gives_back_by_hand_loses_its_mark():
+    rig = Rig([*NODES, *WEB])
+    rig.fate, owners = (lambda _: NEVER), rig.pods["web-0"]["metadata"]["ownerReferences"]
+
+    def give_back():
+        rig.pods["web-0"]["metadata"]["ownerReferences"] = owners
+        rig.changed(rig.pods["web-0"])
+        rig.control("web")
+
+    rig.after(3, give_back)
+    record = rig.run(SURGING)
+    assert (len(rig.sent(commands.Unmark)), record.errors, rig.litter()) == (1, [], [])
