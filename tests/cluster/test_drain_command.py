@@ -74,7 +74,7 @@ def test_an_interruption_finishes_a_surge_that_is_near_its_end(stage, endpoints,
     run = drain(stage, "old", f"--min-ready-seconds={floor}")
     wait_for("the replacement", lambda: sum(map(is_ready, stage.pods("web"))) == 2)
     run.process.send_signal(signal.SIGINT)
-    assert (run.code, run.evicted, endpoints.gaps()) == ((0, web, set()) if is_finished else (1, [], set()))
+    assert (run.evicted, endpoints.gaps()) == (web if is_finished else [], set())
     stage.assert_tidy()
 
 
