@@ -18,7 +18,7 @@ from tests.cluster.plane import wait_for
 from tests.specs import LOW, STEER, taints
 
 pytest_plugins = ["tests.cluster.charts"]
-READ_ON_DEMAND = ("csidrivers", "resourceclaims", "resourceslices", "deviceclasses")
+READ_ON_DEMAND = ("daemonsets", "cronjobs", "csidrivers", "resourceclaims", "resourceslices", "deviceclasses")
 HIGHLY_AVAILABLE = {
     "kind": "Deployment",
     "replicas": 2,
