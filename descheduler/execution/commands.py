@@ -77,7 +77,9 @@ class Evict(_OfAMove):
 
     grace_seconds: int | None
     only_if_unready: bool = False  # its traffic has been stopped
-    # The watches may have fallen behind during that, so these are read first:
+    # An eviction that fails its precondition spends the budget for two minutes all the same, which would stall a drain.
+    avoids_conflict: bool = False
+    # The watches may have fallen behind during the stop, so these are read first:
     budgets: tuple[str, ...] = ()  # those that the API server would not check, which must be met
     replacement: Pod | None = None  # which must be Ready
     despite_stop: bool = False  # it finishes a surge after the process was told to stop

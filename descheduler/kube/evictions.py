@@ -61,6 +61,7 @@ def evict(
     *,
     only_if_released: bool = False,
     only_if_unready: bool = False,
+    avoids_conflict: bool = False,
 ) -> Answer:
     """Sends one request. The caller has waited for the rate limit, and then checked that it may still evict."""
     path = RESOURCES["Pod"].path(pod.namespace, pod.name)
@@ -69,7 +70,8 @@ def evict(
         version = _version_while(client, path, released=only_if_released, unready=only_if_unready)
         if isinstance(version, Answer):
             return version
-        preconditions["resourceVersion"] = version
+        if not avoids_conflict:
+            preconditions["resourceVersion"] = version
     options: dict[str, object] = {"preconditions": preconditions}
     if grace_seconds is not None:
         options["gracePeriodSeconds"] = grace_seconds

@@ -86,6 +86,7 @@ class Effects:
                     trigger,
                     only_if_released=command.planned.surge,
                     only_if_unready=command.only_if_unready,
+                    avoids_conflict=command.avoids_conflict,
                 )
             rehearsal = rehearse_eviction(self.client, pod, trigger)
             if rehearsal.result not in _LETS_A_SURGE_START:

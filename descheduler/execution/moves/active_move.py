@@ -148,6 +148,7 @@ class ActiveMove:
             self.planned,
             self.settings.grace_seconds,
             only_if_unready=True,
+            avoids_conflict=stop.has_budget and self.settings.drains is not None,
             budgets=stop.lenient_budgets,
             replacement=new if new and new.ready else None,
         )

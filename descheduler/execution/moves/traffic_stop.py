@@ -46,7 +46,7 @@ class TrafficStop:
         self.is_written = self.has_stopped = False  # the pod may show our intent; it may have left its Services
         self.earlier: frozenset[str] | None = None  # the keys of the pods with an intent when the watch showed ours
         self.lenient_budgets: tuple[str, ...] = ()  # those that let any unready pod be evicted
-        self.is_evicted = self.is_refused = False
+        self.has_budget = self.is_evicted = self.is_refused = False
         self._intent, self._starts, self._answered_at = "", 0, 0.0
         self._unready_at: float | None = None  # when the watch showed the pod leaving its Services
         self._was_interrupted = False

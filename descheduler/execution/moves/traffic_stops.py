@@ -105,7 +105,7 @@ class TrafficStops:
         if obstacle := traffic_stop_obstacle(cluster, pod, ahead):
             stop.call_off(obstacle)
         budgets = Budgets(cluster, pod)
-        stop.lenient_budgets = budgets.unchecked_when_unready()
+        stop.has_budget, stop.lenient_budgets = bool(budgets), budgets.unchecked_when_unready()
         return stop.advance(now, lagging_budget=budgets.behind_the_stop())
 
     def _intents(self, now: float) -> frozenset[str]:

@@ -263,6 +263,14 @@ def test_a_budget_whose_status_lags_for_a_moment_costs_only_a_moment():
     assert seconds_until_evicted(rig) < 6 and rig.unready_for["web-0"] >= 3
 
 
+@pytest.mark.parametrize(("budgets", "stated"), [([], {"uid", "resourceVersion"}), ([budget("web", 1, 3)], {"uid"})])
+def test_under_a_budget_no_eviction_can_conflict_with_the_kubelet_since_that_would_spend_it(budgets, stated):
+    rig, sent = guarded(*web(1, 2), *budgets), []
+    rig.api.fault = lambda verb, _, body: sent.append(body) if verb == "evict" else None
+    drain(rig)
+    assert [set(body["deleteOptions"]["preconditions"]) for body in sent] == [stated]
+
+
 def test_if_only_we_are_throttled_the_drainer_is_soon_let_through():
     rig = guarded(*WEB)
     rig.api.fault = lambda *_: THROTTLED
