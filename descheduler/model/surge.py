@@ -73,7 +73,8 @@ def believed_mark(text: str, *, pod_uid: str, owners: Sequence[Owner], created: 
     replica_set = REPLICA_SET, mark.replica_set, mark.replica_set_uid
     named = {(owner.type, owner.name, owner.uid): owner for owner in owners}
     controllers = {identity for identity, owner in named.items() if owner.controller}
-    return mark if deployment in named and controllers <= {deployment, replica_set} else None
+    is_back = bool(mark.pod_uid) and controllers == {replica_set}  # by hand, so that the mark is still to be removed
+    return mark if is_back or (deployment in named and controllers <= {deployment, replica_set}) else None
 
 
 @lru_cache(256)
