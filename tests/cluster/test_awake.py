@@ -19,8 +19,8 @@ EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410}
 
 
 def lists(proxy):
-    """The requests for a collection that are not watches."""
-    lines = (line for _, line, _ in list(proxy.requests))
+    """The requests for a collection that are not watches. A watch that is catching up may ask for the version again."""
+    lines = (line for _, line, _ in list(proxy.requests) if not line.endswith("metadata.name%3D-"))
     return [line for line in lines if re.match(r"GET \S+s\?", line) and "watch=" not in line]
 
 
