@@ -30,7 +30,7 @@ from descheduler.planning.workloads.health import health_of
 
 _WATCH_SECONDS = 10.0  # for the watch to show a cordon, or to come back
 _ASKING_SECONDS = 30.0  # a drainer that is at work asks again within this time
-_RETRY_SECONDS = 7.0  # and kubectl within this
+_KUBECTL_SECONDS = 7.0  # and kubectl within this
 _RECORD_SECONDS = 30.0
 _GONE = "the pod of this name that was asked for has been evicted"
 
@@ -123,7 +123,7 @@ class Guard:
         found: dict[str, Deadline] = {}
         for hold in self._holds.values():
             if not hold.passes or self._is_awaited(hold, now):
-                deadline = self._nodes.of(hold.pod.node, since=hold.since)
+                deadline = self._node_deadline(hold)
                 found[hold.pod.node] = min(found.get(hold.pod.node, deadline), deadline)
         return found
 
@@ -304,14 +304,16 @@ class Guard:
 
     def _is_owed(self, hold: Hold, now: float) -> bool:
         """Without a budget, the first eviction would have passed. With one, a drain ends when its drainer does."""
-        is_asked_for = self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + _RETRY_SECONDS
-        return is_asked_for or not Budgets(self._cache.cluster(), hold.pod)
+        return self._is_awaited(hold, now, within=_KUBECTL_SECONDS) or not Budgets(self._cache.cluster(), hold.pod)
 
-    def _is_awaited(self, hold: Hold, now: float) -> bool:
-        return self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + _ASKING_SECONDS
+    def _is_awaited(self, hold: Hold, now: float, *, within: float = _ASKING_SECONDS) -> bool:
+        return self._nodes.is_urgent(hold.pod.node) or now < (hold.asked_at or 0) + within
+
+    def _node_deadline(self, hold: Hold) -> Deadline:
+        return self._nodes.of(hold.pod.node, since=hold.since)
 
     def _deadline(self, hold: Hold) -> Deadline:
-        return self._nodes.of(hold.pod.node, since=hold.since).for_pod(hold.pod.shape.stop_seconds)
+        return self._node_deadline(hold).for_pod(hold.pod.shape.stop_seconds)
 
     def _check_deadline(self, hold: Hold, now: float) -> None:
         if hold.passes or hold.asked_at is None or now < self._deadline(hold).evict_by:
@@ -319,7 +321,7 @@ class Guard:
         why = [f"it was still waiting for {hold.waiting_for}"]
         if hold.tries.problem:
             why.append(f"earlier, {hold.tries.problem}")
-        if now < self._nodes.of(hold.pod.node, since=hold.since).evict_by:
+        if now < self._node_deadline(hold).evict_by:
             why.append(f"it may need {format_duration(hold.pod.shape.stop_seconds)} to stop")
         hold.let_through(HoldEnd.EXPIRED, "; ".join(why))
 

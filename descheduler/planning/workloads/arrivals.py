@@ -66,11 +66,12 @@ def start_seconds(cluster: Cluster, pod: Pod) -> float:
 
 
 def _is_on_its_way(cluster: Cluster, pod: Pod, now: float, patience: float) -> bool:
+    if not (is_starting(cluster, pod, now) and now < pod.created + patience):
+        return False
     has_crashed = any(container.restarts for container in pod.status.of_containers())
     began = max(pod.created, pod.changed_at("PodScheduled") or 0, pod.started or 0)
     was_ready = (pod.changed_at("Ready") or 0) > began + _FIRST_STATUS_SECONDS
-    is_hopeless = has_crashed or was_ready or (pod.unschedulable and why_pinned(cluster, pod))
-    return is_starting(cluster, pod, now) and now < pod.created + patience and not is_hopeless
+    return not (has_crashed or was_ready or (pod.unschedulable and why_pinned(cluster, pod)))
 
 
 def _is_of_a_stuck_rollout(cluster: Cluster, new: Pod, old: Pod) -> bool:
