@@ -75,6 +75,7 @@ def test_an_interruption_finishes_a_surge_that_is_near_its_end(stage, endpoints,
     wait_for("the replacement", lambda: sum(map(is_ready, stage.pods("web"))) == 2)
     run.process.send_signal(signal.SIGINT)
     assert (run.evicted, endpoints.gaps()) == (web if is_finished else [], set())
+    assert is_finished or run.code == 1  # after a finished surge, it depends on whether the old pod has stopped yet
     stage.assert_tidy()
 
 
