@@ -1,7 +1,7 @@
 """Runs a policy's strategies through the move checker, and gathers the Plan."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 from msgspec.structs import replace
@@ -89,6 +89,7 @@ class Planner:
         *,
         new_checker: Callable[[PlanningState], MoveChecker] = MoveChecker,
         stops: Stops = NO_STOPS,
+        drained: Collection[str] = (),
     ) -> None:
         self._policy, self._configured, self._cycle = policy, schedulers, cycle or CycleCounts()
         self._acting = replace(policy, steps=tuple(step for step in policy.steps if not step.dry_run))
@@ -101,6 +102,7 @@ class Planner:
             no_surge=policy.no_surge,
             rules=policy.rules,
             stops=stops,
+            drained=drained,
         )
         self.checker = new_checker(self.planning)
         self.contexts: dict[Origin, Context] = {step: Context(self.checker, step) for step in policy.steps}

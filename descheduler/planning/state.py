@@ -1,5 +1,6 @@
 """What one round of planning works on."""
 
+from collections.abc import Collection
 from typing import Protocol
 
 import numpy as np
@@ -52,10 +53,12 @@ class PlanningState:
         no_surge: str = "",
         rules: Rules = POLICY_RULES,
         stops: Stops = NO_STOPS,
+        drained: Collection[str] = (),
     ) -> None:
         self.cluster, self.settings, self.schedulers = cluster, settings, schedulers
         self.cycle, self.now, self.rules, self.stops = cycle, now, rules, stops
         self.no_surge = no_surge  # why no pod can surge in this run
+        self.drained = drained  # the nodes for which the executor knows that a drainer is waiting
         selector = settings.node_selector.selector if settings.node_selector else Selector()
         self.selected = cluster.nodes.selected(selector)
         self.scope = self.selected & cluster.nodes.ready

@@ -294,8 +294,9 @@ class Dispatcher:
         group, pod, move = queued.planned.group, current[0].pod, self._queue.stopping.get(queued)
         stop = move.traffic_stop if move and pod.traffic_stopped else None
         stops = self._stops.for_budgets(now, own=pod.key if stop else "")
+        policy, drained = self.policy(now), self._cache.deadlines.keys()
         return recheck(
-            Planner(cluster, self.policy(now), config.schedulers, now, self._counts, stops=stops),
+            Planner(cluster, policy, config.schedulers, now, self._counts, stops=stops, drained=drained),
             self._cache,
             [disruption for disruption in current if not disruption.pod.terminating],
             under_way=self._moves,

@@ -16,6 +16,7 @@ from descheduler.planning.config.settings import Pacing, Placement, Settings, Sh
 from descheduler.planning.context import Context
 from descheduler.planning.disruptions import Rank
 from descheduler.planning.drains.step import COMMAND, DRAIN_RULES, REASON, Draining, drain_step
+from descheduler.planning.placement.scheduler_queue import hardest_first
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
@@ -69,7 +70,7 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
     def plan(self, ctx: Context) -> None:
         """The pods that are hardest to place go first. Those that find no place get another turn after the others."""
         pods = self.as_of(ctx.now).all_to_go(ctx.cluster)
-        waiting = sorted((pod for pod in pods if not (pod.terminating or pod.released)), key=_hardest_first)
+        waiting = sorted((pod for pod in pods if not (pod.terminating or pod.released)), key=hardest_first)
         if stopping := [pod.key for pod in pods if pod.terminating]:
             ctx.warn(
                 f"{len(stopping)} pod(s) are terminating already, and are taken to stop; the first is {min(stopping)}"
@@ -164,9 +165,3 @@ def _would_be_lost(cluster: Cluster, pod: Pod, *, earlier: int) -> Refusal | Non
     if refusal is None or (refusal.code == Code.BOUND_TO_NODE and gets_own_node(cluster, pod)):
         return None
     return replace(refusal, remedy=FORCE)
-
-
-def _hardest_first(pod: Pod) -> tuple[int, bool, int, int, str]:
-    shape, demand = pod.shape, pod.shape.demand
-    is_free = not (pod.claims or shape.rules.required or shape.rules.selector.requirements)
-    return -pod.priority, is_free, -demand.of("cpu"), -demand.of("memory"), pod.key

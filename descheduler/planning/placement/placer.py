@@ -1,6 +1,6 @@
 """The last and most expensive check of a move: where the replacement will go, and whether that is better."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from descheduler.model.pod import Pod
 from descheduler.planning.disruptions import Disruption, Move, Origin, Rank, Removal
+from descheduler.planning.placement.drain_room import DrainRoom
 from descheduler.planning.placement.no_fit_cache import NoFitCache
 from descheduler.planning.placement.node_choice import NodeChooser
 from descheduler.planning.placement.node_fit import plain_fit
@@ -46,6 +47,11 @@ class Placer:
         self._usable = self._nodes.ready & ~self._nodes.named(planning.cluster.snapshot.doubted_nodes)
         self._lasting = ~self._nodes.doomed
         self._chooser = NodeChooser(planning)
+
+    @cached_property
+    def _drain_room(self) -> DrainRoom | None:
+        may_be_drains = self._planning.drained or some(self._nodes.doomed)
+        return DrainRoom(self._planning) if may_be_drains else None
 
     def checks(self, disruption: Disruption) -> bool:
         return self._options.checked and (isinstance(disruption, Removal) or disruption.check)
@@ -179,13 +185,18 @@ class Placer:
         return self._chooser.land_anywhere(removal, forecast)
 
     def _harmless(self, move: Move, wanted: Mask, fitting: Mask) -> Mask | Refusal:
-        """The wanted nodes on which the pod makes work for no strategy."""
+        """The wanted nodes on which the pod makes work for no strategy, and is in the way of no drain."""
         planning = self._planning
         left = planning.cycle.left.get(self._cluster.workload(move.pod), ())
         if left or planning.cycle.closed:
             wanted = wanted & ~self._nodes.named((*left, *planning.cycle.closed))
         if (example := first(wanted & fitting)) is None:
             return Refusal(Code.WOULD_LOOP, "the better nodes are being cleared, or its workload is leaving them")
+        if move.rank < Rank.HARD and self._drain_room:
+            wanted, name = wanted & ~self._drain_room.nodes_closed_to(move.pod), self._nodes.names[example]
+            if (example := first(wanted & fitting)) is None:
+                detail = f"the room on {name} is needed for the pods of a node that is being drained"
+                return Refusal(Code.LEFT_TO_AUTOSCALER, detail)
         for step, callbacks in planning.callbacks.items():
             if not callbacks.guards:
                 continue

@@ -33,7 +33,7 @@ def assume_pending(planning: PlanningState) -> None:
     for pod in sorted(cluster.waiting.values(), key=lambda pod: (-pod.priority, pod.created, pod.key)):
         if cluster.where[pod.slot] != cluster.nowhere:
             continue
-        kind = _kind_of(pod)
+        kind = kind_of(pod)
         if pod.shape.gated or pod.status.nominated or kind in hopeless or unjudgeable(cluster, pod):
             continue
         forecast = Forecast(attempt_for(planning, pod))
@@ -68,7 +68,7 @@ def claimant_of_room(planning: PlanningState, pod: Pod) -> Pod | None:
     """A Pending pod that is ahead in the scheduler's queue, and fits where this one is once it has gone."""
     cluster, home = planning.cluster, planning.cluster.home(pod)
     ahead = {
-        _kind_of(other): other
+        kind_of(other): other
         for other in cluster.waiting.values()
         if cluster.where[other.slot] == cluster.nowhere and other.priority >= pod.priority and not other.shape.gated
     }
@@ -77,6 +77,12 @@ def claimant_of_room(planning: PlanningState, pod: Pod) -> Pod | None:
         return next((other for other in ahead.values() if filters.feasible(attempt_for(planning, other))[home]), None)
 
 
-def _kind_of(pod: Pod) -> Hashable:
+def kind_of(pod: Pod) -> Hashable:
     """Pods of one kind fit the same nodes. A twin in another namespace has other claims and other neighbours."""
     return pod.namespace, pod.shape, id(pod.labels), pod.claims
+
+
+def hardest_first(pod: Pod) -> tuple[int, bool, int, int, str]:
+    shape, demand = pod.shape, pod.shape.demand
+    is_free = not (pod.claims or shape.rules.required or shape.rules.selector.requirements)
+    return -pod.priority, is_free, -demand.of("cpu"), -demand.of("memory"), pod.key
