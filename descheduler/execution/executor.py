@@ -19,6 +19,7 @@ from descheduler.execution.moves.surge import Surge
 from descheduler.execution.moves.traffic_stops import TrafficStops
 from descheduler.execution.placement.nominations import Nominations
 from descheduler.execution.placement.taints import SteeringTaints
+from descheduler.execution.precedence import Precedence
 from descheduler.execution.queue.breaker import workloads_going_down
 from descheduler.execution.record import Record
 from descheduler.execution.shared import Shared
@@ -45,7 +46,7 @@ class Executor:
         self._config, self._cache, self._store = config, cache, store
         self._moves = ActiveMoves(cache)
         self._taints, self._stops = SteeringTaints(), TrafficStops(cache)
-        self._shared = Shared(cache, store, self._moves, self._taints, self._stops)
+        self._shared = Shared(cache, store, self._moves, self._taints, self._stops, Precedence(cache, self._moves))
         cache.set_min_ready_floor(config.policy.settings.pacing.min_ready_seconds)
         self._nominations = Nominations(cache, config)
         self._cleanup = Cleanup(cache, store, self._moves)

@@ -6,6 +6,7 @@ from descheduler.execution.cache import ClusterCache
 from descheduler.execution.moves.active_moves import ActiveMoves
 from descheduler.execution.moves.traffic_stops import TrafficStops
 from descheduler.execution.placement.taints import SteeringTaints
+from descheduler.execution.precedence import Precedence
 from descheduler.execution.state.store import StateStore
 
 
@@ -15,3 +16,4 @@ class Shared(NamedTuple):
     moves: ActiveMoves
     taints: SteeringTaints
     stops: TrafficStops
+    precedence: Precedence

@@ -8,7 +8,7 @@ import ssl
 import pytest
 
 from descheduler.service.webhook.evictions import GUARD_PATH
-from descheduler.testing import policy
+from descheduler.testing import node, policy
 from tests.cluster.plane import free_port, make_certificate, wait_for
 
 trial = pytest.mark.trial
@@ -114,6 +114,27 @@ def test_kubectl_drain_moves_each_pod_once_and_takes_down_only_what_cannot_surge
     metrics = guard.request("GET", "/metrics")[1]
     assert 'descheduler_guarded_evictions_total{end="Moved"} 4.0' in metrics and "descheduler_open_holds 0.0" in metrics
     stage.assert_tidy()
+
+
+@pytest.mark.parametrize("way", ["guard", pytest.param("drain", marks=trial)])
+def test_a_surge_leaves_the_only_place_of_a_pod_whose_traffic_is_stopping(stage, endpoints, guard, way):
+    pool = {"pool": "a"}
+    stage.plane.call("PATCH", "/api/v1/nodes/old", {"metadata": {"labels": pool}})
+    stage.deployment("one", cpu=500)
+    stage.deployment("tied", cpu=500, nodeSelector=pool)
+    stage.rolled_out()
+    stage.plane.call("PATCH", "/api/v1/nodes/old", {"spec": {"unschedulable": True}})
+    stage.nodes(node("full", 500, labels=pool))
+    stage.change("tied", replicas=2)
+    stage.rolled_out()
+    stage.nodes(node("emptier", 900, labels=pool), node("other", 600))
+    stage.prove("emptier", "other")
+    endpoints.await_all()
+    if way == "guard":
+        guard.start()
+    run = guard.drain() if way == "guard" else stage.spawn(stage.command("drain", "old", "--min-ready-seconds=0"))
+    assert run.code == 0
+    assert (stage.placement("one"), stage.placement("tied")) == (["other"], ["emptier", "full"])
 
 
 def test_a_dry_run_a_forged_call_and_an_eviction_on_an_open_node_start_nothing(stage, guard):

@@ -59,7 +59,7 @@ class Dispatcher:
     ) -> None:
         """`own` are the moves under way of this batch, which keeps that list up to date."""
         self._config, self._counts, self._own, self._queue, self._breaker = config, counts, own, queue, breaker
-        self._cache, self._store, self._moves, self._steering, self._stops = shared
+        self._cache, self._store, self._moves, self._steering, self._stops, self._precedence = shared
         # Where any open node will do, a move need not wait to see where earlier ones land.
         self._needs_order = not config.rules.must_leave
         self._checking: QueuedMove | None = None
@@ -233,7 +233,18 @@ class Dispatcher:
         if not (queued.goes_first or is_stopping) and (cheaper := self._cheaper_canary(queued, now)):
             queued.yields_to = cheaper
             return None
-        return None if self._changes_taints(queued, verdict, now) else verdict
+        if self._lets_another_land_first(queued, verdict, now) or self._changes_taints(queued, verdict, now):
+            return None
+        return verdict
+
+    def _lets_another_land_first(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> bool:
+        queued.passed_at = queued.passed_at or now
+        if self._must_stop_traffic(queued, verdict):
+            return False
+        must_wait = self._precedence.must_wait(verdict, self._config, waited=now - queued.passed_at, now=now)
+        if must_wait:
+            queued.not_before = now + POLL_SECONDS
+        return must_wait
 
     def _cheaper_canary(self, queued: QueuedMove, now: float) -> QueuedMove | None:
         """A pod that is cheaper to lose, and might try the same unproven node."""

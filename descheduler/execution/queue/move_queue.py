@@ -30,6 +30,7 @@ class QueuedMove:
     latest: PlannedMove  # as it was last checked
     not_before: float = 0
     blocked_at: float | None = None
+    passed_at: float | None = None  # when it first passed its checks
     refusal: Refusal | None = None  # for which it has been postponed
     yields_to: "QueuedMove | None" = None  # a pod that is cheaper to lose, and should try an unproven node first
     goes_first: bool = False  # no cheaper pod can start before it

@@ -1,4 +1,6 @@
-"""The room that the pods of a drain need. If a move took it, they would stay Pending, or a node would be bought."""
+"""The room that the pods of a drain need. If another took it, they would stay Pending, or a node would be bought."""
+
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from descheduler.model.pod import Pod
 from descheduler.planning.placement.scheduler_queue import attempt_for, hardest_first, kind_of
 from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads.health import replaced_at_once
-from descheduler.simulation.cluster.cluster import SCORED_CPU, SCORED_MEMORY, Cluster
+from descheduler.simulation.cluster.cluster import PODS, SCORED_CPU, SCORED_MEMORY, Cluster
 from descheduler.simulation.cluster.nodes import Mask, Values
 from descheduler.simulation.scheduler import filters
 
@@ -14,30 +16,51 @@ _MOST_KINDS = 100  # of the hardest to place, since each costs a pass of the fil
 
 
 class DrainRoom:
-    """Nobody knows in which order those pods will be scheduled, so each must have places left after all the others."""
+    """A place is room for one pod on a node that it fits. A pod is short of them if the others could take them all.
+
+    The arrays have a row for each kind of pod.
+    """
 
     def __init__(self, planning: PlanningState) -> None:
-        self._cluster = cluster = planning.cluster
-        pods = sorted(_pods_to_place(planning), key=hardest_first)
-        kinds = list({kind_of(pod): pod for pod in pods}.values())[:_MOST_KINDS]
-        self._requests = np.array([_requests_of(cluster, pod) for pod in kinds])
-        self._total = sum(_requests_of(cluster, pod) for pod in pods)
-        self._held_before = cluster.held.sum(axis=1)
+        self._cluster, self._nodes = cluster, nodes = planning.cluster, planning.cluster.nodes
+        pods, kinds = _pods_to_place(planning), dict[Hashable, list[Pod]]()
+        for pod in sorted(pods, key=hardest_first):  # a spread admits other nodes for each replica
+            kinds.setdefault((kind_of(pod), pod.node if pod.shape.spread else ""), []).append(pod)
+        self._kinds = list(kinds.values())[:_MOST_KINDS]
+        self._row = {pod.uid: row for row, kind in enumerate(self._kinds) for pod in kind}
+        self._total, self._held_before = sum(_requests_of(cluster, pod) for pod in pods), cluster.held.sum(axis=1)
+        self._requests = np.zeros((len(self._kinds), len(cluster.allocatable)))
+        self._has_place = np.zeros((len(self._kinds), len(nodes)), bool)
+        self._places = np.zeros(len(self._kinds))
         free = np.maximum(cluster.allocatable - cluster.requested, 0)
-        self._places = np.zeros((len(kinds), len(cluster.nodes)))  # how many pods of each kind each node has room for
-        for places, pod, requests in zip(self._places, kinds, self._requests, strict=True):
-            fitting = filters.feasible(attempt_for(planning, pod)) & ~cluster.nodes.doomed
-            places[fitting] = (free[requests > 0] // requests[requests > 0, None]).min(axis=0)[fitting]
+        for row, (pod, *_) in enumerate(self._kinds):
+            self._requests[row] = requests = _requests_of(cluster, pod)
+            self._has_place[row] = fitting = filters.feasible(attempt_for(planning, pod)) & ~nodes.doomed
+            self._places[row] = (free[requests > 0] // requests[requests > 0, None]).min(axis=0)[fitting].sum()
+        self._node_counts = self._has_place.sum(axis=1)
 
     def nodes_closed_to(self, pod: Pod) -> Mask:
         """Those with a place for a pod that would be short of places after this move, and the ones planned before."""
-        cluster, requests = self._cluster, self._requests
-        if not len(requests):
-            return cluster.nodes.none
-        rivals = self._total + (cluster.held.sum(axis=1) - self._held_before) + _requests_of(cluster, pod)
-        places_taken = np.divide(rivals, requests, out=np.zeros_like(requests), where=requests > 0).max(axis=1)
-        closed: Mask = self._places[self._places.sum(axis=1) < places_taken].any(axis=0)
-        return closed
+        planned = self._cluster.held.sum(axis=1) - self._held_before
+        is_short = self._is_short(self._total + planned + _requests_of(self._cluster, pod))
+        return np.asarray(self._has_place[is_short].any(axis=0))
+
+    def pods_ahead_of(self, pod: Pod, *, onto: Iterable[str]) -> list[Pod]:
+        """Those that are short of places and need one of these nodes, if the pod would have a place after them."""
+        is_ahead = self._is_short(self._total) & self._has_place[:, self._nodes.named(onto)].any(axis=1)
+        if (own := self._row.get(pod.uid)) is not None:
+            taken = np.ceil(_ratio(self._requests, self._requests[own]).max(axis=1))
+            has_another_node = (self._has_place[own] & ~self._has_place).any(axis=1)
+            is_ahead &= (self._places < self._places[own]) & (has_another_node | (taken < self._places[own]))
+        return [other for row in np.flatnonzero(is_ahead).tolist() for other in self._kinds[row]]
+
+    def _is_short(self, rivals: Values | int) -> Mask:
+        """However small, each rival may spoil a place, but on each node only one more than its requests fill."""
+        ratio = _ratio(rivals, self._requests)
+        count, ratio[:, PODS] = ratio[:, PODS].copy(), 0
+        filled = ratio.max(axis=1)
+        is_short: Mask = self._places < np.maximum(filled, np.minimum(count, filled + self._node_counts))
+        return is_short
 
 
 def _pods_to_place(planning: PlanningState) -> list[Pod]:
@@ -63,3 +86,9 @@ def _requests_of(cluster: Cluster, pod: Pod) -> Values:
     requests = cluster.vector(cluster.replacement(pod).demand).copy()
     requests[[SCORED_CPU, SCORED_MEMORY]] = 0
     return requests
+
+
+def _ratio(amounts: Values | int, requests: Values) -> Values:
+    """Zero for a resource that is not requested."""
+    ratio: Values = amounts / np.where(requests > 0, requests, np.inf)
+    return ratio
