@@ -218,6 +218,7 @@ class PodBuilder:
             never_pulled=tuple(never_pulled(spec)),
             unstated=size.unstated,
             pre_stop_seconds=min(sleeps, default=0),
+            longest_sleep=max(sleeps, default=0),
             stop_seconds=grace if grace > DEFAULT_GRACE_PERIOD else max(sleeps, default=0),
             has_readiness_probe=any(container.readiness_probe for container in own),
             has_startup_probe=any(container.startup_probe for container in own),

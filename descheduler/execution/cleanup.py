@@ -46,7 +46,7 @@ class Cleanup:
         """What no move of this process follows: surges, starting replacements, and those that have failed late."""
         if now < self._next_pass:
             return []
-        found: list[ActiveMove] = []
+        found, snapshot = list[ActiveMove](), self._cache.snapshot
         for pod in self._marked_pods(config):
             mark = pod.surge_mark if pod.released and not self._moves.knows(pod, now) else None
             if mark and not _is_reserved(mark, config, now):
@@ -58,9 +58,9 @@ class Cleanup:
                 found.append(resume_starting(self._cache, new, starting, config, now))
         for uid, origin in self._store.recent_successes(now):
             new = self._cache.pod(uid)
-            if new and not ((node := self._cache.snapshot.nodes.get(new.node)) and node.ready):
+            if new and not ((node := snapshot.nodes.get(new.node)) and node.ready):
                 self._store.forget_starting(uid)  # whatever follows is the node's fault
-            elif new and config.covers(new) and fails_after_success(self._cache.snapshot, new, now):
+            elif new and config.covers(new) and fails_after_success(snapshot, new, now, may_recover=origin.may_recover):
                 self._store.forget_starting(uid)
                 found.append(late_failure(self._cache, new, origin, config, now))
         return found

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from descheduler.model.pod import Shape
+
 LAG_SECONDS = 5  # a drainer's pause between tries, and the kubelet's time to report that a pod has stopped
 
 
@@ -15,10 +17,14 @@ class Deadline(NamedTuple):
     began: float = 0
     stop_by: float = math.inf  # its pods must have stopped by then
 
-    def for_pod(self, stop_seconds: int) -> "Deadline":
-        """Sooner for one that is slow to stop, unless that could not help and would only cost a drain its waves."""
+    def for_pod(self, shape: Shape) -> "Deadline":
+        """Sooner for one that says that it is slow to stop."""
+        return self.leaving(shape.stop_seconds).leaving(shape.longest_sleep)
+
+    def leaving(self, stop_seconds: int) -> "Deadline":
+        """A --timeout that is too short for that anyway is no reason to leave out every step."""
         latest = self.stop_by - stop_seconds
-        may_help = self.is_lost or latest >= self.began
+        may_help = self.is_lost or self.ends_at == math.inf or latest >= self.began
         return self._replace(evict_by=latest) if may_help and latest < self.evict_by else self
 
 

@@ -139,6 +139,7 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     read_only_claims: tuple[int, ...] = ()  # positions in Pod.claims
     data_dirs: tuple[str, ...] = ()  # the names of its emptyDir volumes that are on disk, and not a mesh's
     pre_stop_seconds: int = 0  # for which all of spec.containers are known to run on once the pod is deleted
+    longest_sleep: int = 0  # of its preStop hooks, in seconds
     stop_seconds: int = 0  # that it says it needs: a grace period above the default, or else a hook's sleep
     # A mesh proxy's probe counts for neither. None: the snapshot kept no probes, hooks or readiness gates.
     has_readiness_probe: bool | None = None

@@ -299,7 +299,8 @@ class MoveChecker:
         if self._waves.exhausted(workload, places.now):
             return _spares_no_more(standing, self.planning.now)
         may_stay_down = self._pacing.allow_downtime or self.planning.rules.is_inevitable
-        if not may_stay_down and (stuck := stuck_ahead_of(self._cluster, pod, arrivals_for(self.planning, pod))):
+        stuck = None if may_stay_down else stuck_ahead_of(self._cluster, pod, arrivals_for(self.planning, pod).stuck)
+        if stuck:
             detail = f"{workload} would not replace it while {stuck.name} is not Ready"
             return Refusal(Code.DOWNTIME, detail, Remedy.ALLOW_DOWNTIME)
         return {workload: places.in_a_wave}

@@ -197,7 +197,10 @@ class Cycles:
             assert reading is not None
             snapshot, state = reading.builder.snapshot, self.state.store.state
             watched = (pod for pod in snapshot.pods if pod.uid in state.succeeded) if state.succeeded else ()
-            has_failed = any(fails_after_success(snapshot, pod, self._now()) for pod in watched)
+            has_failed = any(
+                fails_after_success(snapshot, pod, self._now(), may_recover=state.succeeded[pod.uid].may_recover)
+                for pod in watched
+            )
             has_inherited = state.starting or state.down or state.unreplaced or has_failed
             has_limit_events = settings.eviction_failure_event_notification and plan.skipped
             if (

@@ -172,6 +172,11 @@ class LiveCluster:
                     found[pod.node].append((pod, _TERMINATION if pod.terminating else awaited.get(pod.uid, "")))
         return found
 
+    def moving_pods(self) -> set[str]:
+        """The uids of those whose moves are under way."""
+        with self._lock:
+            return set(self._executor.awaited())
+
     def open_surges(self) -> list[str]:
         """A warning for each surge that an earlier cycle has left under way."""
         with self._lock:

@@ -87,6 +87,56 @@ def test_a_pod_whose_replacement_crashes_stays_and_the_verdict_says_why(stage, e
     stage.assert_tidy()
 
 
+def test_a_replacement_that_has_crashed_once_and_recovered_stops_nothing(stage, endpoints):
+    stage.nodes("old")
+    stage.deployment("web", 3)
+    stage.rolled_out()
+    stage.nodes("new")
+    stage.kubelets.fates["new"] = CRASH
+    first, run = stage.names("web"), drain(stage, "old")
+    wait_for("the crash", lambda: any(CRASH in str(each["status"]) for each in stage.pods("web")))
+    stage.kubelets.fates.clear()
+    assert (run.code, sorted(run.evicted)) == (0, sorted(first))
+
+
+@pytest.mark.trial
+def test_no_failure_keeps_pods_on_a_node_that_is_about_to_be_lost(stage, endpoints):
+    stage.nodes("old")
+    stage.deployment("web", 3)
+    stage.rolled_out()
+    stage.nodes("new")
+    stage.taint("old", "aws-node-termination-handler/spot-itn")
+    stage.kubelets.fates["new"] = CRASH
+    run = drain(stage, "old", "--allow-downtime")
+    wait_for("the node to be empty", lambda: "old" not in stage.placement("web") or run.process.poll(), 100)
+    assert "old" not in stage.placement("web")
+    stage.kubelets.fates.clear()
+    assert verdicts(run) == {"old": {}}
+
+
+@pytest.mark.trial
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_pods_that_no_new_node_could_take_are_not_waited_for(stage, kind):
+    stage.nodes("old", "new")
+    pinned = {"nodeSelector": {"kubernetes.io/hostname": "old"}}
+    stage.deployment("web", **pinned) if kind == "Deployment" else stage.app("db", ["old"] * 2, kind=kind, **pinned)
+    stage.rolled_out()
+    run = drain(stage, "old", "--allow-downtime", "--allow-pending")
+    wait_for("the drain to end", lambda: run.process.poll() is not None, 40)
+    assert (run.code, verdicts(run)) == (0, {"old": {}})
+
+
+@pytest.mark.trial
+def test_a_surge_that_has_waited_for_a_node_in_vain_is_not_begun_again(stage, endpoints):
+    stage.nodes("old")
+    stage.deployment("web")
+    stage.rolled_out()
+    first, run = stage.names("web"), drain(stage, "old", "--allow-pending")
+    run.process.wait(420)
+    assert (run.code, verdicts(run), stage.names("web")) == (1, {"old": {first[0]: "Backoff"}}, first)
+    stage.assert_tidy()
+
+
 def test_a_pod_that_comes_back_is_evicted_once(stage):
     stage.nodes("old", "new")
     stage.kubelets.never_start.add("agent")

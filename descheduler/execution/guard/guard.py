@@ -313,7 +313,7 @@ class Guard:
         return self._nodes.of(hold.pod.node, since=hold.since)
 
     def _deadline(self, hold: Hold) -> Deadline:
-        return self._node_deadline(hold).for_pod(hold.pod.shape.stop_seconds)
+        return self._node_deadline(hold).for_pod(hold.pod.shape)
 
     def _check_deadline(self, hold: Hold, now: float) -> None:
         if hold.passes or hold.asked_at is None or now < self._deadline(hold).evict_by:

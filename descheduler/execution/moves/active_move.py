@@ -18,6 +18,7 @@ from descheduler.model.pod import LANDING_GATE, Pod
 from descheduler.planning.config.drains import Drains
 from descheduler.planning.drains.step import REOPENED
 from descheduler.planning.plan import PlannedMove
+from descheduler.planning.workloads.arrivals import stuck_ahead_of
 from descheduler.planning.workloads.budgets import Stops
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.planning.workloads.health import health_of, replaced_at_once, trouble_of
@@ -312,8 +313,11 @@ class ActiveMove:
             is_wanted = owner is not None and owner.wanted_pods > running
         else:
             is_wanted = self.planned.surge or may_be_replaced(cluster, self.pod)
+        unschedulable = (each for each in cluster.siblings(self.pod) if each.active and each.unschedulable)
         if not is_wanted:
             self._unwanted()
+        elif self.settings.may_await_node and stuck_ahead_of(cluster, self.pod, unschedulable):
+            self._awaits_node()
         elif refusal := (owner.create_failure if owner else "") or self._owner_refusal:
             if not self._may_get_quota(refusal, now):
                 reason, _, message = refusal.partition(": ")

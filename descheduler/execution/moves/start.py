@@ -62,7 +62,7 @@ def start_move(planned: PlannedMove, cache: ClusterCache, config: RunConfig, now
 def _hidden_from_autoscaler(cache: ClusterCache, pod: Pod, now: float) -> dict[str, str]:
     """An autoscaler seeks room for the pods of a node that it drains, and would buy it for one that has it already."""
     node, deadline = cache.snapshot.nodes.get(pod.node), cache.deadlines.get(pod.node)
-    evict_by = deadline.for_pod(pod.shape.stop_seconds).evict_by if deadline else 0
+    evict_by = deadline.for_pod(pod.shape).evict_by if deadline else 0
     drained_by, wanted = node.drained_by if node else "", {}
     if drained_by == CLUSTER_AUTOSCALER:  # it has listed the pods to evict by now
         wanted = {DAEMON_SET_POD: "true"}
@@ -96,7 +96,8 @@ def _settings(cluster: Cluster, pod: Pod, config: RunConfig, *, while_draining: 
 
 def resume_starting(cache: ClusterCache, pod: Pod, starting: StartingPod, config: RunConfig, now: float) -> ActiveMove:
     cluster = cache.cluster()
-    return StartingReplacement(_inherited_result(cluster, pod, starting, now), _settings(cluster, pod, config))
+    settings = _settings(cluster, pod, config, while_draining=starting.may_recover)
+    return StartingReplacement(_inherited_result(cluster, pod, starting, now), settings)
 
 
 def late_failure(cache: ClusterCache, pod: Pod, origin: StartingPod, config: RunConfig, now: float) -> ActiveMove:

@@ -38,10 +38,12 @@ def keeps_crashing(pod: Pod) -> bool:
     return any(container.restarts > _MOST_RESTARTS for container in pod.status.of_containers())
 
 
-def fails_after_success(snapshot: Snapshot, pod: Pod, now: float) -> bool:
+def fails_after_success(snapshot: Snapshot, pod: Pod, now: float, *, may_recover: bool) -> bool:
     """The loss of its node, and a later move, are not the replacement's fault."""
     node = snapshot.nodes.get(pod.node)
     if pod.terminating or pod.released or pod.traffic_stopped or node is None or not node.ready:
         return False
     stays_unready = not pod.ready and now > (pod.changed_at("Ready") or 0) + _BLIP_SECONDS
+    if may_recover and not (stays_unready or pod.finished or keeps_crashing(pod)):
+        return False
     return bool(failure_of(pod, lost_readiness=stays_unready, wait_is_over=False))

@@ -95,8 +95,7 @@ class Breaker:
     def failed(self, result: MoveResult, now: float) -> str:
         """Returns what follows for the node, if anything. The workload is blamed in any case."""
         self._window = max(self._window // 2, 1)
-        node, state = result.failure.node if result.failure else "", self._store.state
-        self._failed[result.workload] = node
+        node, state = self.note_failure(result), self._store.state
         if not node or self._store.is_avoided(node, now):
             return ""
         suspicion = state.suspects.get(node) if self._suspected(node, now) else None
@@ -106,10 +105,15 @@ class Breaker:
         self._store.suspect(node, str(result.workload), now)
         return ""
 
+    def note_failure(self, result: MoveResult) -> str:
+        """Of any batch. Returns the node on which it happened, if on any."""
+        self._failed[result.workload] = node = result.failure.node if result.failure else ""
+        return node
+
     def tripped(self, now: float) -> str:
         """Why the cycle should move no more, if so. Failures on one node that is now avoided count as one."""
         causes = {node if self._store.is_avoided(node, now) else workload for workload, node in self._failed.items()}
-        if len(causes) < MOST_FAILED_WORKLOADS:
+        if len(causes) < MOST_FAILED_WORKLOADS or self._rules.is_inevitable:
             return ""
         return f"the replacements of {len(self._failed)} workloads failed, so this cycle moves no more"
 

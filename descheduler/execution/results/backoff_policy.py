@@ -108,6 +108,8 @@ class BackoffPolicy:
         self._counts.avoided = self._store.avoided_nodes()
         if self._store.backoff().get(str(failed.workload), 0) > now:
             self._halt(failed, describe_failure(failed.result))
+        self._breaker.note_failure(failed.result)
+        self._halt_if_tripped(now)
 
     def _note_if_unreplaced(self, move: ActiveMove) -> None:
         """The replacement of another pod may have cleared the note that was made before the eviction."""
@@ -125,13 +127,16 @@ class BackoffPolicy:
         commands = self._back_off(move, describe_failure(move.result), now, node=node)
         if self._store.is_avoided(node, now):
             self._excuse(node, now)
+        self._halt_if_tripped(now)
+        return commands
+
+    def _halt_if_tripped(self, now: float) -> None:
         if not self._counts.moves_halted and (why := self._breaker.tripped(now)):
             self._counts.moves_halted = why
             self._record.warnings.append(why)
             self._queue.drop_where(
                 lambda queued: queued.planned.is_move or queued.planned.pod.ready, Refusal(Code.INCIDENT, why)
             )
-        return commands
 
     def _excuse(self, node: str, now: float) -> None:
         for name in self._store.excuse(node, now):
@@ -146,8 +151,8 @@ class BackoffPolicy:
         pause = format_duration(self._store.setback(str(move.workload), now, node=node))
         if move.workload not in self._set_back:
             self._set_back.add(move.workload)
-            backing_off = f"backing off from {move.workload} for {pause}"
-            backing_off += "" if self._rules.heeds_protections else ", except in a drain"
+            who = "backing" if self._rules.heeds_protections else "policies are backing"
+            backing_off = f"{who} off from {move.workload} for {pause}"
             self._record.warnings.append(backing_off if move.result.failure else f"{why}; {backing_off}")
             commands.append(Announce(News.SETBACK, move.result, f"{why}; {backing_off}"))
         if halt:
@@ -163,4 +168,5 @@ class BackoffPolicy:
 
 
 def _origin(move: ActiveMove, *, until: float) -> StartingPod:
-    return StartingPod(move.planned.step.profile, move.planned.step.name, move.planned.node, round(until))
+    step, may_recover = move.planned.step, move.settings.drains is not None
+    return StartingPod(step.profile, step.name, move.planned.node, round(until), may_recover)

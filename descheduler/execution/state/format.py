@@ -23,13 +23,14 @@ class Suspicion(Struct, frozen=True):
     until: Moment
 
 
-class StartingPod(Struct, frozen=True):
+class StartingPod(Struct, frozen=True, rename="camel", omit_defaults=True):
     """A replacement that is looked at again: it was still starting when its run ended, or has only just succeeded."""
 
     profile: str
     strategy: str
     source: str
     until: Moment  # when it is no longer looked at
+    may_recover: bool = False  # from a crash, as in a drain
 
 
 class PastMove(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):

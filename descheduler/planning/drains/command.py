@@ -143,7 +143,7 @@ def deadline_of(timeout: float, policy: Policy, now: float) -> Deadline | None:
     """The pods must have stopped by the end of a --timeout."""
     end, to_stop = now + timeout, min(timeout / 2, DEFAULT_GRACE_PERIOD + LAG_SECONDS)
     deadline = Deadline(end - to_stop, ends_at=end, began=now, stop_by=end - LAG_SECONDS)
-    return deadline.for_pod(policy.settings.grace_period_seconds or 0) if timeout else None
+    return deadline.leaving(policy.settings.grace_period_seconds or 0) if timeout else None
 
 
 def as_if_cordoned(snapshot: Snapshot, names: tuple[str, ...]) -> Snapshot:

@@ -8,9 +8,9 @@ from descheduler.model.pace import UNHURRIED, Deadline, Pace
 from descheduler.model.pod import Pod
 from descheduler.planning.config.settings import Pacing
 from descheduler.planning.rules.drain_pacing import allowance_of
-from descheduler.planning.workloads.arrivals import start_seconds
+from descheduler.planning.workloads.arrivals import start_seconds, stop_seconds
 from descheduler.planning.workloads.budgets import Budgets
-from descheduler.planning.workloads.health import health
+from descheduler.planning.workloads.health import health, replaced_at_once
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 
@@ -32,7 +32,7 @@ def paces_for(cluster: Cluster, deadlines: Mapping[str, Deadline], pacing: Pacin
                 by_budget.update((budget.namespace, budget.name) for budget in Budgets(cluster, pod) if pod.ready)
     paces = {}
     for workload, pods in by_workload.items():
-        deadline = min(deadlines[pod.node].for_pod(pod.shape.stop_seconds) for pod in pods)
+        deadline = min(deadlines[pod.node].for_pod(pod.shape) for pod in pods)
         paces[workload] = _pace(cluster, pods, by_budget, deadline, pacing, now)
     return {workload: pace for workload, pace in paces.items() if pace != UNHURRIED}
 
@@ -49,6 +49,8 @@ def _pace(
     pod, left = pods[0], deadline.evict_by - now
     state, budgets, to_go = health(cluster, pod), Budgets(cluster, pod), sum(pod.ready for pod in pods)
     start, grace = start_seconds(cluster, pod) * _SLOWER + _STEP_SECONDS, pacing.traffic_grace.seconds
+    awaits_stop = not replaced_at_once(pod) and deadline.stop_by < math.inf
+    start += stop_seconds(cluster, pod, now) if awaits_stop else 0
     floor, away = state.unhurried_min_ready_seconds, max(state.replicas - state.ready, 0)
 
     # A budget makes the plain way wait for replacements too.
@@ -66,9 +68,10 @@ def _pace(
     floors = waits + (not away)  # the same just before a replacement is Ready and just after, when its floor begins
     # If even the plain way would be late, a grace makes no difference, unless the node is lost.
     graces_fit = plain_waits * (start + grace) + grace <= left or (plain_waits * start > left and not deadline.is_lost)
+    was_too_slow = awaits_stop and not cluster.pace(pod).grace  # which shows only while one of its pods stops
     return Pace(
         floor=cluster.pace(pod).floor and floors * (floor + grace) + (floors - 1) * start <= left,
-        grace=(graces_fit or not plain_waits) and now + grace + _STEP_SECONDS <= deadline.ends_at,
+        grace=(graces_fit or not plain_waits) and not was_too_slow and now + grace + _STEP_SECONDS <= deadline.ends_at,
         waves=left > 2 * grace + _STEP_SECONDS,
         surge=left > 0 or deadline.ends_at == math.inf or not pacing.allow_downtime,
     )

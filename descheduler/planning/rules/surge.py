@@ -24,6 +24,7 @@ def deployment_of(cluster: Cluster, pod: Pod) -> Deployment | None:
 def surge_obstacle(planning: PlanningState, pod: Pod) -> str | None:
     """Why the pod and its replacement cannot run side by side, placement aside."""
     cluster = planning.cluster
+    would_await_node = planning.rules.must_leave and planning.settings.placement.allow_pending
     return (
         _kind_obstacle(cluster, pod)
         or planning.no_surge
@@ -31,7 +32,7 @@ def surge_obstacle(planning: PlanningState, pod: Pod) -> str | None:
         or _volume_obstacle(cluster, pod)
         or overlap_obstacle(cluster, pod)
         or _role_obstacle(cluster, pod)
-        or (planning.rules.is_inevitable and why_pinned(cluster, pod))  # else it would wait for a new node
+        or (would_await_node and why_pinned(cluster, pod))
         or Budgets(cluster, pod).against_any_eviction()
         or quota_obstacle(planning, pod, beside=True)
     )

@@ -1,6 +1,7 @@
 """Which pods of a workload are on their way to being available, so that waiting for them helps."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from descheduler.model.owners import DEPLOYMENT
@@ -47,10 +48,10 @@ def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> A
     return Arrivals(coming, stuck)
 
 
-def stuck_ahead_of(cluster: Cluster, pod: Pod, arrivals: Arrivals) -> Pod | None:
+def stuck_ahead_of(cluster: Cluster, pod: Pod, stuck: Iterable[Pod]) -> Pod | None:
     """An ordered StatefulSet recreates no pod while a lower ordinal is not Ready."""
-    stuck = arrivals.stuck if health(cluster, pod).ordered else ()
-    return next((each for each in stuck if _ordinal(each) < _ordinal(pod)), None)
+    is_ordered = health(cluster, pod).ordered
+    return next((each for each in stuck if is_ordered and _ordinal(each) < _ordinal(pod)), None)
 
 
 def is_stopping(pod: Pod, now: float) -> bool:
@@ -63,6 +64,12 @@ def start_seconds(cluster: Cluster, pod: Pod) -> float:
     ready = [(each.created, each.changed_at("Ready")) for each in cluster.siblings(pod) if each.ready]
     starts = [(created, at - created) for created, at in ready if at and 0 <= at - created < STARTING_SECONDS]
     return max(starts)[1] if starts else _UNKNOWN_START
+
+
+def stop_seconds(cluster: Cluster, pod: Pod, now: float) -> float:
+    """The least that a pod of its workload takes to stop, by its preStop sleep and by those that are stopping."""
+    evicted_at = (each.changed_at("DisruptionTarget") for each in cluster.siblings(pod) if is_stopping(each, now))
+    return max([pod.shape.longest_sleep, *(now - at for at in evicted_at if at)])
 
 
 def _is_on_its_way(cluster: Cluster, pod: Pod, now: float, patience: float) -> bool:

@@ -83,6 +83,7 @@ class Rounds:
         self._progress = Progress(self._live, sys.stderr)
         self._batches: dict[Batch, set[Workload]] = {}  # those that have not ended, and whose pods they move
         self._begun: set[Workload] = set()
+        self._unreported: set[str] = set()  # the uids of the pods whose moves have yet to tell how they ended
         self._counts = CycleCounts()  # what has failed stays stopped
         self._results: dict[str, MoveResult] = {}  # by the pod's uid
         self._record = Record()
@@ -129,6 +130,9 @@ class Rounds:
 
     def _plan_on(self, snapshot: Snapshot) -> _Round:
         began, cluster, strategy = time.monotonic(), Cluster(snapshot), self._strategy
+        nodes = [snapshot.nodes[name] for name in strategy.nodes if name in snapshot.nodes]
+        if nodes and all(map(self._config.policy.settings.drains.is_urgent, nodes)):
+            self._counts = CycleCounts()  # a pod that stayed would be lost with its node
         cluster.set_paces(self._live.paces)
         for pod in (pod for pod in strategy.all_to_go(cluster) if pod.uid not in self._first_pods):
             # Else the scheduler has bound it just before it saw the cordon.
@@ -151,7 +155,9 @@ class Rounds:
         """The moves of the workloads that no open batch has. A slow start of one holds up no other."""
         busy, now, workload_of = set().union(*self._batches.values()), time.monotonic(), current.cluster.workload
         due = (move for move in current.plan.evictions if now >= self._tries[move.pod.uid].next_at)
-        if moves := [move for move in due if workload_of(move.pod) not in busy]:
+        if moves := [
+            move for move in due if workload_of(move.pod) not in busy and move.pod.uid not in self._unreported
+        ]:
             config, pods = replace(self._config, policy=current.policy), current.cluster.pods
             workloads = {workload_of(move.pod) for move in moves}
             request = Request(moves=moves, config=config, counts=self._new_counts(), planned_on=pods)
@@ -176,6 +182,7 @@ class Rounds:
             for skip in () if self._stopping() else batch.record.dropped:
                 self._tries[skip.pod.uid].note_end(skip.pod, batch.record, None, batch.config.rules, time.monotonic())
             self._take_in(replace(batch.record, warnings=batch.record.not_cleared_up))
+        self._unreported = self._live.moving_pods()
         self._take_in(self._live.take_standing_record())
 
     def _take_in(self, record: Record) -> None:
@@ -183,6 +190,8 @@ class Rounds:
         for result in record.results:
             self._results[result.pod.uid] = replace(result, reported=None)
             self._progressed_at = time.monotonic()
+            if result.expired and not self._config.deadline:  # it has outlasted its batch
+                self._counts.halt(result.workload, f"the surge of {result.pod.key} is undone: {result.remark}")
         self._record.add(Record(warnings=record.warnings, errors=record.errors))
         self._record.tainted |= record.tainted
 

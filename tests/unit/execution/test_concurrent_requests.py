@@ -74,3 +74,18 @@ def test_a_strategy_still_knows_its_pods_by_identity_at_the_last_check():
     batch = rig.submit()
     rig.step_until(lambda: batch.ended)
     assert batch.record.evictions[0].pod is rig.plan.evictions[0].pod
+
+
+def test_failures_that_come_after_their_own_requests_have_ended_stop_a_later_one():
+    targets = [each for number in range(3) for each in (node(f"new{number}"), ballast(f"new{number}", 100))]
+    rig = Rig([OLD, node("spot"), *NEW, *targets, *deployments("late", 3, ["old"]), *deployment("web", ["spot"] * 4)])
+    rig.fate = lambda new: [(20, "Ready")] if app_of(new) == "web" else [(1, "Ready"), (25, "CrashLoopBackOff")]
+    rig.misplace = lambda new: app_of(new).replace("late", "new").replace("web", "new")
+    rig.start(taints())
+    first = rig.submit()
+    rig.step_until(lambda: first.ended)
+    taint(rig, "spot")
+    rig.step_for(1)
+    second = rig.submit()
+    rig.step_until(lambda: second.ended)
+    assert [str(skip.refusal.code) for skip in second.record.dropped] == ["ClusterIncident"] * 2

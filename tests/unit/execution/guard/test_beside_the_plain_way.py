@@ -8,11 +8,13 @@ from descheduler.execution import commands, events
 from descheduler.execution.guard.guard import GuardAnswer
 from descheduler.execution.state.store import StateStore
 from descheduler.kube.client import Reply
+from descheduler.model.pace import Deadline
 from descheduler.model.pod import DAEMON_SET_POD, DO_NOT_DISRUPT
-from descheduler.planning.config.settings import Settings
+from descheduler.planning.config.settings import Pacing, Settings
 from descheduler.planning.drains.command import deadline_of
+from descheduler.planning.drains.deadlines import paces_for
 from descheduler.planning.policy import Policy
-from descheduler.testing import budget, deployment, node, plan, pod, policy, replicas
+from descheduler.testing import NOW, ago, budget, deployment, node, plan, pod, policy, replicas
 from tests.specs import HOST, beside, needs, service_for, taints, thing
 from tests.unit.drainers import Drainer
 from tests.unit.execution.guard.scenarios import NODES, SPOT, WEB, drain, guarded, recreate, rules
@@ -151,11 +153,37 @@ def test_a_pod_keeps_the_time_that_it_needs_to_stop_before_its_node_is_lost(labe
     assert latest <= seconds_until_evicted(rig, taint=SPOT, pause=1) < latest + 2
 
 
+def test_a_pod_that_may_need_all_of_its_drainers_patience_is_not_held():
+    rig = guarded(*deployment("web", ["old"], terminationGracePeriodSeconds=120))
+    rig.fate = lambda _: NEVER
+    assert seconds_until_evicted(rig, taint="aws-node-termination-handler/asg-lifecycle-termination") < 1
+
+
 @pytest.mark.parametrize(
-    ("timeout", "stop", "evict_by"), [(30, 0, 15), (300, 0, 265), (300, 120, 175), (300, 600, 265)]
+    ("timeout", "grace", "sleep", "evict_by"),
+    [(30, 30, 0, 15), (300, 30, 0, 265), (300, 120, 60, 175), (300, 600, 0, 265), (300, 600, 60, 235)],
 )
-def test_a_timeout_leaves_a_pod_its_grace_period_if_the_plain_way_would(timeout, stop, evict_by):
-    assert deadline_of(timeout, Policy(Settings(), ()), now=0).for_pod(stop).evict_by == evict_by
+def test_a_timeout_leaves_a_pod_its_grace_period_or_its_sleep_if_the_plain_way_would(timeout, grace, sleep, evict_by):
+    rig = guarded(pod("web", "old", terminationGracePeriodSeconds=grace, **sleeping(sleep)))
+    shape = rig.cache.named("default", "web").shape
+    assert deadline_of(timeout, Policy(Settings(), ()), now=0).for_pod(shape).evict_by == evict_by
+
+
+@pytest.mark.parametrize(("stopping_for", "has_grace"), [(2, True), (20, False)])
+def test_a_statefulset_that_is_slow_to_stop_does_without_the_grace_from_then_on(stopping_for, has_grace):
+    owner = thing("StatefulSet", "db", spec={"replicas": 4}, status={}, metadata={"uid": "default-db"})
+    first, *rest = replicas("db", ["old"] * 4, owner="StatefulSet")
+    first["metadata"]["deletionTimestamp"] = ago(stopping_for - 30)
+    evicted = {"type": "DisruptionTarget", "status": "True", "lastTransitionTime": ago(stopping_for)}
+    first["status"]["conditions"].append(evicted)
+    spent = budget("db", 0)
+    spent["spec"]["maxUnavailable"], spent["status"]["expectedPods"] = 1, 4
+    notice, paces = Deadline(NOW + 80 - stopping_for, is_lost=True, stop_by=NOW + 115 - stopping_for), {}
+    for stopping in ([first], []):
+        cluster = guarded(owner, spent, *stopping, *rest).cache.cluster()
+        cluster.set_paces(paces)
+        paces = paces_for(cluster, {"old": notice}, Pacing(), NOW)
+        assert all(pace.grace for pace in paces.values()) == has_grace
 
 
 @pytest.mark.parametrize(("needed", "is_down"), [(0, True), (1, False)])
@@ -228,6 +256,15 @@ def test_a_replacement_that_recovers_is_kept(fate):
     rig.fate = lambda _: fate
     assert fate[-1][0] + 10 < seconds_until_evicted(rig) < fate[-1][0] + 18
     assert len(rig.sent(commands.Release)) == 1 and rig.fewest["web"] == 1
+
+
+@pytest.mark.parametrize(("down_for", "has_failed"), [(10, False), (30, True)])
+def test_so_is_one_that_crashes_after_its_success(down_for, has_failed):
+    rig = guarded(*WEB)
+    rig.fate = lambda _: [(1, "Ready"), (20, "CrashLoopBackOff"), (20 + down_for, "Ready")]
+    drain(rig)
+    rig.step_for(60)
+    assert bool(rig.store.backoff()) == has_failed
 
 
 @pytest.mark.parametrize("fate", [CRASHES, [(1, "ImagePullBackOff")], NEVER], ids=["crashes", "no image", "hangs"])
