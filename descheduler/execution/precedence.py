@@ -1,20 +1,19 @@
 """In a drain with little room, the pod with the fewest places is scheduled first.
 
-A surge begins at once, and an eviction only after its traffic stop. So an only replica would always take the room of
-a pod that is tied to one zone, where a plain drain leaves that to chance.
+A surge begins at once, and an eviction only after its traffic stop, or in a later wave. So an only replica would always
+take the room of a pod that is tied to one zone, where a plain drain leaves that to chance.
 """
 
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.config import RunConfig
 from descheduler.execution.moves.active_moves import ActiveMoves
-from descheduler.execution.moves.phase import Phase
 from descheduler.planning.placement.drain_room import DrainRoom
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.planner import Planner
+from descheduler.simulation.cluster.pods import Workload
 
 _BEGIN_SECONDS = 1.0  # for the other pod's move to begin
-_LANDING_SECONDS = 3.0  # after its traffic grace, for its replacement to be bound
-_FRESH_SECONDS = 0.5  # for how long one look at the room serves all moves
+_FRESH_SECONDS = 0.5  # for how long one pass of the filters serves all moves
 
 
 class Precedence:
@@ -23,22 +22,28 @@ class Precedence:
         self._room: DrainRoom | None = None
         self._drained: set[str] = set()
         self._fresh_until = 0.0
+        self._moving_at: dict[Workload, float] = {}  # when each was last seen with a move that makes progress
 
     def must_wait(self, planned: PlannedMove, config: RunConfig, *, waited: float, now: float) -> bool:
-        """Before the write that makes its owner start the replacement. A workload that is short of time never waits."""
-        longest = config.policy.settings.pacing.traffic_grace.seconds + _LANDING_SECONDS
-        is_hurried = self._cache.cluster().workload(planned.pod) in self._cache.paces
-        if not (config.rules.must_leave and planned.expected) or is_hurried or waited > longest:
+        """Before its first write. It waits only while the other pod's workload moves, and never when short of time."""
+        workload_of = self._cache.cluster().workload
+        if not (config.rules.must_leave and planned.expected) or workload_of(planned.pod) in self._cache.paces:
             return False
-        ahead = {pod.uid for pod in self._drain_room(config, now).pods_ahead_of(planned.pod, onto=planned.expected)}
-        moves = [move for move in self._moves if move.pod.uid in ahead]
-        if len(moves) < len(ahead) and waited < _BEGIN_SECONDS:
-            return True
-        return any(
-            (move.phase is Phase.STOPPING_TRAFFIC and not move.has_begun)
-            or (move.is_unlanded and move.unschedulable_since is None)
+        room = self._drain_room(config, now)
+        # No forecast holds across a traffic stop, since other pods land meanwhile.
+        own = room.contender(planned.pod, None if planned.stops_traffic and not planned.surge else planned.expected)
+        if not (ahead := room.pods_ahead_of(own)):
+            return False
+        moves = [move for move in self._moves if move.is_awaited and move.unschedulable_since is None]
+        recent = {workload: at for workload, at in self._moving_at.items() if now < at + _BEGIN_SECONDS}
+        self._moving_at = recent | {move.workload: now for move in moves}
+        coming = {pod.uid for pod in ahead if waited < _BEGIN_SECONDS or workload_of(pod) in self._moving_at}
+        others = [
+            room.contender(move.pod, move.planned.expected if move.is_unlanded else None)
             for move in moves
-        )
+            if (move.is_unlanded or not move.has_begun) and move.pod.uid not in coming
+        ]
+        return room.would_lose_a_place(coming, to=[own, *others])
 
     def _drain_room(self, config: RunConfig, now: float) -> DrainRoom:
         drained = {*self._cache.deadlines, *config.only_nodes}

@@ -60,9 +60,9 @@ class Guard:
         finally:
             connection.close()
 
-    def drain(self, *flags):
+    def drain(self, *flags, node="old"):
         admin = f"--kubeconfig={self._stage.plane.admin_config}"
-        return self._stage.spawn([self._kubectl, admin, "drain", "old", "--timeout=100s", *flags])
+        return self._stage.spawn([self._kubectl, admin, "drain", node, "--timeout=100s", *flags])
 
 
 @pytest.fixture
@@ -135,6 +135,33 @@ def test_a_surge_leaves_the_only_place_of_a_pod_whose_traffic_is_stopping(stage,
     run = guard.drain() if way == "guard" else stage.spawn(stage.command("drain", "old", "--min-ready-seconds=0"))
     assert run.code == 0
     assert (stage.placement("one"), stage.placement("tied")) == (["other"], ["emptier", "full"])
+
+
+@trial
+@pytest.mark.parametrize("way", ["guard", "drain"])
+@pytest.mark.parametrize("replicas", [1, 2], ids=["surges", "evictions"])
+def test_small_pods_leave_the_large_pod_of_a_later_wave_its_place(stage, endpoints, guard, way, replicas):
+    small = [f"small{number}" for number in range(4)]
+    stage.plane.call("PATCH", "/api/v1/nodes/old", {"spec": {"unschedulable": True}})
+    stage.nodes(node("drained", 9000))
+    stage.deployment("large", replicas=2, cpu=3000)
+    for name in small:
+        stage.deployment(name, cpu=450)
+    stage.rolled_out()
+    stage.plane.call("PATCH", "/api/v1/nodes/drained", {"spec": {"unschedulable": True}})
+    stage.nodes(node("full", 1800 * (replicas - 1)))
+    for name in small:
+        stage.change(name, replicas=replicas)
+    stage.rolled_out()
+    stage.nodes(node("a", 4000), node("b", 4000))
+    stage.prove("a", "b")
+    endpoints.await_all()
+    if way == "guard":
+        guard.start()
+    command = stage.command("drain", "drained", "--min-ready-seconds=0")
+    assert (guard.drain(node="drained") if way == "guard" else stage.spawn(command)).code == 0
+    stage.rolled_out()
+    assert stage.placement("large") == ["a", "b"]
 
 
 def test_a_dry_run_a_forged_call_and_an_eviction_on_an_open_node_start_nothing(stage, guard):

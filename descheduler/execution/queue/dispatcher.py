@@ -238,9 +238,9 @@ class Dispatcher:
         return verdict
 
     def _lets_another_land_first(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> bool:
-        queued.passed_at = queued.passed_at or now
-        if self._must_stop_traffic(queued, verdict):
+        if queued in self._queue.stopping:  # it would wait outside its Services
             return False
+        queued.passed_at = queued.passed_at or now
         must_wait = self._precedence.must_wait(verdict, self._config, waited=now - queued.passed_at, now=now)
         if must_wait:
             queued.not_before = now + POLL_SECONDS

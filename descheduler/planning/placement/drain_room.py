@@ -1,6 +1,8 @@
 """The room that the pods of a drain need. If another took it, they would stay Pending, or a node would be bought."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,11 @@ from descheduler.simulation.cluster.nodes import Mask, Values
 from descheduler.simulation.scheduler import filters
 
 _MOST_KINDS = 100  # of the hardest to place, since each costs a pass of the filters
+
+
+class Contender(NamedTuple):
+    pod: Pod
+    nodes: Mask  # on any of which its replacement may land
 
 
 class DrainRoom:
@@ -31,12 +38,11 @@ class DrainRoom:
         self._total, self._held_before = sum(_requests_of(cluster, pod) for pod in pods), cluster.held.sum(axis=1)
         self._requests = np.zeros((len(self._kinds), len(cluster.allocatable)))
         self._has_place = np.zeros((len(self._kinds), len(nodes)), bool)
-        self._places = np.zeros(len(self._kinds))
-        free = np.maximum(cluster.allocatable - cluster.requested, 0)
+        self._places, free = np.zeros(len(self._kinds)), cluster.allocatable - cluster.requested
         for row, (pod, *_) in enumerate(self._kinds):
-            self._requests[row] = requests = _requests_of(cluster, pod)
-            self._has_place[row] = fitting = filters.feasible(attempt_for(planning, pod)) & ~nodes.doomed
-            self._places[row] = (free[requests > 0] // requests[requests > 0, None]).min(axis=0)[fitting].sum()
+            self._requests[row] = _requests_of(cluster, pod)
+            self._has_place[row] = filters.feasible(attempt_for(planning, pod)) & ~nodes.doomed
+            self._places[row] = self._places_in(free, row)
         self._node_counts = self._has_place.sum(axis=1)
 
     def nodes_closed_to(self, pod: Pod) -> Mask:
@@ -45,14 +51,34 @@ class DrainRoom:
         is_short = self._is_short(self._total + planned + _requests_of(self._cluster, pod))
         return np.asarray(self._has_place[is_short].any(axis=0))
 
-    def pods_ahead_of(self, pod: Pod, *, onto: Iterable[str]) -> list[Pod]:
-        """Those that are short of places and need one of these nodes, if the pod would have a place after them."""
-        is_ahead = self._is_short(self._total) & self._has_place[:, self._nodes.named(onto)].any(axis=1)
-        if (own := self._row.get(pod.uid)) is not None:
+    def contender(self, pod: Pod, expected: Iterable[str] | None) -> Contender:
+        """Without a forecast, it may land wherever it has a place."""
+        if expected is not None:
+            return Contender(pod, self._nodes.named(expected))
+        return Contender(pod, self._has_place[self._row[pod.uid]] if pod.uid in self._row else self._nodes.all)
+
+    def pods_ahead_of(self, contender: Contender) -> list[Pod]:
+        """Those that are short of places and need one of its nodes, if the pod would have a place after them."""
+        is_ahead = self._is_short(self._total) & self._has_place[:, contender.nodes].any(axis=1)
+        if (own := self._row.get(contender.pod.uid)) is not None:
             taken = np.ceil(_ratio(self._requests, self._requests[own]).max(axis=1))
             has_another_node = (self._has_place[own] & ~self._has_place).any(axis=1)
             is_ahead &= (self._places < self._places[own]) & (has_another_node | (taken < self._places[own]))
         return [other for row in np.flatnonzero(is_ahead).tolist() for other in self._kinds[row]]
+
+    def would_lose_a_place(self, uids: Iterable[str], *, to: Iterable[Contender]) -> bool:
+        """Whether these pods would, to others. Each of the others counts on all the nodes on which it may land."""
+        before = self._cluster.allocatable - self._cluster.requested
+        after = before.copy()
+        for pod, nodes in to:
+            after[:, nodes] -= _requests_of(self._cluster, pod)[:, None]
+        needed = Counter(self._row[uid] for uid in uids)
+        return any(self._places_in(after, row) < min(self._places_in(before, row), needed[row]) for row in needed)
+
+    def _places_in(self, free: Values, row: int) -> float:
+        requests = self._requests[row]
+        on_each_node = np.maximum(free[requests > 0], 0) // requests[requests > 0, None]
+        return float(on_each_node.min(axis=0)[self._has_place[row]].sum())
 
     def _is_short(self, rivals: Values | int) -> Mask:
         """However small, each rival may spoil a place, but on each node only one more than its requests fill."""

@@ -70,3 +70,19 @@ def test_it_waits_only_a_moment_for_a_pod_that_does_not_move():
 def test_nor_does_it_wait_when_its_node_is_about_to_be_lost():
     room = nodes(**{"cloud.google.com/gke-spot": "true"})
     assert first_writes(*spare(**TIED), nodes=room, taint=SPOT, floor=10)["one-0"] < 0.9
+
+
+def test_it_waits_for_a_later_wave_too():
+    tied = deployment("spare", ["old", "old", "full"], **TIED)
+    assert list(first_writes(*tied, nodes=nodes(in_pool=1400), floor=5)) == ["spare-0", "spare-1", "one-0"]
+
+
+def test_a_pod_that_waits_stays_in_its_services():
+    free = [*deployment("free", ["old", "full"]), service_for("free")]
+    pods = [*free, *deployment("spare", ["old", "old", "full"], **TIED), service_for("spare")]
+    rig = guarded(*pods, nodes=nodes(in_pool=1400), floor=5)
+    Drainer(rig, "old")
+    rig.step_for(10)
+    assert rig.cache.named("default", "free-0").ready
+    rig.step_for(20)
+    assert rig.cache.named("default", "free-0") is None
