@@ -73,7 +73,7 @@ class LiveCluster:
 
     def await_watches(self) -> None:
         """Gives them a moment to bring what has changed since the lists."""
-        self._loop.unwatched(self._versions)
+        self._loop.await_watches()
         self.is_awake = True
 
     @property

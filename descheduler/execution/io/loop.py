@@ -95,6 +95,12 @@ class Loop:
         """A drainer asks for many pods at once. With a step between any two, the last would miss its timeout."""
         self._calls_until = time.monotonic() + _NEXT_CALL_SECONDS
 
+    def await_watches(self) -> None:
+        """The executor hears at once that they have caught up, since the guard holds nothing until then."""
+        self.unwatched(self._informers)
+        with self._lock:
+            self._executor.take(events.Watching(is_current=not self._blind_kinds()), self._now())
+
     def unwatched(self, kinds: Iterable[str]) -> list[str]:
         """Those of them that no watch keeps up to date, given a moment to catch up. A dropped kind is not one."""
         deadline, known = time.monotonic() + _CATCH_UP_SECONDS, self._informers
@@ -168,7 +174,7 @@ class Loop:
     def _step(self) -> list[commands.Command]:
         now, informers = self._now(), self._informers
         self._drop_refused_kinds()
-        blind = sorted(kind for kind, informer in informers.items() if informer.is_behind)
+        blind = self._blind_kinds()
         self._executor.take(events.Watching(is_current=not blind), now)
         if failure := self._supervisor.failure:
             if not self._executor.failure:
@@ -184,6 +190,9 @@ class Loop:
             self.writers.submit(ANNOUNCEMENTS, partial(log.error, "No pod is moved or held", err=why))
             self._last_sight = now
         return self._executor.step(now)
+
+    def _blind_kinds(self) -> list[str]:
+        return sorted(kind for kind, informer in self._informers.items() if informer.is_behind)
 
     def _drop_refused_kinds(self) -> None:
         """The guard needs every watch, and the next cycle may be hours away. A dropped kind is still asked for."""

@@ -173,3 +173,10 @@ def test_an_event_that_the_executor_fails_on_stops_it_and_spares_the_watch(bench
     bench.executor.take = lambda event, now: 1 / 0 if isinstance(event, events.Trouble) else take(event, now)
     bench.loop.take(events.Trouble("odd"))
     assert bench.hear(events.Stop).error
+
+
+def test_the_executor_knows_that_the_watches_have_caught_up_as_soon_as_anyone_else_does(bench):
+    with bench.lock:  # so no step comes between
+        bench.executor.heard = queue.Queue()
+        bench.loop.await_watches()
+        assert bench.executor.heard.get_nowait() == events.Watching(is_current=True)
