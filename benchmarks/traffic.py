@@ -138,6 +138,8 @@ def main(moves: int, ways: list[str]) -> None:
         _print_head("Pods are moved by", "Servers", "Moves", *ROUTES)
         for name in ways or WAYS:
             title, way = WAYS[name]
+            for host in cluster.hosts.values():
+                host.forget_unanswered_connections()  # or one way would lose requests for the way before it
             with way(stage) as move:
                 times[name] = _measure(title, stage, move, ingress, notes, rounds=-(-moves // PODS))
     _print_times(times)

@@ -60,6 +60,12 @@ class Host:
     def kill(self, container_id):
         self._ctr("tasks", "kill", "--all", "--signal=SIGKILL", container_id.removeprefix("containerd://"))
 
+    def forget_unanswered_connections(self):
+        """For two minutes, conntrack sends a new connection from the same port to the same pod, even if it has gone."""
+        delete = ["conntrack", "--delete", "--proto=tcp", "--state=SYN_SENT"]
+        done = subprocess.run(["nsenter", f"--net=/proc/{self._process.pid}/ns/net", *delete], capture_output=True)
+        assert b"have been deleted" in done.stderr, done.stderr  # it also exits with 1 if there were none
+
     def _ctr(self, *arguments):
         socket = f"/proc/{self._process.pid}/root/run/containerd/containerd.sock"
         subprocess.run(["ctr", "-a", socket, "-n", "k8s.io", *arguments], check=True, stdout=subprocess.DEVNULL)
