@@ -11,11 +11,13 @@ import ssl
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 INSTALL_HINT = (
     "run `make test` with micromamba installed (see mamba.readthedocs.io), or set KUBEBUILDER_ASSETS to a folder "
     "with etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, helm and prometheus"
 )
+PORTS = range(11000, 16000)  # below the ephemeral ports, which the kernel may give to any socket at any time
 
 
 def find_tool(name):
@@ -32,9 +34,17 @@ def version_of(name):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free until its server has started, also when tests run side by side.
+
+    The UDP port of the same number reserves it against other workers, until this process ends.
+    """
+    for port in PORTS:
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as reservation, socket.socket() as probe:
+            reservation.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port))
+            reservation.detach()
+            return port
+    raise OSError(f"no port in {PORTS} is free")
 
 
 def wait_for(what, done, seconds=40):
