@@ -46,8 +46,9 @@ class Precedence:
         return room.would_lose_a_place(coming, to=[own, *others])
 
     def _drain_room(self, config: RunConfig, now: float) -> DrainRoom:
-        drained = {*self._cache.deadlines, *config.only_nodes}
-        if self._room is None or now > self._fresh_until or not drained <= self._drained:
-            planner = Planner(self._cache.cluster(), config.policy, config.schedulers, now, drained=drained)
+        cluster, drained = self._cache.cluster(), {*self._cache.deadlines, *config.only_nodes}
+        is_fresh = now <= self._fresh_until and drained <= self._drained
+        if not (self._room and is_fresh and self._room.is_about(cluster)):
+            planner = Planner(cluster, config.policy, config.schedulers, now, drained=drained)
             self._room, self._drained, self._fresh_until = DrainRoom(planner.planning), drained, now + _FRESH_SECONDS
         return self._room

@@ -6,7 +6,7 @@ from descheduler.model.pod import Pod
 from descheduler.planning.disruptions import Disruption, Group, Move, Origin
 from descheduler.planning.refusals import Refusal
 from descheduler.planning.workloads.costs import Cost
-from descheduler.simulation.cluster.nodes import Values
+from descheduler.simulation.cluster.nodes import NodeSet, Values
 
 
 class PlannedMove(Struct, frozen=True, gc=False, kw_only=True):
@@ -22,7 +22,7 @@ class PlannedMove(Struct, frozen=True, gc=False, kw_only=True):
     waits: bool = False  # the replacement is expected to stay Pending, or its place was not checked
     needs_own_room: bool = False  # the replacement fits only once the old pod has gone
     after_departures: bool = False  # it waits until the pods that this cycle evicts from its new node have gone
-    helpful: bytes = b""  # one bit for each node: landing there meets the goal
+    helpful: NodeSet | None = None  # landing there meets the goal
     surge: bool = False  # the pod serves on until its replacement is available
     downtime: bool = False  # its workload, or one of its Services, has no pod that serves meanwhile
     direct: bool = False  # the replacement is nominated for the one expected node

@@ -141,6 +141,12 @@ class ToyCluster:
         for pod in list(self.pods.values()):
             self.schedule(pod)
 
+    def delete_node(self, name):
+        """An empty one."""
+        node = next(item for item in self.objects if item["kind"] == "Node" and name_of(item) == name)
+        self.objects.remove(node)
+        self.on_change(node, True)
+
     def delete(self, name, *, by_us=False):
         if not is_live(pod := self.pods[name]):
             return

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from descheduler.execution.cache import ClusterCache
 from descheduler.execution.config import RunConfig
 from descheduler.execution.moves.active_move import ActiveMove, MoveSettings
@@ -22,13 +20,12 @@ from descheduler.planning.request_rules import Rules
 from descheduler.planning.rules.surge import deployment_of
 from descheduler.planning.workloads.health import health
 from descheduler.simulation.cluster.cluster import Cluster
-from descheduler.simulation.cluster.nodes import NodeTable
 from descheduler.simulation.cluster.pods import Workload
 
 
 def start_move(planned: PlannedMove, cache: ClusterCache, config: RunConfig, now: float) -> ActiveMove:
     cluster = cache.cluster()
-    pod, rules, helpful = planned.pod, config.rules, landings_that_help(cluster.nodes, planned, config.rules)
+    pod, rules, helpful = planned.pod, config.rules, landings_that_help(planned, config.rules)
     result = MoveResult(planned=planned, workload=cluster.workload(pod), owner=top_owner(cluster, pod), began=now)
     settings = _settings(cluster, pod, config, while_draining=rules.while_draining)
     if rules.must_leave and config.policy.settings.placement.allow_pending:
@@ -72,16 +69,14 @@ def _hidden_from_autoscaler(cache: ClusterCache, pod: Pod, now: float) -> dict[s
     return {key: value for key, value in wanted.items() if key not in pod.annotations}
 
 
-def landings_that_help(nodes: NodeTable, planned: PlannedMove, rules: Rules) -> frozenset[str] | None:
+def landings_that_help(planned: PlannedMove, rules: Rules) -> frozenset[str] | None:
     """None stands for any other node, even one that does not exist yet."""
     is_open = rules.must_leave or (planned.waits and not planned.assumed_node)
-    return None if is_open else helpful_nodes(nodes, planned)
+    return None if is_open else helpful_nodes(planned)
 
 
-def helpful_nodes(nodes: NodeTable, planned: PlannedMove) -> frozenset[str] | None:
-    if not (planned.helpful and planned.is_move):
-        return None
-    return frozenset(nodes.names_of(np.unpackbits(np.frombuffer(planned.helpful, np.uint8), count=len(nodes)) > 0))
+def helpful_nodes(planned: PlannedMove) -> frozenset[str] | None:
+    return planned.helpful.names() if planned.helpful and planned.is_move else None
 
 
 def _settings(cluster: Cluster, pod: Pod, config: RunConfig, *, while_draining: bool = False) -> MoveSettings:

@@ -178,9 +178,9 @@ class Dispatcher:
 
     def _move_for(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> ActiveMove:
         """The one that has stopped its pod's traffic, or else a new one."""
-        cluster, checked = self._cache.cluster(), replace(verdict, wave=queued.planned.wave)
+        checked = replace(verdict, wave=queued.planned.wave)
         if move := self._queue.stopping.pop(queued, None):
-            move.confirm(checked, now, helpful=landings_that_help(cluster.nodes, checked, self._config.rules))
+            move.confirm(checked, now, helpful=landings_that_help(checked, self._config.rules))
         else:
             move = start_move(checked, self._cache, self._config, now)
         move.accounts = [*self._accounts([queued]), Departures(verdict.node)]
@@ -251,11 +251,9 @@ class Dispatcher:
         risk = _risk(queued.latest)
         if risk <= Cost.SPARE or not (unproven := set(self._breaker.unproven(queued.latest, now))):
             return None
-        nodes = self._cache.cluster().nodes
         for other in self._queue.waiting:
             if other.workload != queued.workload and other.latest.pod.ready and _risk(other.latest) < risk:
-                undirected = not other.latest.direct and len(other.latest.helpful) == len(queued.latest.helpful)
-                reach = helpful_nodes(nodes, other.latest) if undirected else None
+                reach = None if other.latest.direct else helpful_nodes(other.latest)
                 if not unproven.isdisjoint(reach or other.latest.expected):
                     return other
         return None

@@ -45,6 +45,10 @@ class DrainRoom:
             self._places[row] = self._places_in(free, row)
         self._node_counts = self._has_place.sum(axis=1)
 
+    def is_about(self, cluster: Cluster) -> bool:
+        """False once a node has changed, or the cluster was built anew. No other method may be called then."""
+        return cluster.nodes is self._nodes
+
     def nodes_closed_to(self, pod: Pod) -> Mask:
         """Those with a place for a pod that would be short of places after this move, and the ones planned before."""
         planned = self._cluster.held.sum(axis=1) - self._held_before

@@ -1,6 +1,6 @@
 """The last and most expensive check of a move: where the replacement will go, and whether that is better."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -131,7 +131,11 @@ class Placer:
         node = int(np.where(likely if likely.any() else wanted, load, np.inf).argmin())
         assumed_node = self._nodes.names[node]
         return PlannedMove(
-            disruption=move, node=move.pod.node, assumed_node=assumed_node, waits=True, helpful=_packed(wanted)
+            disruption=move,
+            node=move.pod.node,
+            assumed_node=assumed_node,
+            waits=True,
+            helpful=self._nodes.set_of(wanted),
         )
 
     def _forecast(self, disruption: Disruption, wanted: Mask, mode: Mode) -> Verdict:
@@ -158,7 +162,7 @@ class Placer:
             verdict = self._chooser.land(disruption, forecast, acceptable, downtime=mode.downtime)
         if isinstance(verdict, Refusal):
             return verdict
-        return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=_packed(helpful))
+        return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=self._nodes.set_of(helpful))
 
     def _must_not_preempt(self, disruption: Disruption) -> bool:
         """Where a drain is to go on without room, the replacement would preempt whoever evicted the pod."""
@@ -244,13 +248,3 @@ class Placer:
             remedy = "" if disruption.group or self._options.allow_pending else Remedy.ALLOW_PENDING
             return Refusal(Code.NO_FIT, f"its replacement would stay Pending: {why}", remedy)
         return Refusal(Code.NO_FIT, f"it fits no better node: {why}")
-
-
-def _packed(mask: Mask) -> bytes:
-    return _shared(np.packbits(mask).tobytes())
-
-
-@lru_cache(64)
-def _shared(packed: bytes) -> bytes:
-    """The first of equal values: thousands of moves want the same nodes."""
-    return packed

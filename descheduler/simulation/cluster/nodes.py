@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache, partial
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -47,6 +47,16 @@ def _domains(values: dict[str, int], padded: Indexes) -> Domains:
     return Domains(values, frozen(padded), ids, present=frozen(ids < len(values)), inhabited=frozen(inhabited))
 
 
+class NodeSet(NamedTuple):
+    """A mask holds only for its own table, since a node that comes or goes renumbers the others. This can be kept."""
+
+    among: list[str]
+    bits: bytes  # one for each of those
+
+    def names(self) -> frozenset[str]:
+        return frozenset(compress(self.among, np.unpackbits(np.frombuffer(self.bits, np.uint8)).tolist()))
+
+
 def some(mask: Mask) -> bool:
     """`mask.any()`, in a fifth of the time. Each move asks it a dozen times."""
     return len(mask) > 0 and mask.item(mask.argmax()) is True
@@ -84,6 +94,7 @@ class NodeTable:
                 self._tainted.setdefault(taint, []).append(position)
         # Without a reference cycle, a table is freed as soon as a change of nodes has outdated it.
         table: NodeTable = weakref.proxy(self)
+        self._node_set = lru_cache(_CACHED // 8)(partial(NodeSet, self.names))  # many moves want the same nodes
         self._counted = lru_cache(_CACHED // 16)(partial(NodeTable._count, table))
         self.schedulable = lru_cache(_CACHED)(partial(NodeTable._schedulable, table))
         self.selected = lru_cache(_CACHED)(partial(NodeTable._selected, table))
@@ -116,6 +127,9 @@ class NodeTable:
 
     def names_of(self, mask: Mask) -> list[str]:
         return [self.names[position] for position in np.flatnonzero(mask).tolist()]
+
+    def set_of(self, mask: Mask) -> NodeSet:
+        return self._node_set(np.packbits(mask).tobytes())
 
     def domains(self, key: str) -> Domains:
         if key not in self._domains:
