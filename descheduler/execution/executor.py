@@ -344,7 +344,7 @@ class Executor:
     def _tell_others_of(self, ended: ActiveMove, its_batch: Batch, now: float) -> None:
         if ended.result.available:
             self.triggers.waiting.see_progress()
-        for other in self._batches if ended.result.failure else ():
+        for other in self._batches if ended.result.failure and not ended.result.failure.is_excused else ():
             if other is not its_batch:
                 other.learn_of(ended, now)
 

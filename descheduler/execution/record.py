@@ -38,6 +38,7 @@ class Failure:
     reason: str  # such as CrashLoopBackOff, Unschedulable or FailedCreate
     message: str = ""
     node: str = ""  # where it failed, if it got that far
+    is_excused: bool = False  # a drain has lost that node, which says nothing against the workload
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}" if self.message else self.reason

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from descheduler.testing import node
-from tests.cluster.kubelets import is_ready
+from tests.cluster.kubelets import is_ready, pod_path
 from tests.cluster.plane import wait_for
 from tests.cluster.proxy import refusal
 from tests.cluster.statuses import CRASH
@@ -159,6 +159,23 @@ def test_the_pods_of_a_node_that_is_deleted_meanwhile_are_evicted_all_the_same(s
 
 
 @pytest.mark.trial
+@pytest.mark.parametrize("replicas", [1, pytest.param(3, marks=pytest.mark.trial)])
+def test_a_replacement_whose_node_shuts_down_is_no_failure(stage, endpoints, replicas):
+    stage.nodes("old")
+    stage.deployment("web", replicas)
+    stage.rolled_out()
+    stage.nodes("spot")
+    first, run = stage.names("web"), drain(stage, "old", "--min-ready-seconds=3")
+    (new,) = wait_for(
+        "a replacement",
+        lambda: [pod for pod in stage.pods("web") if is_ready(pod) and pod["spec"]["nodeName"] == "spot"],
+    )
+    stage.nodes("new")
+    stage.taint("spot", "node.kubernetes.io/not-ready")
+    stage.plane.call("PATCH", f"{pod_path(new)}/status", {"status": {"phase": "Failed", "reason": "Terminated"}})
+    assert (run.code, sorted(run.evicted)) == (0, sorted(first))
+
+
 def test_refusals_that_pass_are_waited_out_and_are_no_failure(stage, proxy):
     stage.nodes("old", "new")
     stage.app("db", ["old", "new"], kind="StatefulSet")

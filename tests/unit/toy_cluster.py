@@ -142,7 +142,7 @@ class ToyCluster:
             self.schedule(pod)
 
     def delete_node(self, name):
-        """An empty one."""
+        """Its pods stay as they are, as they do until the pod collector comes."""
         node = next(item for item in self.objects if item["kind"] == "Node" and name_of(item) == name)
         self.objects.remove(node)
         self.on_change(node, True)

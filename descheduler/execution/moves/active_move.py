@@ -9,7 +9,7 @@ from descheduler.execution.commands import AskOwner, Command, Evict
 from descheduler.execution.events import MoveReply, OwnerAnswered
 from descheduler.execution.moves.phase import Phase, Wait
 from descheduler.execution.moves.traffic_stop import Stage, TrafficStop
-from descheduler.execution.moves.verdicts import failure_of, keeps_crashing
+from descheduler.execution.moves.verdicts import failure_of, has_ended_with_its_node, has_lost_its_node, keeps_crashing
 from descheduler.execution.poll import Poll
 from descheduler.execution.record import Failure, MoveResult, Outcome
 from descheduler.model.owners import Owner
@@ -268,7 +268,8 @@ class ActiveMove:
     def _see_replacement(self, pod: Pod, now: float) -> None:
         if self.phase is Phase.DONE:
             return
-        if pod.terminating:  # someone else's doing, such as a drain; its controller makes another
+        # Both are someone else's doing, and its controller makes another. A policy stops when it loses a node.
+        if pod.terminating or (self.settings.drains and has_ended_with_its_node(pod)):
             self._forget_landing()
             self.unschedulable_since = self._ready_at = self._down_since = None
             self._lost_readiness, self._owner_refusal = False, ""
@@ -358,7 +359,8 @@ class ActiveMove:
         elif new.status.phase == "Succeeded" and runs_to_completion(new):
             self._succeed()
         elif reason := self._failure_of(new, now):
-            self._fail(Failure(reason, node=new.node))
+            is_excused = self.settings.drains is not None and has_lost_its_node(cache.snapshot, new)
+            self._fail(Failure(reason, node=new.node, is_excused=is_excused))
         elif self._ready_at is not None and (now >= self._ready_at + self.settings.min_ready_seconds or not pace.floor):
             self._succeed()
 

@@ -25,7 +25,10 @@ def eviction_obstacle(cluster: Cluster, old: Pod, mark: SurgeMark, stops: Stops,
 
 
 def lacks_pods(cluster: Cluster, old: Pod, mark: SurgeMark, now: float) -> bool:
-    return health(cluster, old).available(now) < _pods_needed(cluster, old, mark)
+    """The pods of a deleted node stay Ready until the pod collector comes, about a minute later."""
+    others = (pod for pod in cluster.siblings(old) if pod.ready and not pod.released)
+    without_node = sum(pod.node not in cluster.snapshot.nodes for pod in others)
+    return max(health(cluster, old).available(now) - without_node, 0) < _pods_needed(cluster, old, mark)
 
 
 def _pods_needed(cluster: Cluster, old: Pod, mark: SurgeMark) -> int:

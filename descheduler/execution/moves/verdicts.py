@@ -5,6 +5,8 @@ from descheduler.model.snapshot import Snapshot
 from descheduler.planning.workloads.health import trouble_of
 
 _LASTING = ("CrashLoopBackOff", "InvalidImageName", "ErrImageNeverPull")  # of an app container; waiting mends none
+_NODE_SHUTDOWN = ("Terminated", "NodeShutdown")  # the kubelet's reasons, for a running pod and for one that it rejects
+_NODE_DELETED = ("DisruptionTarget", "True", "DeletionByPodGC")
 _MOST_RESTARTS = 2  # of a pod that waits for a sidecar or a database by exiting
 _BLIP_SECONDS = 15  # a replacement that has succeeded may be unready this long
 
@@ -38,10 +40,17 @@ def keeps_crashing(pod: Pod) -> bool:
     return any(container.restarts > _MOST_RESTARTS for container in pod.status.of_containers())
 
 
+def has_ended_with_its_node(pod: Pod) -> bool:
+    return pod.finished and (pod.status.reason in _NODE_SHUTDOWN or _NODE_DELETED in pod.status.conditions)
+
+
+def has_lost_its_node(snapshot: Snapshot, pod: Pod) -> bool:
+    return (node := snapshot.nodes.get(pod.node)) is None or not node.ready
+
+
 def fails_after_success(snapshot: Snapshot, pod: Pod, now: float, *, may_recover: bool) -> bool:
     """The loss of its node, and a later move, are not the replacement's fault."""
-    node = snapshot.nodes.get(pod.node)
-    if pod.terminating or pod.released or pod.traffic_stopped or node is None or not node.ready:
+    if pod.terminating or pod.released or pod.traffic_stopped or has_lost_its_node(snapshot, pod):
         return False
     stays_unready = not pod.ready and now > (pod.changed_at("Ready") or 0) + _BLIP_SECONDS
     if may_recover and not (stays_unready or pod.finished or keeps_crashing(pod)):

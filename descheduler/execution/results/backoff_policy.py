@@ -118,6 +118,8 @@ class BackoffPolicy:
             self._store.note(unreplaced_risk(self._cache.cluster(), move.pod))
 
     def _failed(self, move: ActiveMove, now: float) -> list[Command]:
+        if move.result.failure and move.result.failure.is_excused:
+            return []
         if about_node := self._breaker.failed(move.result, now):
             self._record.warnings.append(about_node)
             self._counts.avoided = self._store.avoided_nodes()
