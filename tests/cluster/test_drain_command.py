@@ -158,7 +158,6 @@ def test_the_pods_of_a_node_that_is_deleted_meanwhile_are_evicted_all_the_same(s
     stage.assert_tidy()
 
 
-@pytest.mark.trial
 @pytest.mark.parametrize("replicas", [1, pytest.param(3, marks=pytest.mark.trial)])
 def test_a_replacement_whose_node_shuts_down_is_no_failure(stage, endpoints, replicas):
     stage.nodes("old")
@@ -176,6 +175,7 @@ def test_a_replacement_whose_node_shuts_down_is_no_failure(stage, endpoints, rep
     assert (run.code, sorted(run.evicted)) == (0, sorted(first))
 
 
+@pytest.mark.trial
 def test_refusals_that_pass_are_waited_out_and_are_no_failure(stage, proxy):
     stage.nodes("old", "new")
     stage.app("db", ["old", "new"], kind="StatefulSet")
