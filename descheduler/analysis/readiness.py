@@ -43,7 +43,7 @@ class Caveats:
 
     def add(self, workload: Workload, pod: Pod, *, awaited: bool) -> None:
         """`awaited`: an eviction waits for the replacement to be Ready, so that matters even without a Service."""
-        if not pod.owners or runs_to_completion(pod) or pod.migrates:
+        if not pod.owners or runs_to_completion(pod) or pod.is_machine:
             return  # no new pod takes over its requests
         if not is_probed(pod) and (awaited or not all(each.publishes_not_ready for each in self._services_of(pod))):
             self._subjects[Lack.KNOWLEDGE if pod.shape.has_readiness_probe is None else Lack.PROBE].add(str(workload))

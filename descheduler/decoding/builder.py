@@ -138,6 +138,11 @@ class SnapshotBuilder:
         self.count_images(self.snapshot.pods)
         if not self._keeps_images:
             self._images = None
+        if unknown := [pod.key for pod in self.snapshot.pods if not pod.status.phase and pod.lacks_status]:
+            self.snapshot.warnings.append(
+                f"{len(unknown):,} pod(s) were saved without their status, so it is not known whether they serve, and "
+                f"none of them is evicted; the first is {min(unknown)}. Save them from the cluster itself"
+            )
         return put_in_order(self.snapshot)
 
     def forget_shared_parts(self) -> None:
@@ -343,6 +348,7 @@ def _claim_of(raw: wire.Claim) -> Claim:
         single_node=raw.spec.access_modes == ["ReadWriteOnce"],
         deleting=raw.metadata.deletion_timestamp is not None,
         read_only=raw.spec.access_modes == ["ReadOnlyMany"],
+        shared="ReadWriteMany" in (raw.spec.access_modes or ()),
     )
 
 

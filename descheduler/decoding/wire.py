@@ -58,6 +58,7 @@ class Annotations(Wire):
     yunikorn_group: str | None = field(name=pod.YUNIKORN_GROUP, default=None)
     kueue_group: str | None = field(name=pod.KUEUE_GROUP, default=None)
     migration_job: str | None = field(name=pod.MIGRATION_JOB, default=None)
+    vpa_updates: str | None = field(name=pod.VPA_UPDATES, default=None)
     scale_down_disabled: str | None = field(name="cluster-autoscaler.kubernetes.io/scale-down-disabled", default=None)
     bind_completed: str | None = field(name="pv.kubernetes.io/bind-completed", default=None)
     default_class: str | None = field(name="storageclass.kubernetes.io/is-default-class", default=None)

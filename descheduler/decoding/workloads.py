@@ -25,7 +25,15 @@ def budget_of(raw: wire.Budget) -> Budget:
         always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         never=raw.spec.max_unavailable in (0, "0", "0%"),
         floor=raw.spec.min_available is not None,
+        manager=_manager(raw.metadata),
     )
+
+
+def _manager(meta: wire.Meta) -> str:
+    for owner in meta.owner_references or ():
+        return f"the operator of {owner.kind} {owner.name}"
+    tool = (meta.labels or {}).get("app.kubernetes.io/managed-by", "")
+    return tool if "operator" in tool.lower() else ""
 
 
 def deployment_of(raw: wire.Deployment) -> Deployment:
@@ -48,6 +56,7 @@ def deployment_of(raw: wire.Deployment) -> Deployment:
         rolling=unseen_change or old_pods,
         stalled=not unseen_change and any(each.reason == "ProgressDeadlineExceeded" for each in conditions),
         min_ready_seconds=spec.min_ready_seconds,
+        parent=next((owner for owner in meta.owner_references or () if owner.controller), None),
     )
 
 

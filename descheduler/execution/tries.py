@@ -1,15 +1,19 @@
 """Whether a pod that must leave its node is tried again, and when."""
 
+import math
 from dataclasses import dataclass
 
 from descheduler.execution.record import MoveResult, Record, describe_failure
 from descheduler.model.answer import Answer, Result
+from descheduler.model.duration import format_duration
 from descheduler.model.pod import Pod
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
 
 PAUSE, PAUSE_AFTER_REFUSAL = 0.5, 5.0  # kubectl drain, too, asks again after five seconds
 _PAUSE_AFTER_FAILURE = 15.0  # it doubles with each
+_OPERATOR_SECONDS = 600.0  # for it to lift its budget or move the pod, where the tries are limited
+_FOR_OPERATORS = (Result.BUDGET_SPENT, Result.DENIED)
 _ERRORS, _MOST_ERRORS = (Result.THROTTLED, Result.UNCERTAIN, Result.REJECTED), 2
 
 
@@ -23,11 +27,24 @@ class Tries:
     _count: int = 0
     _failures: int = 0
     _errors: int = 0
+    _asked_since: float | None = None
 
-    def note_end(self, pod: Pod, record: Record, result: MoveResult | None, rules: Rules, now: float) -> None:
+    def note_end(
+        self,
+        pod: Pod,
+        record: Record,
+        result: MoveResult | None,
+        rules: Rules,
+        now: float,
+        *,
+        has_operator: bool = False,
+    ) -> None:
         """Of a try that has not evicted the pod. `result` is that of its move, if one was started."""
-        answer = next((answer for move, answer in record.refused if move.pod.uid == pod.uid), None)
+        move, answer = next((each for each in record.refused if each[0].pod.uid == pod.uid), (None, None))
         dropped = next((skip.refusal for skip in record.dropped if skip.pod.uid == pod.uid), None)
+        if move and answer and answer.result in _FOR_OPERATORS and (has_operator or move.awaits):
+            self._await_operator(move.awaits or answer.message, rules, now)
+            return
         self._count, self.next_at, self.given_up = self._count + 1, now + PAUSE, None
         if answer:
             self.problem, self.next_at = f"our own request was refused: {answer.message}", now + PAUSE_AFTER_REFUSAL
@@ -36,6 +53,14 @@ class Tries:
             self.next_at, self._failures = now + _PAUSE_AFTER_FAILURE * 2 ** min(self._failures, 6), self._failures + 1
         if self._count >= rules.most_tries or (answer and not self._may_pass(answer, rules)):
             self.given_up = Refusal(Code.REFUSED, self.problem) if dropped is None else dropped
+
+    def _await_operator(self, why: str, rules: Rules, now: float) -> None:
+        """Whatever the status code: Strimzi's webhook refuses with 500 once it has begun the move."""
+        self._asked_since = self._asked_since or now
+        self.problem, self.next_at = why, now + PAUSE_AFTER_REFUSAL
+        if rules.most_tries < math.inf and now > self._asked_since + _OPERATOR_SECONDS:
+            detail = f"its operator has not let it go in {format_duration(_OPERATOR_SECONDS)}: {why}"
+            self.given_up = Refusal(Code.REFUSED, detail, "--timeout, to wait for longer")
 
     def _may_pass(self, answer: Answer, rules: Rules) -> bool:
         if answer.result in rules.passing_answers:

@@ -75,6 +75,7 @@ class Taint(Struct, frozen=True, gc=False, omit_defaults=True):
         return int(self.value) if self.value.isdecimal() and len(self.value) < 19 else 0
 
 
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"  # an operator vouches that the machine is off
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 STEERING = Taint(STEERING_KEY, "", "PreferNoSchedule")
 

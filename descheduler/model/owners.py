@@ -71,6 +71,11 @@ class Owner(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     def type(self) -> OwnerType:
         return _type_of(self.kind, self.api_version)
 
+    @property
+    def is_custom(self) -> bool:
+        """A custom resource, which an operator acts on."""
+        return bool(self.group) and self.type is not BUILT_IN.get(self.kind)
+
 
 @lru_cache(256)
 def _type_of(kind: str, api_version: str) -> OwnerType:

@@ -33,6 +33,7 @@ class Pace(NamedTuple):
 
     floor: bool = True  # a replacement must stay Ready for minReadySeconds
     grace: bool = True  # traffic is stopped first
+    turns: bool = True  # the parts of a system wait for one another
     waves: bool = True  # pods without a budget wait for one another's replacements
     surge: bool = True  # the last available pod waits for its replacement
 

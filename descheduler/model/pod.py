@@ -29,6 +29,7 @@ OVERLAP = "descheduler.alpha.kubernetes.io/overlap"
 NO_MOVES = "descheduler.alpha.kubernetes.io/no-moves"  # also on a workload or a Namespace
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 MIGRATION_JOB = "kubevirt.io/migrationJobName"
+VPA_UPDATES = "vpaUpdates"  # a VerticalPodAutoscaler has set its requests, and will set those of its replacement
 # An annotation of our Evictions. Webhooks and dashboards match on the Go descheduler's name.
 REQUESTED_BY, REQUESTER = "requested-by", "sigs.k8s.io/descheduler"
 
@@ -47,7 +48,7 @@ KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
 _WHOLE_NUMBER = re.compile(r"-[0-9]{1,10}|[1-9][0-9]{0,9}")  # as a ReplicaSet reads a deletion cost
 _INTENT = re.compile(STOP_INTENT + "([0-9]{1,15})")
 _GANG_ANNOTATIONS = (VOLCANO_GROUP, VOLCANO_OWN_GROUP, KAI_GROUP, YUNIKORN_GROUP, KUEUE_GROUP)
-_GANG_LABELS = (KUEUE_GROUP, "scheduling.x-k8s.io/pod-group", "leaderworkerset.sigs.k8s.io/group-key")
+_GANG_LABELS = (KUEUE_GROUP, "scheduling.x-k8s.io/pod-group")
 
 
 class PodTerm(Struct, frozen=True, gc=False, cache_hash=True):
@@ -291,8 +292,8 @@ class Pod(Struct, gc=False, eq=False):
         )
 
     @property
-    def migrates(self) -> bool:
-        """A KubeVirt machine that answers an eviction with a live migration."""
+    def is_machine(self) -> bool:
+        """A KubeVirt machine, which answers an eviction with a live migration if it can."""
         return REQUEST_EVICT_ONLY in self.annotations and self.owned_by("VirtualMachineInstance")
 
     @property
@@ -307,6 +308,16 @@ class Pod(Struct, gc=False, eq=False):
             if self.annotations.get(key):
                 return f"annotation {key}"
         return ""
+
+    @property
+    def lacks_status(self) -> bool:
+        """The API server gives every pod a phase, so this one was saved without its status, as in a backup."""
+        return not self.status.phase and not self.status.conditions and bool(self.node)
+
+    @property
+    def unready_since(self) -> float:
+        """Of a pod that is not Ready."""
+        return max(self.created, self.changed_at("Ready") or 0)
 
     @property
     def unschedulable(self) -> bool:

@@ -41,6 +41,7 @@ class Budget(Struct, frozen=True, gc=False):
     always_allow_unready: bool = False
     never: bool = False  # maxUnavailable is 0 or 0%
     floor: bool = False  # minAvailable is set
+    manager: str = ""  # the operator that has made it, by its owner reference or else its managed-by label
 
 
 class Controller(Struct, frozen=True, gc=False):
@@ -88,6 +89,7 @@ class Deployment(Struct, frozen=True, gc=False):
     rolling: bool = False
     min_ready_seconds: int = 0
     stalled: bool = False  # its rollout has passed its progress deadline
+    parent: Owner | None = None
 
 
 class Autoscaler(Struct, frozen=True, gc=False):
@@ -125,6 +127,7 @@ class Claim(Struct, frozen=True, gc=False):
     single_node: bool = False
     deleting: bool = False
     read_only: bool = False  # its only access mode is ReadOnlyMany
+    shared: bool = False  # one of its access modes is ReadWriteMany
 
 
 class Volume(Struct, frozen=True, gc=False):

@@ -7,30 +7,42 @@ from sys import intern
 from msgspec import Struct
 from msgspec.structs import replace
 
-from descheduler.model.duration import format_time
 from descheduler.model.pod import EVICT, Pod
 from descheduler.model.snapshot import Budget
 from descheduler.planning.counts import Relocation
-from descheduler.planning.disruptions import Disruption, Move, is_allowed, mends_hard_rule
+from descheduler.planning.disruptions import Disruption, Move, mends_hard_rule
 from descheduler.planning.placement.no_fit_cache import NoFitCache
 from descheduler.planning.placement.placer import Mode, Placer
 from descheduler.planning.plan import PlannedMove, Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.remedies import Limit, Remedy
+from descheduler.planning.rules.asking import operator_to_ask
 from descheduler.planning.rules.autoscalers import kept_for_autoscaler
+from descheduler.planning.rules.downtime import against_downtime
 from descheduler.planning.rules.drain_pacing import arrivals_for, places_in_a_drain
 from descheduler.planning.rules.eligibility import first_objection, objections_to
 from descheduler.planning.rules.quotas import charge_growth
 from descheduler.planning.rules.surge import surge_obstacle
+from descheduler.planning.rules.turns import turns_for
 from descheduler.planning.rules.waves import Accounts, Waves
 from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads.arrivals import stuck_ahead_of
 from descheduler.planning.workloads.budgets import Budgets
-from descheduler.planning.workloads.costs import Cost, cost_of, is_last_available, loses_work, means_downtime
+from descheduler.planning.workloads.costs import (
+    Cost,
+    cost_of,
+    is_last_available,
+    is_last_of_workload,
+    loses_work,
+    means_downtime,
+    runs_to_completion,
+)
 from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.endpoints import endpoints_of, sole_service
 from descheduler.planning.workloads.health import Health, health, health_of, is_starting, spare
 from descheduler.planning.workloads.host_data import has_host_data
+from descheduler.planning.workloads.owners import may_be_replaced
+from descheduler.planning.workloads.products import group_labels
 from descheduler.planning.workloads.traffic import Traffic, traffic_of
 from descheduler.simulation.cluster.pods import Workload
 
@@ -41,7 +53,7 @@ class _Dependents(Struct, frozen=True, gc=False):
     workload: Workload
     health: Health
     budgets: Budgets
-    is_last: bool  # without it, its workload has no available pod, or a Service no endpoint
+    is_down: bool  # without it nothing serves in its place, or a Service has no endpoint
 
 
 class _Terms(Struct, frozen=True, gc=False):
@@ -50,6 +62,8 @@ class _Terms(Struct, frozen=True, gc=False):
     mode: Mode
     accounts: Accounts
     no_surge: str = ""  # why it does not surge, where the policy would have it do so
+    awaits: str = ""  # these two are those of a PlannedMove
+    doubt: Refusal | None = None
 
 
 class MoveChecker:
@@ -122,16 +136,17 @@ class MoveChecker:
 
     def _standing(self, pod: Pod) -> _Dependents:
         cluster = self._cluster
-        workload, is_last = cluster.workload(pod), means_downtime(cluster, pod, self.planning.now)
+        workload, is_down = cluster.workload(pod), means_downtime(cluster, pod, self.planning.now)
         budgets = Budgets(cluster, pod, self.planning.stops)
-        return _Dependents(workload, health_of(cluster, workload), budgets, is_last=is_last)
+        return _Dependents(workload, health_of(cluster, workload), budgets, is_down=is_down)
 
     def _wants_surge(self, pod: Pod, standing: _Dependents) -> bool:
         if self._pacing.surge == "Never" or not pod.ready:
             return False
         if self._pacing.surge == "Always":
             return True
-        if standing.is_last and self._cluster.pace(pod).surge:
+        is_last = standing.is_down or is_last_of_workload(self._cluster, pod, self.planning.now)
+        if is_last and self._cluster.pace(pod).surge:
             # In a drain, a replica that is on its way does what a surge would.
             return not self.planning.rules.must_leave or places_in_a_drain(self.planning, pod, standing.budgets).now > 0
         if not standing.budgets:
@@ -145,37 +160,48 @@ class MoveChecker:
 
     def _plain_terms(self, disruption: Disruption, standing: _Dependents, *, no_surge: str = "") -> _Terms | Refusal:
         accounts = self._accounts(disruption, standing, surge=False)
-        if isinstance(accounts, Refusal):
-            refusal = accounts
-        elif (
-            standing.is_last
-            and not self._is_forced(disruption)
-            and (objection := self._against_downtime(disruption)) is not None
-        ):
-            refusal = objection
+        if not isinstance(accounts, Refusal):
+            terms = self._unless_down(disruption, standing, accounts)
+        elif accounts.code == Code.BUDGET and self.planning.rules.asks_operators:
+            terms = self._asking_terms(disruption, standing, accounts)
         else:
-            return _Terms(Mode(downtime=standing.is_last), accounts, no_surge)
-        return replace(refusal, detail=f"{refusal.detail}; it cannot surge: {no_surge}") if no_surge else refusal
+            terms = accounts
+        if not no_surge:
+            return terms
+        if isinstance(terms, Refusal):
+            return replace(terms, detail=f"{terms.detail}; it cannot surge: {no_surge}")
+        return replace(terms, no_surge=no_surge)
 
-    def _against_downtime(self, disruption: Disruption) -> Refusal | None:
-        cluster, pod = self._cluster, disruption.pod
-        workload = cluster.workload(pod)
-        if is_last_available(cluster, pod, self.planning.now):
-            detail = f"{workload} would be left with no available pod"
-        elif self.planning.rules.is_inevitable:  # its turn keeps the workload's other Services up
-            return None
-        else:
-            detail = f"the Service {sole_service(cluster, pod)} would be left with no ready endpoint"
-        if not is_allowed(disruption, self._pacing.allow_downtime):
-            return Refusal(Code.DOWNTIME, detail, Remedy.ALLOW_DOWNTIME)
-        if self._pacing.max_workloads_down.zero:
-            return Refusal(Code.DOWNTIME, detail, Remedy.ONE_WORKLOAD_DOWN)
-        until = self.planning.cycle.resting.get(str(workload), 0)
-        if isinstance(disruption, Move) and until > self.planning.now:
-            return Refusal(
-                Code.RESTING, f"{workload} was down for an earlier move, and rests until {format_time(until)}"
+    def _unless_down(self, disruption: Disruption, standing: _Dependents, accounts: Accounts) -> _Terms | Refusal:
+        pod, is_down, service = disruption.pod, standing.is_down, ""
+        if self._is_forced(disruption):  # a pod that does not come back is a loss that its sender has accepted
+            used_up = (each for each in endpoints_of(self._cluster, pod) if self._waves.exhausted(each, each.ready - 1))
+            service = next((each.service for each in used_up), "")
+            is_down = bool(service) or (is_down and may_be_replaced(self._cluster, pod))
+        if not is_down:
+            return _Terms(Mode(), accounts)
+        objection = against_downtime(self.planning, disruption, service=service or sole_service(self._cluster, pod))
+        return _Terms(Mode(downtime=True), accounts) if objection is None else objection
+
+    def _asking_terms(self, disruption: Disruption, standing: _Dependents, refusal: Refusal) -> _Terms | Refusal:
+        """The operator decides when the pod goes, and moves its role first. It cannot keep an only replica up."""
+        pod, budget = disruption.pod, standing.budgets.charged()
+        if not isinstance(budget, Budget) or refusal != standing.budgets.spent(budget):
+            return refusal
+        if (manager := operator_to_ask(self.planning, pod, standing.budgets, budget)) is None:
+            return refusal
+        accounts: Accounts = {(budget.namespace, budget.name): 1}
+        if manager.successor:  # the pod will be what that is now
+            terms = self._unless_down(
+                replace(disruption, pod=manager.successor), self._standing(manager.successor), accounts
             )
-        return None
+        elif standing.is_down and is_last_available(self._cluster, pod, self.planning.now):
+            terms = self._unless_down(disruption, standing, accounts)
+        else:
+            terms = _Terms(Mode(), accounts)
+        if isinstance(terms, Refusal):
+            return terms if manager.is_expected else refusal
+        return replace(terms, awaits=refusal.detail, doubt=None if manager.is_expected else refusal)
 
     def _refuse(self, disruption: Disruption, refusal: Refusal) -> Refusal:
         skip = Skip(disruption.pod, disruption.step, refusal, disruption)
@@ -185,13 +211,15 @@ class MoveChecker:
     def _accept(self, planned: PlannedMove, terms: _Terms) -> PlannedMove:
         planning, cluster, pod = self.planning, self._cluster, planned.pod
         cycle, journal, workload = planning.cycle, cluster.journal, cluster.workload(pod)
-        traffic = self._traffic(pod, terms.mode)
+        traffic = Traffic() if terms.awaits else self._traffic(pod, terms.mode)
         planned = replace(
             planned,
             wave=self._waves.first_free(terms.accounts),
             surge=terms.mode.surge,
             downtime=terms.mode.downtime,
             no_surge=terms.no_surge,
+            awaits=terms.awaits,
+            doubt=planned.doubt if terms.doubt is None else terms.doubt,
             cost=cost_of(cluster, pod, downtime=terms.mode.downtime),
             lost_work=loses_work(pod),
             lost_volumes=lost_volumes(cluster, pod),
@@ -202,11 +230,20 @@ class MoveChecker:
             and bool(pod.node)
             and planned.expected != (pod.node,),
         )
-        stays_pending = planned.waits and self.placer.checks(planned.disruption)
-        self._waves.take(terms.accounts, planned.wave, returns=bool(pod.owners) and not stays_pending)
+        if self._is_forced(planned.disruption):
+            returns = may_be_replaced(cluster, pod)
+        else:
+            returns = bool(pod.owners) and not (planned.waits and self.placer.checks(planned.disruption))
+        self._waves.take(terms.accounts, planned.wave, returns=returns)
         cycle.charge(journal, pod, workload, planned.step)
         charge_growth(planning, pod)
         cluster.evict(pod)
+        if planned.preempts:
+            cluster.vanish(planned.preempts)
+            such_as = f"{planned.preempts[0].key} on {planned.assumed_node}"
+            planning.notes[f"The replacement of {pod.key} fits only by preempting placeholders, such as {such_as}."] = (
+                None
+            )
         if planned.assumed_node:
             cluster.bind(pod, cluster.nodes.index[planned.assumed_node])
         if planned.is_move:
@@ -236,15 +273,20 @@ class MoveChecker:
         workload = self._workload_account(disruption, standing, surge=surge)
         if isinstance(workload, Refusal):
             return workload
-        services = {} if surge else self._service_accounts(disruption.pod)
-        return services if isinstance(services, Refusal) else budget | workload | services
+        if surge:
+            return budget | workload
+        turns = turns_for(self.planning, disruption, standing.budgets)
+        if isinstance(turns, Refusal):
+            return turns
+        services = self._service_accounts(disruption)
+        return services if isinstance(services, Refusal) else budget | workload | turns | services
 
-    def _service_accounts(self, pod: Pod) -> Accounts | Refusal:
+    def _service_accounts(self, disruption: Disruption) -> Accounts | Refusal:
         """No wave takes all the endpoints of a Service. To take its only one is downtime, and is judged as that."""
-        accounts: Accounts = {}
+        pod, accounts = disruption.pod, Accounts()
         for endpoints in endpoints_of(self._cluster, pod):
-            if (places := endpoints.ready - 1) > 0 and not pod.migrates:
-                if self._waves.exhausted(endpoints, places):
+            if (places := endpoints.ready - 1) > 0 and not pod.is_machine:
+                if self._waves.exhausted(endpoints, places) and not self._is_forced(disruption):
                     return Refusal(Code.PACING, f"the Service {endpoints.service} can spare no more endpoints")
                 accounts[endpoints] = places
         return accounts
@@ -269,11 +311,12 @@ class MoveChecker:
 
     def _workload_account(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
         pod, now = disruption.pod, self.planning.now
-        if not pod.ready:
+        if not pod.ready or group_labels(pod):  # groups take turns instead
             return {}
         state, workload = standing.health, standing.workload
         if self.planning.rules.must_leave:
-            return self._account_in_a_drain(pod, standing, surge=surge)
+            is_no_replica = runs_to_completion(pod) or not may_be_replaced(self._cluster, pod)
+            return {} if is_no_replica else self._account_in_a_drain(pod, standing, surge=surge)
         spare_with = partial(
             spare,
             state,

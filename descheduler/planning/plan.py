@@ -33,6 +33,9 @@ class PlannedMove(Struct, frozen=True, gc=False, kw_only=True):
     lost_volumes: tuple[str, ...] = ()  # its emptyDir volumes whose data no other pod has
     stops_traffic: bool = False  # the pod leaves its Services, and is evicted pacing.trafficGrace later
     unsaved_traffic: str = ""  # why requests may reach it until it stops, in spite of pacing.trafficGrace
+    preempts: tuple[Pod, ...] = ()  # the placeholders whose room its replacement takes
+    awaits: str = ""  # what an operator must do first. Until then the eviction is asked for, and refused.
+    doubt: Refusal | None = None  # why its node may keep it, or get it back, although the move is worth a try
 
     @property
     def pod(self) -> Pod:

@@ -26,6 +26,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     must_leave: bool = False  # any open node will do, even one that is yet to come, and a removal waits for nothing
     starts_slowly: bool = True  # few moves at first and onto a new node, and more with each success
     while_draining: bool = False  # a move is called off once its node is no longer being drained
+    asks_operators: bool = False  # an eviction is sent although it will be refused, if an operator may act on that
     is_inevitable: bool = False  # someone else evicts the pod if we do not, so any move that is no worse is made
 
     # Which refusals may pass

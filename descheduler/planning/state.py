@@ -1,6 +1,6 @@
 """What one round of planning works on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import Protocol
 
 import numpy as np
@@ -72,6 +72,7 @@ class PlanningState:
         self.planned: dict[int, PlannedMove] = {}  # by slot
         self.skipped: dict[tuple[int, Origin], Skip] = {}
         self.arrivals: dict[tuple[str, Owner | None], Arrivals] = {}  # as observed, by namespace and owner
+        self.parts_away: dict[Hashable, list[Hashable]] = {}  # as observed, by system
         self.warnings: dict[str, None] = {}  # in order, and each once
         self.notes: dict[str, None] = {}
 

@@ -18,6 +18,7 @@ T = TypeVar("T")
 _Weight = Annotated[int, Meta(ge=0, le=10_000)]
 _Percentage = Annotated[int, Meta(ge=0, le=100)]
 # In-tree plugins that neither filter nor score the pods that are judged here.
+_PREEMPTION = "DefaultPreemption"
 _INERT = ("PrioritySort", "DefaultBinder", "DefaultPreemption", "SchedulingGates", "GangScheduling")
 
 
@@ -39,6 +40,7 @@ class _Set(Arguments, frozen=True, kw_only=True):
 class _Plugins(Arguments, frozen=True, kw_only=True):
     multi_point: _Set = _Set()
     filter: _Set = _Set()
+    post_filter: _Set = _Set()
     score: _Set = _Set()
 
 
@@ -137,6 +139,7 @@ def _profile(raw: _Profile, percentage: int, place: Place, findings: Findings) -
 
     everywhere = raw.plugins.multi_point.applied_to(dict.fromkeys(FILTERS, 1) | DEFAULT_WEIGHTS)
     filters, scores = raw.plugins.filter.applied_to(everywhere), raw.plugins.score.applied_to(everywhere)
+    post_filters = raw.plugins.post_filter.applied_to(raw.plugins.multi_point.applied_to({_PREEMPTION: 1}))
     for name in sorted((filters | scores).keys() - {*FILTERS, *DEFAULT_WEIGHTS, *_INERT}):
         findings.warn(place, f"the plugin {name} is not simulated, so the forecast may be wrong")
     fit = args("NodeResourcesFit", _Fit)
@@ -159,4 +162,5 @@ def _profile(raw: _Profile, percentage: int, place: Place, findings: Findings) -
         hard_affinity_weight=affinity.hard_pod_affinity_weight,
         ignore_others_preferences=affinity.ignore_preferred_terms_of_existing_pods,
         percentage=percentage if raw.percentage_of_nodes_to_score is None else raw.percentage_of_nodes_to_score,
+        preempts=_PREEMPTION in post_filters,
     )

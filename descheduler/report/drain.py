@@ -7,6 +7,7 @@ from descheduler.model.quantity import format_amount
 from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.plan import Skip
 from descheduler.planning.refusals import Code
+from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.report.rows import DrainedNode, RemainingPod, Report
 from descheduler.report.terminal import Terminal, count
 from descheduler.simulation.cluster.cluster import Cluster
@@ -30,7 +31,7 @@ def drained_nodes(
                 empty=not by_node[name],
                 remaining=list(map(_remaining_row, by_node[name])),
                 ignored=sorted(pod.key for pod in pods if strategy.ignores(pod)),
-                missing_room=_missing_room(by_node[name]),
+                missing_room=_missing_room(cluster, by_node[name]),
                 cordoned=name in cordoned,
             )
         )
@@ -74,9 +75,9 @@ def _remaining_row(skip: Skip) -> RemainingPod:
     )
 
 
-def _missing_room(skips: list[Skip]) -> dict[str, int]:
+def _missing_room(cluster: Cluster, skips: list[Skip]) -> dict[str, int]:
     room: Counter[str] = Counter()
     for skip in skips:
-        if skip.refusal.code in (Code.NO_FIT, Code.WOULD_PREEMPT):
+        if skip.refusal.code in (Code.NO_FIT, Code.WOULD_PREEMPT) and not why_pinned(cluster, skip.pod):
             room.update({**dict(skip.pod.shape.demand.requests), "pods": 1})
     return dict(room)

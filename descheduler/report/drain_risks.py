@@ -13,9 +13,10 @@ _TURNING_IT_ON = (
 
 def write_drain_risks(risks: DrainRisks, terminal: Terminal) -> None:
     terminal.heading("If a node were drained today")
-    if not (risks.down.count or risks.blocking.count):
+    if risks.unknown_pods:
+        terminal.paragraph(f"That is not known for {count(risks.unknown_pods, 'pod')} saved without a status.")
+    elif not (risks.down.count or risks.blocking.count):
         terminal.paragraph("No workload would go down, and no budget would block the drain for good.")
-        return
     _write_workloads(risks.down, "would go down", "save", terminal)
     _write_workloads(risks.blocking, "would block the drain with a budget", "move", terminal)
     if budgets := risks.needless_budgets:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from descheduler.analysis.advise.exposure import exposure_of
 from descheduler.analysis.advise.rescue import Rescue
 from descheduler.model.pod import Pod
-from descheduler.planning.workloads.budgets import Budgets
+from descheduler.planning.workloads.budgets import Budgets, is_managed
 from descheduler.planning.workloads.health import health_of
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
@@ -25,10 +25,11 @@ class AtRisk(Struct, kw_only=True):
     unsaved: list[Unsaved]
 
 
-class DrainRisks(Struct, rename="camel", kw_only=True):
+class DrainRisks(Struct, rename="camel", kw_only=True, omit_defaults=True):
     down: AtRisk
     blocking: AtRisk
     needless_budgets: list[str]  # with the guard, all that they do is keep an autoscaler from removing a node
+    unknown_pods: int = 0  # they were saved without their status, and count in none of the above
 
 
 def drain_risks(cluster: Cluster, schedulers: Schedulers, now: float) -> DrainRisks:
@@ -39,7 +40,8 @@ def drain_risks(cluster: Cluster, schedulers: Schedulers, now: float) -> DrainRi
         for exposed in (exposure.down, exposure.blocking)
     )
     needless = _needless_budgets(cluster, exposure.blocking, blocking)
-    return DrainRisks(down=_at_risk(down), blocking=_at_risk(blocking), needless_budgets=needless)
+    unknown = sum(pod.lacks_status for pod in cluster.pods)
+    return DrainRisks(down=_at_risk(down), blocking=_at_risk(blocking), needless_budgets=needless, unknown_pods=unknown)
 
 
 def _at_risk(obstacles: dict[Workload, str]) -> AtRisk:
@@ -57,6 +59,7 @@ def _needless_budgets(cluster: Cluster, kept: dict[Workload, list[Pod]], obstacl
     needed: set[str] = set()
     for workload, pods in kept.items():
         is_covered = not obstacles[workload] and health_of(cluster, workload).replicas == 1
-        names = (f"{budget.namespace}/{budget.name}" for pod in pods for budget in Budgets(cluster, pod))
+        own = (budget for pod in pods for budget in Budgets(cluster, pod) if not is_managed(cluster, budget))
+        names = (f"{budget.namespace}/{budget.name}" for budget in own)
         (needless if is_covered else needed).update(names)
     return sorted(needless - needed)

@@ -10,6 +10,11 @@ from descheduler.planning.workloads.budgets import Budgets, stays_spent
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.planning.workloads.endpoints import Endpoints, endpoints_of
 from descheduler.planning.workloads.health import health, is_starting
+from descheduler.planning.workloads.machines import migrates_live
+from descheduler.planning.workloads.operators import manager_of
+from descheduler.planning.workloads.owners import sign_of_a_node_agent
+from descheduler.planning.workloads.peers import has_available_peer
+from descheduler.planning.workloads.systems import groups_of
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 
@@ -29,7 +34,7 @@ def exposure_of(cluster: Cluster, now: float) -> Exposure:
     budgeted = {budget.namespace for budget in cluster.snapshot.budgets.values()}
     under_budgets: list[Replicas] = []
     for workload, pods in cluster.index.workloads.items():
-        groups = _alike(pods)
+        groups = _alike(cluster, pods)
         if workload.namespace in budgeted:
             under_budgets += groups
         if pods[0].fixed:  # a drain leaves these alone, though they count in a budget
@@ -56,11 +61,11 @@ def _last_endpoints(cluster: Cluster, serving: list[Replicas]) -> Iterator[Pod]:
             yield from (group[0] for group in groups)
 
 
-def _alike(pods: list[Pod]) -> list[Replicas]:
+def _alike(cluster: Cluster, pods: list[Pod]) -> list[Replicas]:
     """Without the machines that answer an eviction with a live migration, and the pods that are leaving anyway."""
     groups: dict[int, Replicas] = {}
     for pod in pods:
-        if pod.active and not (pod.annotations and (pod.migrates or pod.released)):
+        if pod.active and not (pod.annotations and (pod.released or migrates_live(cluster, pod))):
             groups.setdefault(id(pod.labels), []).append(pod)  # replicas share their labels
     return list(groups.values())
 
@@ -70,12 +75,18 @@ def _is_on_one_node(pods: list[Pod]) -> bool:
 
 
 def _goes_down(cluster: Cluster, serving: list[Replicas], now: float) -> bool:
-    if not serving or runs_to_completion(serving[0][0]):
+    if serving and (pod := serving[0][0]).is_machine:
+        return _may_go_at_once(cluster, serving)
+    if not (serving := [group for group in serving if not runs_to_completion(group[0])]):
         return False
+    if groups := groups_of(cluster, pod):  # one node can hold a pod of each
+        return bool(groups.whole) and bool(set.intersection(*({p.node for p in groups.parts[g]} for g in groups.whole)))
     if health(cluster, serving[0][0]).is_warming(now):
         available = [[pod for pod in group if not is_starting(cluster, pod, now)] for group in serving]
         serving = list(filter(None, available)) or serving
-    return _is_on_one_node([pod for group in serving for pod in group]) and _may_go_at_once(cluster, serving)
+    if not (_is_on_one_node([pod for group in serving for pod in group]) and _may_go_at_once(cluster, serving)):
+        return False
+    return not (sign_of_a_node_agent(cluster, pod) or has_available_peer(cluster, pod, now))
 
 
 def _may_go_at_once(cluster: Cluster, groups: list[Replicas]) -> bool:
@@ -103,7 +114,17 @@ def _kept_for_good(cluster: Cluster, groups: list[Replicas]) -> Iterator[Pod]:
     for budget, pods in spent.items():
         if stays_spent(cluster, budget, pods):
             kept = (pod for pod in pods if _is_put_to_budgets(pod) and Budgets(cluster, pod).charges(budget))
-            yield from {(cluster.workload(pod), id(pod.labels), pod.ready): pod for pod in kept}.values()
+            alike = {(cluster.workload(pod), id(pod.labels), pod.ready): pod for pod in kept}
+            yield from (pod for pod in alike.values() if not _is_left_to_operator(cluster, pod, budget))
+
+
+def _is_left_to_operator(cluster: Cluster, pod: Pod, budget: Budget) -> bool:
+    """It may lift the budget, unless nothing could take the pod's place."""
+    manager = manager_of(cluster, pod, budget)
+    if manager is None or not manager.action:
+        return False
+    has_others = health(cluster, pod).replicas > 1 or budget.healthy > 1
+    return manager.is_expected or has_others or bool(sign_of_a_node_agent(cluster, pod))
 
 
 def _is_put_to_budgets(pod: Pod) -> bool:

@@ -23,6 +23,7 @@ from descheduler.planning.workloads.budgets import Stops
 from descheduler.planning.workloads.costs import runs_to_completion
 from descheduler.planning.workloads.health import health_of, replaced_at_once, trouble_of
 from descheduler.planning.workloads.owners import may_be_replaced
+from descheduler.planning.workloads.products import group_labels
 
 BIND_SECONDS = 2.0  # the next move waits this long to see where a replacement lands, unless that is known
 PENDING_SECONDS = 12.0  # longer than the scheduler's longest back-off
@@ -131,6 +132,11 @@ class ActiveMove:
         is_certain = len(planned.expected) == 1 and planned.chance >= 1 and not planned.needs_own_room
         return planned.expected[0] if is_certain and self._comes_at_once and not self.unschedulable_since else ""
 
+    def is_unaccounted(self, cache: ClusterCache) -> bool:
+        """Nothing in the cluster shows that a pod is missing: we cannot read how many its custom owner wants."""
+        is_missing = self.is_awaited and self.phase is Phase.AWAITING_POD and cache.is_gone(self.pod)
+        return is_missing and self.controller is not None and not self.controller.type.readable
+
     def is_binding(self, now: float) -> bool:
         """Its replacement is about to be scheduled."""
         has_time = now < (self._left_at or self.result.began) + BIND_SECONDS
@@ -220,7 +226,8 @@ class ActiveMove:
         if now > self._deadline and not self._controller_has_time(now):
             self.overdue = True
         if self.wait is Wait.NONE:
-            if self.overdue or self.result.replacement or not self.pod.owners:
+            has_migrated = self.result.outcome is Outcome.BACKGROUND and cache.latest(self.pod).finished
+            if self.overdue or self.result.replacement or has_migrated or not self.pod.owners:
                 self.phase = Phase.DONE
             return []
         if self.planned.downtime and self._ready_at is None:
@@ -259,6 +266,8 @@ class ActiveMove:
 
     def _could_replace(self, pod: Pod) -> bool:
         old, owner = self.pod, pod.owner
+        if group_labels(old):  # its controller is made again with the group
+            return pod.key == old.key and pod.uid != old.uid
         if not (owner and self.controller and pod.namespace == old.namespace and owner.uid == self.controller.uid):
             return False
         if owner.type.reuses_pod_names:
@@ -309,7 +318,7 @@ class ActiveMove:
     def _judge_owner(self, cache: ClusterCache, controller: Owner, now: float) -> None:
         """Ends the move unless a replacement may still come. An owner that cannot be read is taken to want one."""
         cluster, owner = cache.cluster(), cache.controller(self.pod.namespace, controller)
-        if controller.type.readable and controller.kind in cache.snapshot.kinds:
+        if controller.type.readable and controller.kind in cache.snapshot.kinds and not group_labels(self.pod):
             running = health_of(cluster, self.workload).by_owner.get(controller.name, 0)
             is_wanted = owner is not None and owner.wanted_pods > running
         else:
@@ -335,7 +344,10 @@ class ActiveMove:
 
     def _await_binding(self, new: Pod, now: float) -> None:
         waits_for_old_pod = self.planned.needs_own_room and self._gone_at is None and not self.overdue
-        if new.unschedulable and not waits_for_old_pod:
+        waits_for_victims = self.planned.preempts and new.status.nominated and not self.overdue
+        if waits_for_victims:
+            self.unschedulable_since = None
+        elif new.unschedulable and not waits_for_old_pod:
             self.unschedulable_since = self.unschedulable_since or now
         since = self.unschedulable_since
         if (self.planned.waits or self.settings.may_await_node) and LANDING_GATE not in new.shape.gates:

@@ -7,6 +7,7 @@ from descheduler.execution.cache import ClusterCache
 from descheduler.model.pod import Pod
 from descheduler.planning.plan import PlannedMove
 from descheduler.planning.workloads.budgets import Budgets
+from descheduler.planning.workloads.systems import systems_of
 from descheduler.simulation.cluster.services import services_of
 
 
@@ -36,6 +37,8 @@ def accounts_of_pod(cache: ClusterCache, known: Pod) -> list[Hashable]:
     accounts += [(budget.namespace, budget.name) for budget in Budgets(cluster, pod)]
     if pod.ready_unless_stopped:
         accounts += [_Endpoints(pod.namespace, service.name) for service in services_of(cluster, pod)]
+    if cluster.pace(pod).turns:
+        accounts += [system.name for system in systems_of(cluster, pod)]
     if cluster.snapshot.quotas.get(pod.namespace):
         accounts.append(pod.namespace)
     return accounts

@@ -23,6 +23,7 @@ from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.workloads.costs import Cost
 from descheduler.planning.workloads.health import health_of
+from descheduler.planning.workloads.systems import SystemName
 
 _MOST_STEERINGS = 4
 _PAUSE_FOR_EACH_MOVE = 5e-5  # seconds after a scan that found none; thousands of queued moves would keep a core busy
@@ -116,6 +117,13 @@ class Dispatcher:
         drawn_on = {account for move in unseen for account in move.accounts}
         # A quota shows a surge's extra pod only once that exists.
         drawn_on.update(move.pod.namespace for move in self._moves if move.planned.surge and move.is_unlanded)
+        drawn_on.update(
+            account
+            for move in self._moves
+            if move.is_unaccounted(self._cache)
+            for account in move.accounts
+            if isinstance(account, SystemName)
+        )
         # A drain's checks count the pods that are about to stop, and so does each stop before it begins.
         if self._needs_order or queued.latest.surge or not queued.latest.stops_traffic:
             stopping = (move for move in self._moves if move.traffic_stop and move.traffic_stop.is_unseen)
@@ -172,7 +180,7 @@ class Dispatcher:
 
     def _must_stop_traffic(self, queued: QueuedMove, verdict: PlannedMove) -> bool:
         """A surge comes to that phase only at its end."""
-        if self._config.rules.must_leave and self._stops.was_in_vain(verdict.pod):
+        if self._config.rules.must_leave and (queued.skips_stop or self._stops.was_in_vain(verdict.pod)):
             return False
         return verdict.stops_traffic and not verdict.surge and queued not in self._queue.stopping
 
@@ -240,6 +248,9 @@ class Dispatcher:
     def _lets_another_land_first(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> bool:
         if queued in self._queue.stopping:  # it would wait outside its Services
             return False
+        if verdict.preempts and any(move.planned.preempts and move.is_unlanded for move in self._moves):
+            queued.not_before = now + POLL_SECONDS  # both may count on the same placeholder
+            return True
         queued.passed_at = queued.passed_at or now
         must_wait = self._precedence.must_wait(verdict, self._config, waited=now - queued.passed_at, now=now)
         if must_wait:

@@ -35,6 +35,7 @@ class QueuedMove:
     yields_to: "QueuedMove | None" = None  # a pod that is cheaper to lose, and should try an unproven node first
     goes_first: bool = False  # no cheaper pod can start before it
     needs_lift: bool = False  # taints that were kept from earlier moves are in its way
+    skips_stop: bool = False  # a webhook has refused the dry run, and may act only on a real request
     open: bool = True
     is_sent: bool = False  # its first write is out
     tries: int = 0

@@ -43,7 +43,7 @@ class WriteResults:
     def to_first_write(self, move: ActiveMove, answer: Answer | None, now: float) -> list[Command]:
         checked, pod = self._sent.pop(move), move.pod
         checked.queued.is_sent = False
-        migrates = pod.migrates or (self._config.background and REQUEST_EVICT_ONLY in pod.annotations)
+        migrates = pod.is_machine or (self._config.background and REQUEST_EVICT_ONLY in pod.annotations)
         result = answer.result if answer else None
         in_background = result == Result.IN_BACKGROUND and migrates
         # The watch shows whether a release took effect, and one that is not followed would be left behind.
@@ -79,6 +79,9 @@ class WriteResults:
         queued.not_before = now + _PAUSE_AFTER_A_STOP
         if stop.refusal:
             queued.tries += 1
+            if stop.refusal.result == Result.DENIED and self._config.rules.asks_operators:
+                queued.skips_stop, queued.not_before = True, now
+                return []
             may_lag = stop.refusal.result == Result.BUDGET_SPENT and queued.tries < MOST_TRIES
             if may_lag and self._config.rules.must_leave:  # behind other stops; else it would miss its wave
                 return []
@@ -114,7 +117,8 @@ class WriteResults:
         if isinstance(group := move.planned.group, Emptying):
             self._counts.begun_drains.add(group.node)
         if in_background:
-            self._counts.halt(move.workload, "one of its pods is being evicted in the background")
+            if not self._config.rules.must_leave:  # else its finished pod could not be cleared away
+                self._counts.halt(move.workload, "one of its pods is being evicted in the background")
             return [Announce(News.IN_BACKGROUND, move.result)]
         return [Announce(News.RELEASED if move.planned.surge else News.EVICTED, move.result)]
 

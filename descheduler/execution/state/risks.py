@@ -26,7 +26,7 @@ def risks_of(cluster: Cluster, planned: PlannedMove, now: float) -> Risks | None
 
 def unreplaced_risk(cluster: Cluster, pod: Pod) -> Risks | None:
     was_read = pod.owner is not None and pod.owner.type.readable and pod.owner.kind in cluster.snapshot.kinds
-    if was_read or pod.fixed or pod.migrates or not may_be_replaced(cluster, pod):
+    if was_read or pod.fixed or pod.is_machine or not may_be_replaced(cluster, pod):
         return None
     workload = cluster.workload(pod)
     return Risks(str(workload), down_since=None, newest_pod=newest_pod_time(cluster, workload))

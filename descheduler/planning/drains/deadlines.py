@@ -11,6 +11,7 @@ from descheduler.planning.rules.drain_pacing import allowance_of
 from descheduler.planning.workloads.arrivals import start_seconds, stop_seconds
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.health import health, replaced_at_once
+from descheduler.planning.workloads.systems import fellow_members, systems_of
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 
@@ -30,10 +31,12 @@ def paces_for(cluster: Cluster, deadlines: Mapping[str, Deadline], pacing: Pacin
             if pod.ready_unless_stopped and not pod.fixed:
                 by_workload.setdefault(cluster.workload(pod), []).append(pod)
                 by_budget.update((budget.namespace, budget.name) for budget in Budgets(cluster, pod) if pod.ready)
+    leaving = {pod for pods in by_workload.values() for pod in pods}
     paces = {}
     for workload, pods in by_workload.items():
         deadline = min(deadlines[pod.node].for_pod(pod.shape) for pod in pods)
-        paces[workload] = _pace(cluster, pods, by_budget, deadline, pacing, now)
+        fellows = len(leaving.intersection(fellow_members(cluster, pods[0])))
+        paces[workload] = _pace(cluster, pods, by_budget, deadline, pacing, now, fellows=fellows)
     return {workload: pace for workload, pace in paces.items() if pace != UNHURRIED}
 
 
@@ -44,8 +47,10 @@ def _pace(
     deadline: Deadline,
     pacing: Pacing,
     now: float,
+    *,
+    fellows: int,
 ) -> Pace:
-    """The floor goes first, then the grace, then the surge."""
+    """The floor goes first, then the grace, then the surge. `fellows` are the pods that may have their turns first."""
     pod, left = pods[0], deadline.evict_by - now
     state, budgets, to_go = health(cluster, pod), Budgets(cluster, pod), sum(pod.ready for pod in pods)
     start, grace = start_seconds(cluster, pod) * _SLOWER + _STEP_SECONDS, pacing.traffic_grace.seconds
@@ -65,13 +70,16 @@ def _pace(
     else:  # each pod surges, and the replacement of a released one may be Ready already
         waits = to_go - (state.surging and not away)
 
-    floors = waits + (not away)  # the same just before a replacement is Ready and just after, when its floor begins
+    floors = (
+        waits + fellows + (not away)
+    )  # the same just before a replacement is Ready and just after, when its floor begins
     # If even the plain way would be late, a grace makes no difference, unless the node is lost.
     graces_fit = plain_waits * (start + grace) + grace <= left or (plain_waits * start > left and not deadline.is_lost)
     was_too_slow = awaits_stop and not cluster.pace(pod).grace  # which shows only while one of its pods stops
     return Pace(
         floor=cluster.pace(pod).floor and floors * (floor + grace) + (floors - 1) * start <= left,
         grace=(graces_fit or not plain_waits) and not was_too_slow and now + grace + _STEP_SECONDS <= deadline.ends_at,
+        turns=left > plain_waits * (start + grace) + 2 * grace + _STEP_SECONDS or not systems_of(cluster, pod),
         waves=left > 2 * grace + _STEP_SECONDS,
         surge=left > 0 or deadline.ends_at == math.inf or not pacing.allow_downtime,
     )

@@ -13,7 +13,7 @@ from descheduler.planning.drains.step import CAME_BACK, DRAIN_RULES, GUARD, REAS
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code
 from descheduler.planning.workloads.costs import runs_to_completion
-from descheduler.planning.workloads.owners import against_moving
+from descheduler.planning.workloads.owners import against_draining
 from descheduler.simulation.cluster.cluster import Cluster
 
 MOST_HOLDS = 1000
@@ -69,5 +69,5 @@ def why_not_replaced(cluster: Cluster, pod: Pod, *, drain_began: float = math.in
         return f"the template of its {controller.kind} names this node"
     if pod.created > drain_began:
         return CAME_BACK
-    refusal = None if pod.released else against_moving(cluster, pod)
+    refusal = None if pod.released else against_draining(cluster, pod)
     return "" if refusal is None else refusal.detail

@@ -34,11 +34,12 @@ def with_flags_as_remedies(skip: Skip) -> Skip:
 def still_there(cluster: Cluster, policy: Policy, plan: Plan, *, why_not_begun: str) -> Iterator[Skip]:
     """After a live drain: each pod that should have gone. `plan` is one that was made on the cluster as it is."""
     strategy, skips = strategy_of(policy), {skip.pod.uid: skip for skip in plan.skipped}
+    awaited = {move.pod.uid: Refusal(Code.BUDGET, move.awaits) for move in plan.evictions if move.awaits}
     for pod in strategy.all_to_go(cluster):
         if pod.terminating:
             refusal = Refusal(Code.TERMINATING, "it has been evicted or deleted, and has not stopped yet")
         elif pod.released:
             refusal = Refusal(Code.PACING, "its surge is still under way", "run the command again")
         else:
-            refusal = Refusal(Code.DEFERRED, why_not_begun, "run the command again")
+            refusal = awaited.get(pod.uid, Refusal(Code.DEFERRED, why_not_begun, "run the command again"))
         yield skips.get(pod.uid) or Skip(pod, policy.steps[0], refusal)

@@ -3,10 +3,11 @@
 from descheduler.model.pod import Pod, is_current_intent
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
-from descheduler.planning.workloads.arrivals import is_stopping
+from descheduler.planning.workloads.arrivals import is_recovering, is_stopping
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.health import is_starting
 from descheduler.planning.workloads.pinning import why_pinned
+from descheduler.planning.workloads.systems import fellow_members
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler.volumes import shares_single_node_claim
 
@@ -18,7 +19,9 @@ def why_waiting_is_useless(cluster: Cluster, pod: Pod, refusal: Refusal, rules: 
         return f"it tolerates the drain, and {refusal.detail}"
     if has_no_place and (why := why_pinned(cluster, pod)):
         return why
-    if refusal.code not in rules.passing_codes or Budgets(cluster, pod).against_any_eviction():
+    # A drainer that has only been held waits by itself. For our own drain, an operator may yet change such a budget.
+    is_final = rules.is_inevitable and Budgets(cluster, pod).against_any_eviction()
+    if refusal.code not in rules.passing_codes or is_final:
         return refusal.detail
     return refusal.detail if has_no_place and pod.claims and shares_single_node_claim(cluster, pod) else ""
 
@@ -35,5 +38,6 @@ def is_settling(cluster: Cluster, pod: Pod, refusal: Refusal, rules: Rules, now:
         or (each.active and each.released)
         or is_starting(cluster, each, now)
         or is_stopping(each, now)
-        for each in (*cluster.siblings(pod), *Budgets(cluster, pod).pods())
+        or is_recovering(cluster, each, now)
+        for each in (*cluster.siblings(pod), *Budgets(cluster, pod).pods(), *fellow_members(cluster, pod))
     )

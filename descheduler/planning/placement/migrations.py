@@ -28,7 +28,7 @@ def assume_leaving(planning: PlanningState) -> None:
 def _migrate(planning: PlanningState, pod: Pod) -> str:
     """Returns the node that it goes to. With none, the migration is stuck, and the pod stays where it is."""
     cluster = planning.cluster
-    siblings = cluster.siblings(pod) if pod.migrates else ()
+    siblings = cluster.siblings(pod) if pod.is_machine else ()
     if target := next((other for other in siblings if other is not pod and other.active), None):
         node = int(cluster.where[target.slot])
         if node == cluster.nowhere:

@@ -117,7 +117,7 @@ class NodeChooser:
     def _steer(self, move: Move, forecast: Forecast, acceptable: Mask, least: float) -> PlannedMove | None:
         """Taints the nodes that would win against the acceptable ones, until one of those wins."""
         # Nobody waits for a migration's target, so the taints would be gone before it is scheduled.
-        if move.pod.migrates or not some(choices := self._choices(move, forecast, acceptable)):
+        if move.pod.is_machine or not some(choices := self._choices(move, forecast, acceptable)):
             return None
         least = max(least, _SURE)
         landing, tainted = forecast.landing(choices, least_chance=least), self._nodes.none

@@ -10,8 +10,9 @@ from descheduler.model.pod import Pod
 from descheduler.planning.disruptions import Disruption, Move, Origin, Rank, Removal
 from descheduler.planning.placement.drain_room import DrainRoom
 from descheduler.planning.placement.no_fit_cache import NoFitCache
-from descheduler.planning.placement.node_choice import NodeChooser
+from descheduler.planning.placement.node_choice import MOST_EXPECTED, NodeChooser
 from descheduler.planning.placement.node_fit import plain_fit
+from descheduler.planning.placement.placeholders import preemption_for
 from descheduler.planning.placement.scheduler_queue import attempt_for, claimant_of_room, could_preempt
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.refusals import Code, Refusal
@@ -19,6 +20,7 @@ from descheduler.planning.remedies import Remedy
 from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads.health import STARTING_SECONDS, health
 from descheduler.planning.workloads.owners import gets_own_node
+from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import PODS
 from descheduler.simulation.cluster.nodes import Mask, first, some
 from descheduler.simulation.scheduler import filters, volumes
@@ -28,6 +30,12 @@ from descheduler.simulation.scheduler.unknowns import unjudgeable
 _NO_BETTER_NODE = Refusal(Code.NO_BETTER_NODE, "no other node would be better")
 NO_NODE_FIT = Refusal(Code.NO_FIT, "it fits no other node", "DefaultEvictor nodeFit: false")
 _BREAKS_SPREAD = Refusal(Code.FORECAST, "the scheduler may put it where its topology spread would not hold afterwards")
+_MAY_COME_BACK = Refusal(
+    Code.FORECAST,
+    "it tolerates the cordon, and only the scheduler's default spreading may keep its replacement off this node",
+    "narrow its tolerations; the drain tries a surge all the same",
+)
+_LEAVE_PENDING = "--allow-pending, which leaves it down until its node is open again"
 _SPREAD = frozenset({"PodTopologySpread"})
 
 
@@ -162,7 +170,16 @@ class Placer:
             verdict = self._chooser.land(disruption, forecast, acceptable, downtime=mode.downtime)
         if isinstance(verdict, Refusal):
             return verdict
+        if mode.surge and self._must_leave and self._would_come_back(pod, forecast, wanted):
+            verdict = replace(verdict, doubt=_MAY_COME_BACK)
         return replace(verdict, needs_own_room=forecast.needs_own_room, helpful=self._nodes.set_of(helpful))
+
+    def _would_come_back(self, pod: Pod, surging: Forecast, wanted: Mask) -> bool:
+        """But for the weight of its old pod in a score. A cluster's scheduler need not have the default one."""
+        if not surging.candidates[self._cluster.home(pod)] or pod.shape.spread or pod.shape.anti_affinity:
+            return False
+        plain = Forecast(attempt_for(self._planning, pod))
+        return not (self._planning.schedulers.stated or (some(plain.certain & wanted) and plain.landing(wanted).good))
 
     def _must_not_preempt(self, disruption: Disruption) -> bool:
         """Where a drain is to go on without room, the replacement would preempt whoever evicted the pod."""
@@ -232,6 +249,11 @@ class Placer:
     def _without_a_node(self, disruption: Disruption, wanted: Mask, forecast: Forecast, mode: Mode) -> Verdict:
         # Where the scheduler takes a node on which the pod cannot run, the pod would not wait for a new one.
         pod, nowhere = disruption.pod, not some(forecast.candidates)
+        if nowhere and self._must_leave and (found := preemption_for(self._planning, pod, wanted, surge=mode.surge)):
+            names = tuple(self._nodes.names[node] for node in found.nodes[:MOST_EXPECTED])
+            return PlannedMove(
+                disruption=disruption, node=pod.node, expected=names, assumed_node=names[0], preempts=found.victims
+            )
         may_wait = nowhere and self._options.allow_pending and disruption.group is None
         if may_wait and mode.surge:  # no new node helps where only the old pod is in the way
             may_wait = not Forecast(attempt_for(self._planning, pod)).feasible.any()
@@ -244,6 +266,9 @@ class Placer:
             return PlannedMove(disruption=disruption, node=pod.node, waits=True)
         why = filters.summary(forecast.rejections(wanted)) or "it depends on a pod that is leaving"
         why = why if some(wanted) else "no other node is Ready and open"
+        if nowhere and (pinned := why_pinned(self._cluster, pod)):
+            wait = _LEAVE_PENDING if self._must_leave else ""
+            return Refusal(Code.NO_FIT, f"its replacement would stay Pending, even with a new node: {pinned}", wait)
         if nowhere:
             remedy = "" if disruption.group or self._options.allow_pending else Remedy.ALLOW_PENDING
             return Refusal(Code.NO_FIT, f"its replacement would stay Pending: {why}", remedy)

@@ -21,6 +21,7 @@ from descheduler.planning.workloads.owners import OVERRIDE, against_moving, lack
 from descheduler.simulation.cluster.pods import Workload
 
 _LOST_WORK = Refusal(Code.LOST_WORK, "it runs to completion, and would lose its work", Remedy.ALLOW_LOST_WORK)
+_NO_STATUS = Refusal(Code.UNKNOWN, "it was saved without its status, so it is not known whether it serves")
 
 
 def first_objection(planning: PlanningState, disruption: Disruption) -> Refusal | None:
@@ -49,6 +50,8 @@ def objections_to(planning: PlanningState, disruption: Disruption) -> Iterator[R
         yield Refusal(Code.RECOVERED, "its node is no longer cordoned")
     elif rules.while_draining and node is None and isinstance(disruption, Move):
         yield Refusal(Code.RECOVERED, "its node has been deleted")
+    if not pod.status.phase and pod.lacks_status:
+        yield _NO_STATUS
     yield from _protections(planning, disruption) if rules.heeds_protections else _bad_moments(planning, pod)
 
 
@@ -116,7 +119,7 @@ def is_under_way(planning: PlanningState, pod: Pod) -> bool:
         return False
     if EVICTION_IN_PROGRESS in pod.annotations:
         return True
-    return pod.migrates and sum(health(planning.cluster, pod).by_owner.values()) > 1
+    return pod.is_machine and sum(health(planning.cluster, pod).by_owner.values()) > 1
 
 
 def _out_of_reach(planning: PlanningState, disruption: Disruption) -> Iterator[Refusal]:

@@ -55,6 +55,8 @@ def _owner_obstacle(cluster: Cluster, pod: Pod) -> str | None:
         return "its Deployment is paused"
     if deployment.rolling or health(cluster, pod).rolling:
         return "its Deployment is in the middle of a rollout"
+    if health(cluster, pod).has_tasks:
+        return "its Deployment also owns pods that run once, and a second copy would start their work again"
     if TEMPLATE_HASH not in pod.labels:
         return f"it has no label {TEMPLATE_HASH}, so its Deployment did not make its ReplicaSet"
     return None

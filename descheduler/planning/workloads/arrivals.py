@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 from descheduler.model.owners import DEPLOYMENT
 from descheduler.model.pod import Pod
-from descheduler.planning.workloads.health import STARTING_SECONDS, health, is_starting, replaced_at_once
+from descheduler.planning.workloads.health import STARTING_SECONDS, health, is_starting, replaced_at_once, replicas_of
+from descheduler.planning.workloads.members import is_member
 from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import Cluster
 
 _STOP_SECONDS = 60  # past its grace period; a pod that is still there has a finalizer, or a node that has gone silent
 _FIRST_STATUS_SECONDS = 3  # the kubelet sets Ready to False as it starts a pod, so a later change is a loss
 _UNKNOWN_START = 10.0
+_MAY_PASS = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")  # reasons for a container to wait
+_LONG_LOOP = 6  # restarts; the kubelet's back-offs before them add up to STARTING_SECONDS
 
 
 class Arrivals(NamedTuple):
@@ -29,7 +32,7 @@ def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> A
     state = health(cluster, pod)
     if state.available(now) >= state.replicas and not state.rolling:
         return Arrivals(Counter(), [])
-    siblings = [each for each in cluster.siblings(pod) if not each.released]
+    siblings = [each for each in replicas_of(cluster, cluster.workload(pod)) if not each.released]
     coming, stuck = Counter[str](), list[Pod]()
     for other in (each for each in siblings if each.active):
         if other.ready or other.is_in_traffic_stop(now):
@@ -59,6 +62,17 @@ def is_stopping(pod: Pod, now: float) -> bool:
     return pod.terminating and now < pod.grace_ends + _STOP_SECONDS
 
 
+def is_recovering(cluster: Cluster, pod: Pod, now: float) -> bool:
+    """A member that has not been Ready for a short while. It may be replaying its log, or joining the others again."""
+    if pod.ready or not (pod.active and pod.node) or now - pod.unready_since >= STARTING_SECONDS:
+        return False
+    containers = pod.status.of_containers(init=True)
+    is_hopeless = any(
+        each.waiting not in _MAY_PASS or (each.waiting and each.restarts >= _LONG_LOOP) for each in containers
+    )
+    return not is_hopeless and is_member(cluster.snapshot, pod)
+
+
 def start_seconds(cluster: Cluster, pod: Pod) -> float:
     """How long the newest Ready pod of its workload took to start. A later change of Ready hides that."""
     ready = [(each.created, each.changed_at("Ready")) for each in cluster.siblings(pod) if each.ready]
@@ -73,6 +87,8 @@ def stop_seconds(cluster: Cluster, pod: Pod, now: float) -> float:
 
 
 def _is_on_its_way(cluster: Cluster, pod: Pod, now: float, patience: float) -> bool:
+    if is_recovering(cluster, pod, now):
+        return True
     if not (is_starting(cluster, pod, now) and now < pod.created + patience):
         return False
     has_crashed = any(container.restarts for container in pod.status.of_containers())

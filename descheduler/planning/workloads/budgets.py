@@ -8,6 +8,8 @@ from descheduler.model.selectors import SelectorIndex
 from descheduler.model.snapshot import Budget
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.workloads.health import health
+from descheduler.planning.workloads.machines import migrates_live
+from descheduler.planning.workloads.operators import manager_of
 from descheduler.simulation.cluster.cluster import Cluster
 
 _UNREADABLE = Refusal(Code.STALE_BUDGET, "a PodDisruptionBudget that may select it could not be read")
@@ -51,7 +53,7 @@ class Budgets:
             return None
         if not self._cluster.snapshot.doubted_namespaces.isdisjoint((pod.namespace, "")):
             return _UNREADABLE
-        if found and pod.migrates:
+        if found and migrates_live(self._cluster, pod):
             found = [budget for budget in found if not _guards_one_machine(budget)]
         if len(found) > 1 and not any_one_will_do:
             detail = f"the API server evicts no pod that several budgets select: {', '.join(b.name for b in found)}"
@@ -85,8 +87,10 @@ class Budgets:
     def spent(self, budget: Budget) -> Refusal:
         allows = "no further disruption" if self.spare(budget) > 0 else "no disruption"
         counts = f"{self._healthy(budget)} healthy, {budget.desired} needed"
-        remedy = f"loosen PodDisruptionBudget {budget.name}, or add a replica"
-        return Refusal(Code.BUDGET, f"PodDisruptionBudget {budget.name} allows {allows} ({counts})", remedy)
+        detail = f"PodDisruptionBudget {budget.name} allows {allows} ({counts})"
+        if manager := manager_of(self._cluster, self._pod, budget):  # an edit would be undone, or would risk data
+            return Refusal(Code.BUDGET, f"{detail}; {manager}")
+        return Refusal(Code.BUDGET, detail, f"loosen PodDisruptionBudget {budget.name}, or add a replica")
 
     def needs_an_extra_pod(self) -> bool:
         """Whether a minAvailable forbids the eviction, so that one more pod would allow it."""
@@ -161,8 +165,7 @@ class Budgets:
         return self._cluster.ready_pods(budget.namespace, budget.selector)
 
     def _pods_under(self, budget: Budget) -> Iterator[Pod]:
-        slots = self._cluster.index.selected(budget.namespace, budget.selector).tolist()
-        return map(self._cluster.pods.__getitem__, slots)
+        return self._cluster.selected(budget.namespace, budget.selector)
 
     def _index(self) -> SelectorIndex[str]:
         index: SelectorIndex[str] = SelectorIndex()
@@ -173,13 +176,19 @@ class Budgets:
 
 
 def blocking_budgets(cluster: Cluster) -> set[str]:
-    """Those that allow no disruption although every pod of theirs is Ready, so that waiting does not help."""
-    shut = {key for key, budget in cluster.snapshot.budgets.items() if not budget.allowed and budget.healthy}
+    """Those that allow no disruption although every pod of theirs is Ready, and that are their user's to change."""
+    spent = (budget for budget in cluster.snapshot.budgets.values() if not budget.allowed and budget.healthy)
+    shut = {(budget.namespace, budget.name) for budget in spent if not is_managed(cluster, budget)}
     namespaces = {namespace for namespace, _ in shut}
     for pod in cluster.pods:
         if pod.namespace in namespaces and pod.active and not pod.ready:
             shut -= {(budget.namespace, budget.name) for budget in Budgets(cluster, pod)}
     return {f"{namespace}/{name}" for namespace, name in shut}
+
+
+def is_managed(cluster: Cluster, budget: Budget) -> bool:
+    pod = next((pod for pod in cluster.selected(budget.namespace, budget.selector) if pod.active), None)
+    return pod is not None and manager_of(cluster, pod, budget) is not None
 
 
 def stays_spent(cluster: Cluster, budget: Budget, pods: list[Pod]) -> bool:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Service
+from descheduler.planning.workloads.peers import is_own_address
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.services import services_of
 
@@ -27,8 +28,17 @@ def endpoints_of(cluster: Cluster, pod: Pod) -> list[Endpoints]:
     if key not in known:
         if len(known) > _MOST_KEPT:
             known.clear()
-        known[key] = [_endpoints(cluster, pod.namespace, service) for service in services_of(cluster, pod)]
+        known[key] = [_endpoints(cluster, pod.namespace, service) for service in guarded_services(cluster, pod)]
     return known[key]
+
+
+def guarded_services(cluster: Cluster, pod: Pod) -> list[Service]:
+    """Those that must keep an endpoint. A member's own address is down whenever its budget lets it go."""
+    return [
+        service
+        for service in services_of(cluster, pod)
+        if _endpoints(cluster, pod.namespace, service).ready > 1 or not is_own_address(cluster, pod, service)
+    ]
 
 
 def sole_service(cluster: Cluster, pod: Pod) -> str:
@@ -42,7 +52,7 @@ def sole_service(cluster: Cluster, pod: Pod) -> str:
 def _endpoints(cluster: Cluster, namespace: str, service: Service) -> Endpoints:
     known: dict[int, Endpoints] = cluster.until_observed("endpoints by Service", dict)
     if id(service) not in known:
-        pods = map(cluster.pods.__getitem__, cluster.index.selected(namespace, service.selector).tolist())
+        pods = cluster.selected(namespace, service.selector)
         ready = sum(pod.ready and not (pod.annotations and pod.released) for pod in pods)
         known[id(service)] = Endpoints(namespace, service.name, ready)
     return known[id(service)]

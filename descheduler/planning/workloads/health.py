@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from descheduler.model.owners import JOB, REPLICA_SET, REPLICATING_KINDS
+from descheduler.model.owners import DEPLOYMENT, JOB, REPLICA_SET, REPLICATING_KINDS
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Controller
 from descheduler.simulation.cluster.cluster import Cluster
@@ -24,8 +24,9 @@ class Health(Struct, frozen=True, gc=False):
     rolling: bool
     ordered: bool
     pending: bool  # one of its pods waits for a node
-    last_upset: float  # when its newest unready pod was made; infinite while one is terminating or missing
+    last_upset: float  # when the last of its unready pods became so; infinite while one is terminating or missing
     surging: bool
+    has_tasks: bool  # pods that run once, and are none of its replicas
     min_ready_seconds: int
     unhurried_min_ready_seconds: int  # the same, unless a drain is short of time
     available_from: tuple[float, ...]  # of each Ready pod in rising order, if there is a minReadySeconds
@@ -37,6 +38,10 @@ class Health(Struct, frozen=True, gc=False):
     def is_warming(self, now: float) -> bool:
         """One of its pods is Ready, and not yet available."""
         return self.available(now) < self.ready
+
+    def is_long_broken(self, now: float) -> bool:
+        """Each pod that it lacks has had the time to recover."""
+        return not self.is_warming(now) and now - self.last_upset > STARTING_SECONDS
 
 
 def replaced_at_once(pod: Pod) -> bool:
@@ -55,6 +60,15 @@ def health_of(cluster: Cluster, workload: Workload) -> Health:
     if found is None:
         found = cluster.observed[workload] = _health(cluster, workload)
     return found
+
+
+def replicas_of(cluster: Cluster, workload: Workload) -> list[Pod]:
+    """Its pods, without those that run once beside others that serve, as Flink's task managers do."""
+    pods = cluster.index.workloads.get(workload, [])
+    serving = [pod for pod in pods if pod.shape.restart_policy == "Always"]
+    if workload.kind == DEPLOYMENT.kind:
+        return serving or [pod for pod in pods if not pod.owned_by(DEPLOYMENT.kind)]
+    return serving or pods
 
 
 def trouble_of(pod: Pod) -> str:
@@ -84,7 +98,8 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
     leaving: list[Pod] = []
     by_owner: dict[str, int] = {}
     surging = False
-    for pod in cluster.index.workloads.get(workload, ()):
+    pods = replicas_of(cluster, workload)
+    for pod in pods:
         if pod.annotations and pod.released:
             surging = surging or pod.active
         elif pod.active:
@@ -114,8 +129,9 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
         rolling=rolling,
         ordered=ordered,
         pending=any(not pod.node for pod in unready),
-        last_upset=float("inf") if incomplete else max([pod.created for pod in unready], default=0),
+        last_upset=float("inf") if incomplete else max([pod.unready_since for pod in unready], default=0),
         surging=surging,
+        has_tasks=len(pods) < len(cluster.index.workloads.get(workload, ())),
         min_ready_seconds=min_ready,
         unhurried_min_ready_seconds=unhurried,
         available_from=tuple(sorted([(pod.changed_at("Ready") or 0) + min_ready for pod in warming])),
@@ -136,12 +152,11 @@ def spare(state: Health, *, allowance: int, floor: int, urgent: bool, now: float
     available = state.available(now)
     unavailable = max(state.replicas - available, 0)
     room = allowance - unavailable
-    long_broken = available == state.ready and now - state.last_upset > STARTING_SECONDS
     if state.ordered:  # it recreates no pod while a lower ordinal is down
         room = min(room, 1 - unavailable)
     elif urgent and state.rolling:
         room = 1
-    elif urgent and room == 0 and long_broken:
+    elif urgent and room == 0 and state.is_long_broken(now):
         room = 1  # one replica that has long been broken must not block a hard rule for ever
     if state.replicas > 1:
         floor = max(floor, 1)

@@ -5,20 +5,21 @@ from collections.abc import Mapping
 from descheduler.model.owners import DAEMON_SET, Owner
 from descheduler.model.pod import EVICT, REQUEST_EVICT_ONLY, Pod
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.products import group_labels
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 
 OVERRIDE = f"annotate it with {EVICT}"
 _PLAIN_OBJECTS = ("Pod", "ConfigMap", "Secret", "Service", "ServiceAccount", "PersistentVolumeClaim", "Namespace")
 _FARGATE_PROFILE = "eks.amazonaws.com/fargate-profile"
-_JOB_SET = "jobset.sigs.k8s.io/jobset-name"
+_GROUP_LABELS = ("jobset.sigs.k8s.io/jobset-name", "leaderworkerset.sigs.k8s.io/group-key")
 
 
 def against_moving(cluster: Cluster, pod: Pod) -> Refusal | None:
     """Why an eviction would not move the pod: it would be lost, take others along, or come straight back."""
     if not pod.active or EVICT in pod.annotations:
         return None
-    if mark := pod.gang or (f"label {_JOB_SET}" if _JOB_SET in pod.labels else ""):
+    if mark := _group_mark(pod):
         detail = f"its {mark} makes it one of a group, which may stop as a whole and not get its place back"
         return Refusal(Code.POD_GROUP, detail, OVERRIDE)
     if gets_own_node(cluster, pod):
@@ -26,11 +27,16 @@ def against_moving(cluster: Cluster, pod: Pod) -> Refusal | None:
     owner = pod.owner
     if owner is None or owner.type.makes_pods or REQUEST_EVICT_ONLY in pod.annotations:
         return None
-    if sign := _sign_of_a_node_agent(cluster, pod, owner):
+    if sign := sign_of_a_node_agent(cluster, pod):
         return Refusal(Code.BOUND_TO_NODE, f"its {owner.kind} would put it back on this node: {sign}", OVERRIDE)
     if why := _why_nothing_replaces(cluster, pod, owner):
         return Refusal(Code.NO_REPLACEMENT, why, OVERRIDE)
     return None
+
+
+def against_draining(cluster: Cluster, pod: Pod) -> Refusal | None:
+    """The same for a pod that must leave its node. A group that only restarts can do so on other nodes."""
+    return None if group_labels(pod) and not pod.gang else against_moving(cluster, pod)
 
 
 def gets_own_node(cluster: Cluster, pod: Pod) -> bool:
@@ -46,11 +52,13 @@ def may_be_replaced(cluster: Cluster, pod: Pod) -> bool:
     owner = pod.owner
     if owner is None or pod.static:
         return False
+    home, nodes, rules = cluster.home(pod), cluster.nodes, pod.shape.rules
     if owner.kind == DAEMON_SET.kind:
-        home, nodes, rules = cluster.home(pod), cluster.nodes, pod.shape.rules
         return home != cluster.nowhere and bool(
             nodes.admitting(rules)[home] and nodes.tolerated(rules.tolerations)[home]
         )
+    if sign_of_a_node_agent(cluster, pod) and (home == cluster.nowhere or not nodes.open_to(rules)[home]):
+        return False
     return owner.type.makes_pods or not _why_nothing_replaces(cluster, pod, owner)
 
 
@@ -64,8 +72,10 @@ def lacks_replacement(cluster: Cluster, workload: Workload, unreplaced: Mapping[
     return newest_then is not None and newest_pod_time(cluster, workload) <= newest_then
 
 
-def _sign_of_a_node_agent(cluster: Cluster, pod: Pod, owner: Owner) -> str:
+def sign_of_a_node_agent(cluster: Cluster, pod: Pod) -> str:
     """An operator that sets nodeName leaves no trace in the spec, since binding sets that on every pod."""
+    if (owner := pod.owner) is None or not pod.node or owner.type.makes_pods or pod.is_machine or pod.released:
+        return ""
     for key, value in pod.labels.items():
         if value == pod.node and ("node" in key.lower() or "host" in key.lower()):
             return f"its label {key} names the node"
@@ -77,6 +87,12 @@ def _sign_of_a_node_agent(cluster: Cluster, pod: Pod, owner: Owner) -> str:
         if len(set(nodes)) == len(nodes):
             return "it mounts a hostPath, and is the only one of its kind there"
     return ""
+
+
+def _group_mark(pod: Pod) -> str:
+    if labels := group_labels(pod):
+        return f"label {labels.group}"
+    return pod.gang or next((f"label {key}" for key in _GROUP_LABELS if key in pod.labels), "")
 
 
 def _why_nothing_replaces(cluster: Cluster, pod: Pod, owner: Owner) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from descheduler.model.pod import REQUEST_EVICT_ONLY, Pod
 from descheduler.planning.workloads.budgets import Budgets, Stops
 from descheduler.planning.workloads.cilium import why_cilium_resets
+from descheduler.planning.workloads.endpoints import guarded_services
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.services import services_of
 
@@ -51,7 +52,7 @@ def unsaved_traffic_warnings(cluster: Cluster, unsaved: Iterable[tuple[Pod, str]
 
 def traffic_stop_obstacle(cluster: Cluster, pod: Pod, stops: Stops) -> str:
     """Why the pod must serve, or ""."""
-    for service in services_of(cluster, pod):
+    for service in guarded_services(cluster, pod):
         if cluster.ready_pods(pod.namespace, service.selector) <= {pod.key, *stops.pods}:
             return f"the Service {service.name} has no other ready endpoint"
     return Budgets(cluster, pod, stops).against_traffic_stop()

@@ -10,9 +10,9 @@ from descheduler.execution.config import RunConfig
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
-from descheduler.planning.drains.command import as_if_cordoned, deadline_of
-from descheduler.planning.drains.remaining import strategy_of, with_flags_as_remedies
-from descheduler.planning.planner import Planner
+from descheduler.planning.drains.command import deadline_of
+from descheduler.planning.drains.rehearsal import rehearse
+from descheduler.planning.drains.remaining import strategy_of
 from descheduler.planning.policy import Policy
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.report.drain import drained_nodes
@@ -23,7 +23,6 @@ from descheduler.report.terminal import StatusLine, Terminal, count, plain
 from descheduler.report.text import write_plan
 from descheduler.service.lifecycle import Interrupted, Lifecycle
 from descheduler.service.source import Source, time_of
-from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.spelling import closest
 
 
@@ -108,13 +107,11 @@ class DrainCommand:
         self._status("planning")
         strategy = strategy_of(policy).as_of(time_of(snapshot))
         cordoned = [name for name in strategy.nodes if snapshot.nodes[name].cordoned]
-        cluster = Cluster(as_if_cordoned(snapshot, strategy.nodes))
-        plan = Planner(cluster, policy, self._schedulers, time_of(snapshot)).run(advise=False)
+        cluster, plan, staying = rehearse(snapshot, policy, self._schedulers, time_of(snapshot))
         if plan.failures:
             raise ClusterError("; ".join(plan.failures))
-        plan.skipped = list(map(with_flags_as_remedies, plan.skipped))
         report = Reporter(plan, cluster.snapshot, policy, self._source.name).report()
-        report.drained = drained_nodes(cluster, strategy, plan.skipped, cordoned=cordoned)
+        report.drained = drained_nodes(cluster, strategy, staying, cordoned=cordoned)
         return report
 
     def _is_agreed(self, rehearsal: Report, nodes: tuple[str, ...]) -> bool:

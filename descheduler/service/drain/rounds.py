@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import structs
@@ -13,7 +14,7 @@ from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.errors import ClusterError
 from descheduler.execution.batch import Batch
 from descheduler.execution.config import Request, RunConfig
-from descheduler.execution.record import MoveResult, Record
+from descheduler.execution.record import MoveResult, Outcome, Record
 from descheduler.execution.tries import Tries
 from descheduler.kube.reader import Reading
 from descheduler.model.node import CORDON, tolerates
@@ -25,10 +26,11 @@ from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.drains.remaining import still_there, strategy_of, with_flags_as_remedies
 from descheduler.planning.drains.step import CAME_BACK, COMMAND, drain_step
 from descheduler.planning.drains.waiting import is_settling, why_waiting_is_useless
-from descheduler.planning.plan import Plan
+from descheduler.planning.plan import Plan, PlannedMove
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.operators import has_an_operator
 from descheduler.report.drain import drained_nodes
 from descheduler.report.reporter import Reporter
 from descheduler.report.rows import Report
@@ -54,6 +56,12 @@ class _Round(NamedTuple):
     plan: Plan
     now: float  # for which it was planned
     seconds: float  # that it took
+
+    @property
+    def moves(self) -> list[PlannedMove]:
+        """Those that need not wait for another pod to leave."""
+        strategy = strategy_of(self.policy).as_of(self.now)
+        return [move for move in self.plan.evictions if not strategy.goes_after(self.cluster, move.pod)]
 
 
 class Rounds:
@@ -100,13 +108,13 @@ class Rounds:
             reporter = Reporter(first.plan, first.cluster.snapshot, first.policy, self._source.name)
             while not (self._stopping() or self._live.failure):
                 self._submit(current)
-                if not (self._batches or current.plan.evictions or self._is_worth_waiting(current)):
+                if not (self._batches or current.moves or self._is_worth_waiting(current)):
                     break
                 self._wait(current)
                 current = self._plan()
         finally:
             self._live.stop(self._stopping() or "the drain has ended")
-        self._take_in_ended()
+        self._take_in_ended(current.cluster)
         return self._report(reporter, first.plan)
 
     @property
@@ -143,7 +151,10 @@ class Rounds:
         step = drain_step(COMMAND, structs.replace(strategy, given_up=given_up))
         policy = structs.replace(self._config.policy, steps=(step,))
         now = self._source.clock.now()
-        planner = Planner(cluster, policy, self._config.schedulers, now, self._new_counts())
+        counts, results = self._new_counts(), self._results.items()
+        migrating = {uid for uid, result in results if result.outcome is Outcome.BACKGROUND}
+        counts.evicted = {pod.key: pod for pod in strategy.all_to_go(cluster) if pod.uid in migrating and pod.active}
+        planner = Planner(cluster, policy, self._config.schedulers, now, counts)
         return _Round(cluster, policy, planner.run(advise=False), now, time.monotonic() - began)
 
     def _new_counts(self) -> CycleCounts:
@@ -154,7 +165,7 @@ class Rounds:
     def _submit(self, current: _Round) -> None:
         """The moves of the workloads that no open batch has. A slow start of one holds up no other."""
         busy, now, workload_of = set().union(*self._batches.values()), time.monotonic(), current.cluster.workload
-        due = (move for move in current.plan.evictions if now >= self._tries[move.pod.uid].next_at)
+        due = (move for move in current.moves if now >= self._tries[move.pod.uid].next_at)
         if moves := [
             move for move in due if workload_of(move.pod) not in busy and move.pod.uid not in self._unreported
         ]:
@@ -168,11 +179,16 @@ class Rounds:
         """Until a batch has ended, or it is time for a new plan."""
         next_plan = time.monotonic() + max(_PAUSE, current.seconds / _PLANNING_SHARE if self._batches else 0)
         while time.monotonic() < next_plan and not (self._stopping() or any(each.ended for each in self._batches)):
-            self._progress.show(self._strategy)
+            self._progress.show(self._strategy, partial(self._obstacles, current.plan))
             time.sleep(_POLL_SECONDS)
-        self._take_in_ended()
+        self._take_in_ended(current.cluster)
 
-    def _take_in_ended(self) -> None:
+    def _obstacles(self, plan: Plan) -> dict[str, str]:
+        """By the pod's uid."""
+        refused = {move.pod.uid: move.awaits or self._tries[move.pod.uid].problem for move in plan.evictions}
+        return refused | {skip.pod.uid: skip.refusal.detail for skip in plan.skipped}
+
+    def _take_in_ended(self, cluster: Cluster) -> None:
         for batch in [each for each in self._batches if each.ended]:
             self._live.wait_for(batch, lambda _: None)
             del self._batches[batch]
@@ -180,7 +196,10 @@ class Rounds:
             self._counts.avoided |= batch.counts.avoided
             self._counts.moves_halted = self._counts.moves_halted or batch.counts.moves_halted
             for skip in () if self._stopping() else batch.record.dropped:
-                self._tries[skip.pod.uid].note_end(skip.pod, batch.record, None, batch.config.rules, time.monotonic())
+                tries, has_operator = self._tries[skip.pod.uid], has_an_operator(cluster, skip.pod)
+                tries.note_end(
+                    skip.pod, batch.record, None, batch.config.rules, time.monotonic(), has_operator=has_operator
+                )
             self._take_in(replace(batch.record, warnings=batch.record.not_cleared_up))
         self._unreported = self._live.moving_pods()
         self._take_in(self._live.take_standing_record())

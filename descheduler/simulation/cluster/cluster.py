@@ -1,7 +1,7 @@
 """The simulated cluster: where each pod is, and what each node has left."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from descheduler.model.pace import UNHURRIED, Pace
-from descheduler.model.pod import Demand, Pod, Shape
+from descheduler.model.pod import VPA_UPDATES, Demand, Pod, Shape
 from descheduler.model.selectors import Selector
 from descheduler.model.snapshot import Snapshot
 from descheduler.simulation.cluster.device_catalog import Catalog
@@ -160,12 +160,15 @@ class Cluster:
         """The pods that the snapshot saw bound there, in any phase, whatever the plan has done with them."""
         return self._on_node[node]
 
+    def selected(self, namespace: str, selector: Selector | None) -> Iterator[Pod]:
+        """The pods that the selector matches, in any phase."""
+        return map(self.pods.__getitem__, self.index.selected(namespace, selector).tolist())
+
     def ready_pods(self, namespace: str, selector: Selector | None) -> frozenset[str]:
         """The keys of those that the selector matches, as observed."""
 
         def find() -> frozenset[str]:
-            pods = map(self.pods.__getitem__, self.index.selected(namespace, selector).tolist())
-            return frozenset(pod.key for pod in pods if pod.ready)
+            return frozenset(pod.key for pod in self.selected(namespace, selector) if pod.ready)
 
         return self.until_observed(("ready pods", namespace, selector), find)
 
@@ -206,6 +209,8 @@ class Cluster:
             # An in-place resize is lost with the pod, but a webhook's is applied again: the larger is safe for both.
             own, template = shape.demand, controller.demand
             grown = {name: value for name, value in template.requests if value > own.of(name)}
+            if VPA_UPDATES in pod.annotations:
+                grown = {name: value for name, value in grown.items() if name not in ("cpu", "memory")}
             if grown:
                 scored = (grown.get("cpu", own.scored[0]), grown.get("memory", own.scored[1]))
                 shape = replace(

@@ -34,7 +34,7 @@ class SchedulingCycle:
         self.own, self.others, self.released = own or released, others, released
         self.prefilter = blueprint_of(cluster, pod, profile)
         self.shape = self.prefilter.shape
-        self.is_plain = self.prefilter.is_plain and not (pod.claims or pod.migrates)
+        self.is_plain = self.prefilter.is_plain and not (pod.claims or pod.is_machine)
         self.steered, self.startable = cluster.steered, startable
 
     def variant(self, *, own: bool, others: bool) -> "SchedulingCycle":

@@ -26,7 +26,7 @@ def node_name(attempt: SchedulingCycle) -> Checks:
     controller = attempt.cluster.snapshot.controller_of(attempt.pod)
     if controller and controller.node_name:
         yield "not the node that the template names", attempt.nodes.named([controller.node_name])
-    if attempt.pod.node and attempt.pod.migrates:  # KubeVirt gives the target pod anti-affinity to the source
+    if attempt.pod.node and attempt.pod.is_machine:  # KubeVirt gives the target pod anti-affinity to the source
         yield "a migration leaves its node", ~attempt.nodes.named([attempt.pod.node])
 
 

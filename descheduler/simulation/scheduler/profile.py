@@ -36,6 +36,7 @@ class SchedulerProfile(Struct, frozen=True):
     hard_affinity_weight: int = 1
     ignore_others_preferences: bool = False
     percentage: int = 0  # 0: adaptive
+    preempts: bool = True  # as DefaultPreemption does
 
     @property
     def most_points(self) -> int:
@@ -54,7 +55,7 @@ class Schedulers:
         default = (profiles or {}).get(DEFAULT_SCHEDULER, SchedulerProfile())
         packing = replace(default, scoring="MostAllocated")
         self.profiles = {DEFAULT_SCHEDULER: default, GKE_PACKING_SCHEDULER: packing, **(profiles or {})}
-        self._unknown = replace(default, disabled_filters=frozenset(), added=None)
+        self._unknown = replace(default, disabled_filters=frozenset(), added=None, preempts=False)
 
     def __getitem__(self, name: str) -> SchedulerProfile:
         return self.profiles.get(name, self._unknown)

@@ -1,5 +1,6 @@
 """When a pod that must leave is tried again, by the rules of its request."""
 
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +14,8 @@ POD = SimpleNamespace(uid="u", key="default/web-0")
 RULES = Rules(passing_answers=frozenset({Result.BUDGET_SPENT}), most_tries=3)
 
 
-def refused(result):
-    return Record(refused=[(SimpleNamespace(pod=POD), Answer(result, "no"))])
+def refused(result, awaits=""):
+    return Record(refused=[(SimpleNamespace(pod=POD, awaits=awaits), Answer(result, "no"))])
 
 
 def ended(**facts):
@@ -33,6 +34,22 @@ def test_any_other_answer_is_final():
     tries = Tries()
     tries.note_end(POD, refused(Result.DENIED), None, RULES, 0)
     assert tries.given_up.detail == "our own request was refused: no"
+
+
+@pytest.mark.parametrize(
+    ("record", "has_operator"),
+    [(refused(Result.BUDGET_SPENT, "it switches over"), False), (refused(Result.DENIED), True)],
+    ids=["its budget", "its webhook"],
+)
+@pytest.mark.parametrize(("most_tries", "gives_up_at"), [(3, 606), (math.inf, None)], ids=["no timeout", "timeout"])
+def test_an_operator_is_asked_for_ten_minutes_or_until_the_timeout(record, has_operator, most_tries, gives_up_at):
+    tries, now = Tries(), 1
+    while now < 2000:
+        tries.note_end(POD, record, None, Rules(most_tries=most_tries), now, has_operator=has_operator)
+        if tries.given_up is not None:
+            break
+        now = tries.next_at
+    assert (None if tries.given_up is None else now) == gives_up_at
 
 
 @pytest.mark.parametrize(
