@@ -34,7 +34,7 @@ soak: .venv/.development tools
 	SOAK_CYCLES=100 $(BIN)/pytest -s --timeout 3600 tests/cluster/test_soak.py
 
 differential: .venv/.development tools
-	DIFFERENTIAL_CLUSTERS=125 $(BIN)/pytest -s --timeout 3600 tests/cluster/test_differential.py
+	DIFFERENTIAL_CLUSTERS=125 $(BIN)/pytest -s --timeout 3600 tests/cluster/test_*differential.py
 
 drains: .venv/.development tools
 	DRAIN_CLUSTERS=$${DRAIN_CLUSTERS:-60} $(BIN)/pytest -s --timeout 7200 tests/cluster/test_drains.py
