@@ -15,6 +15,7 @@ from descheduler.decoding.balancers import cloud_balancer
 from descheduler.decoding.demand import amounts
 from descheduler.decoding.devices import device_claim_of, device_class_of, slice_of
 from descheduler.decoding.images import HeldImages
+from descheduler.decoding.partial import missing_statuses
 from descheduler.decoding.pods import PodBuilder
 from descheduler.decoding.revisions import OldRevisions
 from descheduler.decoding.workloads import (
@@ -138,11 +139,7 @@ class SnapshotBuilder:
         self.count_images(self.snapshot.pods)
         if not self._keeps_images:
             self._images = None
-        if unknown := [pod.key for pod in self.snapshot.pods if not pod.status.phase and pod.lacks_status]:
-            self.snapshot.warnings.append(
-                f"{len(unknown):,} pod(s) were saved without their status, so it is not known whether they serve, and "
-                f"none of them is evicted; the first is {min(unknown)}. Save them from the cluster itself"
-            )
+        self.snapshot.warnings += missing_statuses(self.snapshot)
         return put_in_order(self.snapshot)
 
     def forget_shared_parts(self) -> None:

@@ -1,6 +1,6 @@
-"""Whether kubectl's output lacks namespaces. It does not say what was asked for, so this goes by signs."""
+"""What a saved file lacks. It does not say what was asked for, so this goes by signs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from descheduler.model.snapshot import Snapshot
 
@@ -32,6 +32,17 @@ def why_partial(snapshot: Snapshot, pod_lists: list[int]) -> str:
     if without_pods and (looks_narrow or len(without_pods) > len(with_pods)):
         return f"it holds no pods of {name_namespaces(without_pods)}"
     return ""
+
+
+def missing_statuses(snapshot: Snapshot) -> Iterator[str]:
+    """Backups and manifests keep no status."""
+    if pods := [pod.key for pod in snapshot.pods if not pod.status.phase and pod.lacks_status]:
+        yield (
+            f"{len(pods):,} pod(s) have no status, so it is not known whether they serve, and none of them is evicted; "
+            f"the first is {min(pods)}"
+        )
+    if nodes := [name for name, node in snapshot.nodes.items() if not node.allocatable]:
+        yield f"{len(nodes):,} node(s) have no status that says what fits there; the first is {min(nodes)}"
 
 
 def name_namespaces(names: Collection[str]) -> str:

@@ -21,7 +21,7 @@ def budget_of(raw: wire.Budget) -> Budget:
         status.disruptions_allowed,
         status.current_healthy,
         status.desired_healthy,
-        stale=status.observed_generation < raw.metadata.generation,
+        stale=raw.status is None or status.observed_generation < raw.metadata.generation,
         always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         never=raw.spec.max_unavailable in (0, "0", "0%"),
         floor=raw.spec.min_available is not None,

@@ -33,9 +33,9 @@ from descheduler.planning.workloads.costs import (
     cost_of,
     is_last_available,
     is_last_of_workload,
+    is_task,
     loses_work,
     means_downtime,
-    runs_to_completion,
 )
 from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.endpoints import endpoints_of, sole_service
@@ -315,7 +315,7 @@ class MoveChecker:
             return {}
         state, workload = standing.health, standing.workload
         if self.planning.rules.must_leave:
-            is_no_replica = runs_to_completion(pod) or not may_be_replaced(self._cluster, pod)
+            is_no_replica = is_task(self._cluster, pod) or not may_be_replaced(self._cluster, pod)
             return {} if is_no_replica else self._account_in_a_drain(pod, standing, surge=surge)
         spare_with = partial(
             spare,

@@ -27,6 +27,7 @@ from descheduler.planning.workloads.arrivals import is_stopping
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import means_downtime
 from descheduler.planning.workloads.health import health_of
+from descheduler.planning.workloads.machines import machine_served_by
 
 _WATCH_SECONDS = 10.0  # for the watch to show a cordon, or to come back
 _ASKING_SECONDS = 30.0  # a drainer that is at work asks again within this time
@@ -92,6 +93,8 @@ class Guard:
             return answer
         if pod is None or pod.terminating or uid not in ("", pod.uid) or not self._config.covers(pod):
             return GuardAnswer()
+        if pod.claims and (answer := self._answer_for_disk(pod, now)):
+            return answer
         hold = self._holds.get(pod.uid)
         if hold is None and not (is_worth_holding(pod) and len(self._holds) < MOST_HOLDS):
             return GuardAnswer()
@@ -174,6 +177,16 @@ class Guard:
         if self._names.has_come_back(pod):
             return GuardAnswer(404, _GONE)
         return None if self._nodes.is_draining(pod.node) else GuardAnswer(404, _GONE, unseen_node=pod.node)
+
+    def _answer_for_disk(self, pod: Pod, now: float) -> GuardAnswer | None:
+        """There is nothing to move, so it needs no hold: KubeVirt deletes the pod once its machine has left."""
+        if not (self._nodes.is_draining(pod.node) and (machine := machine_served_by(self._cache.cluster(), pod))):
+            return None
+        self._nodes.note_activity(pod.node, now)
+        has_time = now < self._nodes.of(pod.node).evict_by
+        return (
+            GuardAnswer(429, f"it holds a disk of the machine {machine.name}, which leaves first") if has_time else None
+        )
 
     def _answer_for(self, hold: Hold, now: float) -> GuardAnswer:
         self._note_asked(hold, now)

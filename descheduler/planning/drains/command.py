@@ -204,7 +204,7 @@ def deadline_of(timeout: float, policy: Policy, now: float) -> Deadline | None:
 def _is_agent(cluster: Cluster, pod: Pod) -> bool:
     """An operator's pod for this node, which is not made again while that is cordoned."""
     owner = pod.owner
-    if not (owner and owner.controller and owner.is_custom) or pod.fixed or pod.gang:
+    if not (owner and owner.controller and owner.is_custom) or pod.fixed or pod.gang or pod.claims:
         return False
     return bool(sign_of_a_node_agent(cluster, pod)) and not tolerates(pod.shape.rules.tolerations, CORDON)
 

@@ -17,6 +17,7 @@ from descheduler.planning.workloads.costs import loses_work
 from descheduler.planning.workloads.empty_dirs import volumes_to_keep
 from descheduler.planning.workloads.health import Health, health, health_of, is_starting
 from descheduler.planning.workloads.host_data import may_claim_host_volume
+from descheduler.planning.workloads.machines import machine_served_by
 from descheduler.planning.workloads.owners import OVERRIDE, against_moving, lacks_replacement
 from descheduler.simulation.cluster.pods import Workload
 
@@ -134,6 +135,8 @@ def _out_of_reach(planning: PlanningState, disruption: Disruption) -> Iterator[R
         yield Refusal(Code.LEFT_TO_AUTOSCALER, f"{autoscaler} is draining its node")
     if planning.single_node and pod.ready:
         yield Refusal(Code.NO_BETTER_NODE, "it is Ready, and no other node is")
+    if pod.claims and EVICT not in pod.annotations and (machine := machine_served_by(cluster, pod)):
+        yield Refusal(Code.BOUND_TO_NODE, f"it holds a disk of the machine {machine.name}", OVERRIDE)
     if pod.shape.eviction_responders and pod.active and EVICT not in pod.annotations:
         yield Refusal(Code.OPTED_OUT, "it names evictionResponders, and the Eviction API would pass them by", OVERRIDE)
 

@@ -70,7 +70,7 @@ def is_recovering(cluster: Cluster, pod: Pod, now: float) -> bool:
     is_hopeless = any(
         each.waiting not in _MAY_PASS or (each.waiting and each.restarts >= _LONG_LOOP) for each in containers
     )
-    return not is_hopeless and is_member(cluster.snapshot, pod)
+    return not is_hopeless and is_member(cluster, pod)
 
 
 def start_seconds(cluster: Cluster, pod: Pod) -> float:

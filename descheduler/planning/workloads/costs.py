@@ -8,6 +8,7 @@ from descheduler.planning.workloads.endpoints import sole_service
 from descheduler.planning.workloads.health import health
 from descheduler.planning.workloads.host_data import claims_host_volume
 from descheduler.planning.workloads.machines import migrates_live
+from descheduler.planning.workloads.members import is_member
 from descheduler.planning.workloads.peers import has_available_peer
 from descheduler.planning.workloads.systems import groups_of
 from descheduler.simulation.cluster.cluster import Cluster
@@ -48,7 +49,12 @@ def is_last_available(cluster: Cluster, pod: Pod, now: float) -> bool:
 
 
 def is_last_of_workload(cluster: Cluster, pod: Pod, now: float) -> bool:
-    return health(cluster, pod).available(now) <= 1 and not runs_to_completion(pod)
+    return health(cluster, pod).available(now) <= 1 and not is_task(cluster, pod)
+
+
+def is_task(cluster: Cluster, pod: Pod) -> bool:
+    """It is no replica, whatever other pods its owner has."""
+    return runs_to_completion(pod) and not is_member(cluster, pod)
 
 
 def cost_of(cluster: Cluster, pod: Pod, *, downtime: bool) -> Cost:

@@ -16,6 +16,12 @@ def why_no_migration(cluster: Cluster, machine: Pod) -> str:
     return why_machine_stops(cluster.snapshot, machine, machine.claims + plugged)
 
 
+def machine_served_by(cluster: Cluster, helper: Pod) -> Pod | None:
+    """The running machine that would lose a hot-plugged disk with this pod."""
+    helped = helped_pod(cluster, helper) if helper.claims and helper.active else None
+    return helped if helped and helped.is_machine and not helped.finished else None
+
+
 def is_helper(pod: Pod) -> bool:
     """It is deleted with the pod that owns it, if not before."""
     return (owner := pod.owner) is not None and owner.kind == "Pod" and not owner.group

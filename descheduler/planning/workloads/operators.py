@@ -33,7 +33,7 @@ def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
             return _known(cluster, pod, budget, known)
     is_agent = bool(sign_of_a_node_agent(cluster, pod))
     is_directly_owned = owner is not None and owner is pod.owner
-    may_act = is_agent or is_directly_owned or is_member(cluster.snapshot, pod)
+    may_act = is_agent or is_directly_owned or is_member(cluster, pod)
     if budget.manager:
         return Manager(budget.manager, _UNKNOWN_ACTION if may_act else "")
     # Many operators leave their budgets without an owner. Nobody else has a use for one of these two kinds.

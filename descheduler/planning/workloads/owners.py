@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from descheduler.model.owners import DAEMON_SET, Owner
 from descheduler.model.pod import EVICT, REQUEST_EVICT_ONLY, Pod
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.members import is_member
 from descheduler.planning.workloads.products import group_labels
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
@@ -35,8 +36,9 @@ def against_moving(cluster: Cluster, pod: Pod) -> Refusal | None:
 
 
 def against_draining(cluster: Cluster, pod: Pod) -> Refusal | None:
-    """The same for a pod that must leave its node. A group that only restarts can do so on other nodes."""
-    return None if group_labels(pod) and not pod.gang else against_moving(cluster, pod)
+    """The same for a pod that must leave its node. A group, or a member with a disk, restarts on other nodes."""
+    restarts_elsewhere = group_labels(pod) or (pod.claims and _is_operated_member(cluster, pod))
+    return None if restarts_elsewhere and not pod.gang else against_moving(cluster, pod)
 
 
 def gets_own_node(cluster: Cluster, pod: Pod) -> bool:
@@ -57,6 +59,8 @@ def may_be_replaced(cluster: Cluster, pod: Pod) -> bool:
         return home != cluster.nowhere and bool(
             nodes.admitting(rules)[home] and nodes.tolerated(rules.tolerations)[home]
         )
+    if pod.claims and _is_operated_member(cluster, pod):
+        return True
     if sign_of_a_node_agent(cluster, pod) and (home == cluster.nowhere or not nodes.open_to(rules)[home]):
         return False
     return owner.type.makes_pods or not _why_nothing_replaces(cluster, pod, owner)
@@ -87,6 +91,10 @@ def sign_of_a_node_agent(cluster: Cluster, pod: Pod) -> str:
         if len(set(nodes)) == len(nodes):
             return "it mounts a hostPath, and is the only one of its kind there"
     return ""
+
+
+def _is_operated_member(cluster: Cluster, pod: Pod) -> bool:
+    return (owner := pod.owner) is not None and owner.is_custom and bool(owner.controller) and is_member(cluster, pod)
 
 
 def _group_mark(pod: Pod) -> str:

@@ -24,7 +24,7 @@ def is_own_address(cluster: Cluster, pod: Pod, service: Service) -> bool:
 
     Two such Services may as well be those of a primary and its standby.
     """
-    if not is_member(cluster.snapshot, pod):
+    if not is_member(cluster, pod):
         return False
     keys, found = _keys(service), 0
     for other in _under_its_budget(cluster, pod):
@@ -36,11 +36,11 @@ def is_own_address(cluster: Cluster, pod: Pod, service: Service) -> bool:
 
 def _peers(cluster: Cluster, pod: Pod) -> Iterator[Pod]:
     snapshot, workload = cluster.snapshot, cluster.workload(pod)
-    is_a_member, services = is_member(snapshot, pod), services_of(cluster, pod)
+    is_a_member, services = is_member(cluster, pod), services_of(cluster, pod)
     for other in _under_its_budget(cluster, pod):
         if other.ready and (its := cluster.workload(other)) != workload and its.kind == workload.kind:
             shares_a_service = any(service.selector.matches(other.labels) for service in services)
-            if shares_a_service or (is_a_member and is_member(snapshot, other)):
+            if shares_a_service or (is_a_member and is_member(cluster, other)):
                 yield other
     if is_a_member and (owner := custom_owner(snapshot, pod)):
         for service in services:

@@ -85,7 +85,13 @@ GROUPS = (
 
 # kubevirt/kubevirt, pkg/virt-handler/vm.go. Its launcher pods look the same whether or not a machine can migrate.
 _MACHINE_STATE_CLAIM = "persistent-state-for-"
-_HOST_DEVICE_SIGNS = ("gpu", "nvidia.com/", "amd.com/")
+_MIGRATABLE_DEVICES = (
+    "devices.kubevirt.io/kvm",
+    "devices.kubevirt.io/tun",
+    "kubevirt.io/vhost",
+    "network.kubevirt.io/",
+    "sriov",
+)
 
 
 def group_labels(pod: Pod) -> GroupLabels | None:
@@ -102,6 +108,6 @@ def why_machine_stops(snapshot: Snapshot, pod: Pod, claims: tuple[str, ...]) -> 
         if not name.startswith(_MACHINE_STATE_CLAIM) and not (claim and claim.shared):
             return f"its claim {name} {'is not ReadWriteMany' if claim else 'could not be read'}"
     for resource, _ in pod.shape.demand.requests:
-        if any(sign in resource.lower() for sign in _HOST_DEVICE_SIGNS):
+        if "/" in resource and not any(sign in resource for sign in _MIGRATABLE_DEVICES):
             return f"it holds a device of its node ({resource})"
-    return "it holds a device of its node" if pod.shape.device_claims else ""
+    return "it holds a device or a disk of its node" if pod.shape.device_claims or pod.shape.writes_host_path else ""

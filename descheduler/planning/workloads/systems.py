@@ -46,7 +46,7 @@ def systems_of(cluster: Cluster, pod: Pod) -> list[System]:
     """Its groups, or else the members under its custom owner and those behind each of its Services."""
     if groups := groups_of(cluster, pod):
         return [groups]
-    if not is_member(cluster.snapshot, pod):
+    if not is_member(cluster, pod):
         return []
     found = [
         _of_members(cluster, SystemName(pod.namespace, "Service", service.name), service.selector)
@@ -97,7 +97,7 @@ def _of_members(cluster: Cluster, name: SystemName, selector: Selector | None) -
         parts: dict[Hashable, list[Pod]] = {}
         for workload in workloads:
             pods = cluster.index.workloads.get(workload)
-            if pods and is_member(cluster.snapshot, pods[-1]) and _is_wanted(cluster, pods):
+            if pods and is_member(cluster, pods[-1]) and _is_wanted(cluster, pods):
                 parts[workload] = pods
         return System(name, parts)
 

@@ -4,7 +4,7 @@ import pytest
 
 from descheduler.testing import budget, deployment, pod, replicas
 from tests.operated import agent, daemons, database, floor, hot_plugged, machine, owned, selecting, stateful, tasks
-from tests.specs import service_for
+from tests.specs import mounts, service_for, volume
 from tests.unit.planning.drains.rehearsals import rehearsed
 
 GPU = {"resources": {"requests": {"nvidia.com/GA102": "1"}}}
@@ -109,6 +109,18 @@ def test_a_machine_that_cannot_migrate_means_downtime(objects, why):
 def test_a_machine_that_cannot_migrate_is_kept_by_its_budget():
     objects = [*machine("a", "ReadWriteOnce"), budget("vm", 0, 1, name="kubevirt-disruption-budget")]
     assert rehearsed(objects, downtime=True).codes == {"vm": "DisruptionBudget"}
+
+
+@pytest.mark.parametrize(
+    "more", [{"restartPolicy": "Never"}, {"volumes": [{"name": "time", "hostPath": {"path": "/etc"}}]}]
+)
+def test_an_operators_servers_with_disks_are_neither_tasks_nor_agents(more):
+    objects, homes = [service_for("db")], "aab" if "restartPolicy" in more else "abc"
+    for number, on in enumerate(homes):
+        spec = more | {"volumes": [*more.get("volumes", ()), *mounts(f"db{number}")]}
+        objects += [owned(pod(f"db{number}", on, app="db", **spec), "Store", "db"), *volume(f"db{number}")]
+    moves = rehearsed(objects).moves.values()
+    assert [(move.wave, move.is_move) for move in moves] == [(wave + 1, True) for wave in range(homes.count("a"))]
 
 
 def test_force_takes_all_the_pods_that_run_once_in_one_wave():
