@@ -12,6 +12,7 @@ from descheduler.model.snapshot import Budget
 from descheduler.planning.counts import Relocation
 from descheduler.planning.disruptions import Disruption, Move, mends_hard_rule
 from descheduler.planning.placement.no_fit_cache import NoFitCache
+from descheduler.planning.placement.placeholders import is_placeholder
 from descheduler.planning.placement.placer import Mode, Placer
 from descheduler.planning.plan import PlannedMove, Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
@@ -177,7 +178,7 @@ class MoveChecker:
         if self._is_forced(disruption):  # a pod that does not come back is a loss that its sender has accepted
             used_up = (each for each in endpoints_of(self._cluster, pod) if self._waves.exhausted(each, each.ready - 1))
             service = next((each.service for each in used_up), "")
-            is_down = bool(service) or (is_down and may_be_replaced(self._cluster, pod))
+            is_down = bool(service) or (is_down and self._is_replica(disruption))
         if not is_down:
             return _Terms(Mode(), accounts)
         objection = against_downtime(self.planning, disruption, service=service or sole_service(self._cluster, pod))
@@ -188,7 +189,7 @@ class MoveChecker:
         pod, budget = disruption.pod, standing.budgets.charged()
         if not isinstance(budget, Budget) or refusal != standing.budgets.spent(budget):
             return refusal
-        if (manager := operator_to_ask(self.planning, pod, standing.budgets, budget)) is None:
+        if (manager := operator_to_ask(self.planning, pod, budget)) is None:
             return refusal
         accounts: Accounts = {(budget.namespace, budget.name): 1}
         if manager.successor:  # the pod will be what that is now
@@ -315,8 +316,7 @@ class MoveChecker:
             return {}
         state, workload = standing.health, standing.workload
         if self.planning.rules.must_leave:
-            is_no_replica = is_task(self._cluster, pod) or not may_be_replaced(self._cluster, pod)
-            return {} if is_no_replica else self._account_in_a_drain(pod, standing, surge=surge)
+            return self._account_in_a_drain(pod, standing, surge=surge) if self._is_replica(disruption) else {}
         spare_with = partial(
             spare,
             state,
@@ -347,6 +347,13 @@ class MoveChecker:
             detail = f"{workload} would not replace it while {stuck.name} is not Ready"
             return Refusal(Code.DOWNTIME, detail, Remedy.ALLOW_DOWNTIME)
         return {workload: places.in_a_wave}
+
+    def _is_replica(self, disruption: Disruption) -> bool:
+        """In a drain: it serves, and so will its replacement, which is therefore worth waiting for."""
+        cluster, pod = self._cluster, disruption.pod
+        if is_task(cluster, pod) or not may_be_replaced(cluster, pod):
+            return False
+        return not (self._is_forced(disruption) and is_placeholder(cluster, pod))
 
     def _is_forced(self, disruption: Disruption) -> bool:
         """Such a request removes a Ready pod only where no replacement can be counted on, as under --force."""

@@ -1,11 +1,10 @@
 """What one round of planning works on."""
 
-from collections.abc import Collection, Hashable
-from typing import Protocol
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from descheduler.model.owners import Owner
 from descheduler.model.pod import Pod
 from descheduler.model.selectors import Selector
 from descheduler.planning.config.settings import Settings
@@ -14,11 +13,12 @@ from descheduler.planning.disruptions import Move, Origin, Rank, Removal
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.planning.request_rules import POLICY_RULES, Rules
 from descheduler.planning.startable import Startable
-from descheduler.planning.workloads.arrivals import Arrivals
 from descheduler.planning.workloads.budgets import NO_STOPS, Stops
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.nodes import Mask
 from descheduler.simulation.scheduler.profile import Schedulers
+
+T = TypeVar("T")
 
 
 class StrategyCallbacks(Protocol):
@@ -71,10 +71,16 @@ class PlanningState:
         self.callbacks: dict[Origin, StrategyCallbacks] = {}
         self.planned: dict[int, PlannedMove] = {}  # by slot
         self.skipped: dict[tuple[int, Origin], Skip] = {}
-        self.arrivals: dict[tuple[str, Owner | None], Arrivals] = {}  # as observed, by namespace and owner
-        self.parts_away: dict[Hashable, list[Hashable]] = {}  # as observed, by system
+        self._once: dict[Hashable, Any] = {}
         self.warnings: dict[str, None] = {}  # in order, and each once
         self.notes: dict[str, None] = {}
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """For what is derived from the time and from the pods as observed, so that no planned move changes it."""
+        if key not in self._once:
+            self._once[key] = build()
+        found: T = self._once[key]
+        return found
 
     def is_stranded(self, pod: Pod) -> bool:
         """It does no work, and no kubelet looks after it: its node is not Ready, or it never had one."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
 from descheduler.planning.workloads.budgets import Budgets, stays_spent
-from descheduler.planning.workloads.costs import runs_to_completion
+from descheduler.planning.workloads.costs import is_task
 from descheduler.planning.workloads.endpoints import Endpoints, endpoints_of
 from descheduler.planning.workloads.health import health, is_starting
 from descheduler.planning.workloads.machines import migrates_live
@@ -75,16 +75,15 @@ def _is_on_one_node(pods: list[Pod]) -> bool:
 
 
 def _goes_down(cluster: Cluster, serving: list[Replicas], now: float) -> bool:
-    if serving and (pod := serving[0][0]).is_machine:
-        return _may_go_at_once(cluster, serving)
-    if not (serving := [group for group in serving if not runs_to_completion(group[0])]):
+    if not (serving := [group for group in serving if group[0].is_machine or not is_task(cluster, group[0])]):
         return False
-    if groups := groups_of(cluster, pod):  # one node can hold a pod of each
-        return bool(groups.whole) and bool(set.intersection(*({p.node for p in groups.parts[g]} for g in groups.whole)))
-    if health(cluster, serving[0][0]).is_warming(now):
-        available = [[pod for pod in group if not is_starting(cluster, pod, now)] for group in serving]
+    pod = serving[0][0]
+    if groups := groups_of(cluster, pod):
+        return cluster.until_observed((groups.name, "exposed"), groups.has_all_groups_on_a_node)
+    if health(cluster, pod).is_warming(now):
+        available = [[each for each in group if not is_starting(cluster, each, now)] for group in serving]
         serving = list(filter(None, available)) or serving
-    if not (_is_on_one_node([pod for group in serving for pod in group]) and _may_go_at_once(cluster, serving)):
+    if not (_is_on_one_node([each for group in serving for each in group]) and _may_go_at_once(cluster, serving)):
         return False
     return not (sign_of_a_node_agent(cluster, pod) or has_available_peer(cluster, pod, now))
 

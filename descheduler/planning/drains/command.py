@@ -22,7 +22,6 @@ from descheduler.planning.placement.scheduler_queue import hardest_first
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.remedies import Remedy
 from descheduler.planning.workloads.machines import helped_pod, is_helper
 from descheduler.planning.workloads.owners import against_draining, gets_own_node, sign_of_a_node_agent
 from descheduler.planning.workloads.pinning import why_pinned
@@ -147,7 +146,7 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
         verdict = ctx.move(pod, REASON, onto=self.staying_nodes, rank=Rank.HARD)
         if isinstance(verdict, PlannedMove):
             return verdict
-        if verdict.remedy is Remedy.ALLOW_PENDING and is_placeholder(ctx.cluster, pod):
+        if verdict.code in (*_FOR_WANT_OF_ROOM, Code.PACING) and is_placeholder(ctx.cluster, pod):
             return ctx.remove(pod, f"{REASON}, and a placeholder may wait for room")
         if verdict.code not in (Code.PACING, Code.NO_FIT) or not (earlier and earlier[-1].waits):
             return verdict

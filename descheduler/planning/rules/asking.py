@@ -4,18 +4,22 @@ from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
 from descheduler.planning.rules.drain_pacing import arrivals_for
 from descheduler.planning.state import PlanningState
-from descheduler.planning.workloads.budgets import Budgets
-from descheduler.planning.workloads.operators import Manager, manager_of
+from descheduler.planning.workloads.operators import Manager, manager_of, pods_under
 
 
-def operator_to_ask(planning: PlanningState, pod: Pod, budgets: Budgets, spent: Budget) -> Manager | None:
-    """Not while the budget only waits for a pod, or for its own status. The move is then made in the usual way."""
-    cluster, manager = planning.cluster, manager_of(planning.cluster, pod, spent)
+def operator_to_ask(planning: PlanningState, pod: Pod, spent: Budget) -> Manager | None:
+    manager = manager_of(planning.cluster, pod, spent)
     if manager is None or not manager.action:
         return None
-    pods = [each for each in budgets.pods() if not each.finished]
-    is_lagging = spent.healthy < sum(each.ready for each in pods)
-    is_stopping = any(each.key in planning.stops.pods or each.released for each in pods)
-    workloads = {cluster.workload(each): each for each in pods}
-    is_arriving = any(arrivals_for(planning, each).total for each in workloads.values())
-    return None if is_lagging or is_stopping or is_arriving else manager
+    return None if planning.once(spent, lambda: _will_refill(planning, spent)) else manager
+
+
+def _will_refill(planning: PlanningState, budget: Budget) -> bool:
+    """It only waits for a pod, or for its own status. The move is then made in the usual way."""
+    cluster = planning.cluster
+    pods = pods_under(cluster, budget)
+    if budget.healthy < sum(pod.ready for pod in pods):
+        return True
+    if any(pod.key in planning.stops.pods or pod.released for pod in pods):
+        return True
+    return any(arrivals_for(planning, pod).total for pod in {cluster.workload(pod): pod for pod in pods}.values())

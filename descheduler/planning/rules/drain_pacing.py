@@ -46,7 +46,6 @@ def allowance_of(most_unavailable: int, state: Health) -> int:
 
 
 def arrivals_for(planning: PlanningState, pod: Pod) -> Arrivals:
-    key, patience = (pod.namespace, pod.owner), planning.settings.pacing.wave_timeout.seconds
-    if key not in planning.arrivals:
-        planning.arrivals[key] = arrivals_of(planning.cluster, pod, planning.now, patience=patience)
-    return planning.arrivals[key]
+    patience = planning.settings.pacing.wave_timeout.seconds
+    key = ("arrivals", pod.namespace, pod.owner)
+    return planning.once(key, lambda: arrivals_of(planning.cluster, pod, planning.now, patience=patience))

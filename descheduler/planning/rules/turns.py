@@ -44,18 +44,16 @@ def _is_under_one_budget(planning: PlanningState, system: System, budgets: Budge
 
 def _parts_away(planning: PlanningState, system: System, *, urgent: bool) -> list[Hashable]:
     """A drain waits only for pods that are on their way, and a hard rule not for those that have long been broken."""
-    if (key := (system.name, urgent)) not in planning.parts_away:
-        planning.parts_away[key] = list(system.missing) + [
-            part
-            for part, pods in system.parts.items()
-            if any(pod.key in planning.stops.pods for pod in pods if planning.stops.pods)
-            or (
-                _is_group_away(planning, pods, is_whole=part in system.whole, urgent=urgent)
-                if system.labels
-                else _is_workload_away(planning, pods[-1], urgent=urgent)
-            )
-        ]
-    return planning.parts_away[key]
+
+    def is_away(part: Hashable) -> bool:
+        pods = system.parts[part]
+        if planning.stops.pods and any(pod.key in planning.stops.pods for pod in pods):
+            return True
+        if system.labels:
+            return _is_group_away(planning, pods, is_whole=part in system.whole, urgent=urgent)
+        return _is_workload_away(planning, pods[-1], urgent=urgent)
+
+    return planning.once((system.name, urgent), lambda: [*system.missing, *filter(is_away, system.parts)])
 
 
 def _is_workload_away(planning: PlanningState, pod: Pod, *, urgent: bool) -> bool:

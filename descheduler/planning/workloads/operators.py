@@ -28,7 +28,7 @@ class Manager(NamedTuple):
 
 def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
     owner = custom_owner(cluster.snapshot, pod)
-    for known in OPERATORS if owner else ():
+    for known in OPERATORS:
         if owner and owner.group == known.owner_group and fnmatchcase(budget.name, known.budget):
             return _known(cluster, pod, budget, known)
     is_agent = bool(sign_of_a_node_agent(cluster, pod))
@@ -39,12 +39,19 @@ def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
     # Many operators leave their budgets without an owner. Nobody else has a use for one of these two kinds.
     if not may_act or budget.desired < budget.healthy or not (is_agent or health(cluster, pod).replicas > 1):
         return None
-    selected = [each for each in cluster.selected(budget.namespace, budget.selector) if not each.finished]
+    selected = pods_under(cluster, budget)
     never_allows = budget.never or budget.desired >= max(len(selected), health(cluster, pod).replicas)
     is_for_a_role = selected == [pod] and budget.desired == 1 and health(cluster, pod).ready > 1
     if owner and (never_allows or is_agent):
         return Manager(f"the operator of {owner.kind} {owner.name} probably", _UNKNOWN_ACTION)
     return Manager("an operator probably", "may give its role to another member") if is_for_a_role else None
+
+
+def pods_under(cluster: Cluster, budget: Budget) -> list[Pod]:
+    """Without those that have finished."""
+    space, selector = budget.namespace, budget.selector
+    key = ("unfinished pods", space, selector)
+    return cluster.until_observed(key, lambda: [pod for pod in cluster.selected(space, selector) if not pod.finished])
 
 
 def has_an_operator(cluster: Cluster, pod: Pod) -> bool:
@@ -60,7 +67,7 @@ def _known(cluster: Cluster, pod: Pod, budget: Budget, known: Operator) -> Manag
         standby = next((each for each in elsewhere if not nodes[each.node].cordoned), None)
         return Manager(known.name, known.action if others else "", standby is not None, standby)
     if known.lifts is Lifts.IF_SAME_NODE:
-        pods = (each for each in cluster.selected(budget.namespace, budget.selector) if not each.finished)
+        pods = pods_under(cluster, budget)
         away = (each for each in pods if not each.ready or cluster.where[each.slot] != cluster.home(each))
         return Manager(known.name, known.action, all(each.node in ("", pod.node) for each in away))
     return Manager(known.name, known.action, known.lifts is Lifts.AFTER_CORDON)

@@ -41,6 +41,11 @@ class System(Struct, frozen=True, eq=False):
     def part_of(self, cluster: Cluster, pod: Pod) -> Hashable:
         return pod.labels[self.labels.group] if self.labels else cluster.workload(pod)
 
+    def has_all_groups_on_a_node(self) -> bool:
+        """A pod of each whole one, so that the drain of that node restarts them all."""
+        nodes = [{pod.node for pod in self.parts[group]} for group in self.whole]
+        return bool(nodes and set.intersection(*nodes))
+
 
 def systems_of(cluster: Cluster, pod: Pod) -> list[System]:
     """Its groups, or else the members under its custom owner and those behind each of its Services."""

@@ -162,7 +162,7 @@ class Cluster:
 
     def selected(self, namespace: str, selector: Selector | None) -> Iterator[Pod]:
         """The pods that the selector matches, in any phase."""
-        return map(self.pods.__getitem__, self.index.selected(namespace, selector).tolist())
+        return map(self.pods.__getitem__, self.index.selected(namespace, selector).data)
 
     def ready_pods(self, namespace: str, selector: Selector | None) -> frozenset[str]:
         """The keys of those that the selector matches, as observed."""

@@ -51,8 +51,10 @@ def test_no_other_preemption_is_counted_on(objects):
     assert rehearsed(objects, nodes=TWO).codes == {"web-0": "NoFit"}
 
 
-def test_a_placeholder_may_itself_be_left_pending():
-    assert not rehearsed([ballast("b", 4000), *deployment("spare", "aa", priority=-10)], nodes=TWO).staying
+@pytest.mark.parametrize("on", ["a", "aaa"])
+def test_a_placeholder_may_itself_be_left_pending(on):
+    result = rehearsed([ballast("b", 4000), *deployment("spare", on, priority=-10)], nodes=TWO)
+    assert list(result.waves.values()) == [1] * len(on)
 
 
 @pytest.mark.parametrize(("notes", "codes"), [({"vpaUpdates": "cpu request"}, {}), ({}, {"web-0": "NoFit"})])
