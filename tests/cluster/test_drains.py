@@ -4,15 +4,14 @@ import os
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.cluster.drains.promises import judge
 from tests.cluster.drains.run import run_drain
 from tests.cluster.drains.scenario import make_scenario
 from tests.cluster.drains.timeline import GUARDED, OWN, PLAIN
 
-pytest_plugins = ["tests.cluster.charts"]
-IN_CI = (10, 21, 44)  # short ones: two drainers and a scale-out; a stuck rollout and a wide budget; a spot notice
+pytest_plugins = ["tests.cluster.charts", "tests.cluster.drains.fixtures"]
+# Short ones: two drainers and a scale-out; a stuck rollout, a wide budget and a system; a spot notice.
+IN_CI = (10, 21, 44)
 SIDE_BY_SIDE = int(os.environ.get("DRAIN_WORLDS", 12))  # they mostly wait
 
 
@@ -22,19 +21,12 @@ def seeds():
     return range(int(os.environ.get("DRAIN_CLUSTERS", 0))) or IN_CI
 
 
-@pytest.fixture
-def endpoint_slices(plane):
-    plane.start_controllers("endpointslice", name="endpoint-slices")
-    yield
-    plane.stop("endpoint-slices")
-
-
 def report(seed, scenario, plain, ours, faults, folder):
     lines = [f"Seed {seed}, {ours.way}. The output of its processes is in {folder / ours.way}", str(scenario)]
     lines += [f"BROKEN: {fault.promise}: {fault.detail}" for fault in faults]
-    for workload in dict.fromkeys(fault.workload for fault in faults):
+    for subject in dict.fromkeys(fault.workload for fault in faults):
         for timeline in (ours, plain):
-            lines += [f"{timeline.way}:", textwrap.indent(timeline.describe(workload), "  ")]
+            lines += [f"{timeline.way}:", textwrap.indent(timeline.describe(subject), "  ")]
     return "\n".join(lines)
 
 

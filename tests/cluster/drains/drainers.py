@@ -9,10 +9,11 @@ import sys
 import time
 
 from tests.cluster.drains import scenario as s
-from tests.cluster.plane import find_tool, free_port
+from tests.cluster.plane import find_tool, free_port, wait_for
 from tests.cluster.proxy import Proxy
 
 HOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+LIKE_KUBECTL = ("--allow-downtime", "--allow-pending")
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
@@ -63,11 +64,10 @@ class Drainers:
         flags = (f"--kubeconfig={config}", f"--cache-dir={self._plane.folder}/kubectl", *self._timeout)
         return self._spawn("kubectl", find_tool("kubectl"), "drain", self._world.node_name(node), *flags)
 
-    def drain(self, node):
+    def drain(self, node, allowances=LIKE_KUBECTL):
         pacing = (f"--traffic-grace={self._grace}s", f"--min-ready-seconds={self._min_ready}")
-        like_kubectl = ("--yes", "--allow-downtime", "--allow-pending", *self._timeout)
         proxy = self._new_proxy()
-        flags = (f"--kubeconfig={proxy.kubeconfig}", "-v=3", *pacing, *like_kubectl)
+        flags = (f"--kubeconfig={proxy.kubeconfig}", "-v=3", "--yes", *pacing, *allowances, *self._timeout)
         process = self._spawn(
             "drain", sys.executable, "-m", "descheduler", "drain", self._world.node_name(node), *flags
         )
@@ -93,6 +93,7 @@ class Drainers:
             plane.create(item | {"metadata": {"name": item["metadata"]["name"], "namespace": space}})
 
     def guard(self):
+        """Returns its process once it is Ready."""
         plane, space, policy = self._plane, self._world.name, self._folder / "policy.json"
         settings = {
             "pacing": {"trafficGrace": f"{self._grace}s", "minReadySeconds": self._min_ready},
@@ -100,14 +101,16 @@ class Drainers:
         }
         policy.write_text(json.dumps({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", **settings}))
         account = plane.kubeconfig(f"guard-{space}", {"token": self._chart.token}, server=self._new_proxy().url)
-        return self._spawn(
+        process = self._spawn(
             "guard", sys.executable, "-m", "descheduler", f"--policy-config-file={policy}", f"--kubeconfig={account}",
             f"--state-configmap={space}/descheduler-state", "--descheduling-interval=5m", "-v=3",
             "--bind-address=127.0.0.1", f"--secure-port={self._port}",
             f"--tls-cert-file={plane.ca}", f"--tls-private-key-file={plane.folder}/key.pem",
         )  # fmt: skip
+        wait_for("the guard", lambda: time.sleep(0.2) or self._guard_is_ready(), 90)
+        return process
 
-    def guard_is_ready(self):
+    def _guard_is_ready(self):
         context = ssl.create_default_context(cafile=self._plane.ca)
         connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=context, timeout=5)
         try:

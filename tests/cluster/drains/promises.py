@@ -27,7 +27,7 @@ WRITES = 5  # of one move, one after another: a dry run, a release, a claim, a s
 class Fault:
     promise: str
     detail: str
-    workload: s.Workload | None = None
+    workload: s.Workload | s.System | None = None
 
 
 def judge(scenario, plain, ours):
@@ -43,6 +43,13 @@ def availability(scenario, plain, ours):
             floor = min(floor, plain.fewest_ready(each))
         if (fewest := ours.fewest_ready(each)) < floor:
             yield f"{each.name} fell to {fewest} Ready pods; kubectl keeps {floor}", each
+    if scenario.system and scenario.system.shares_budget:  # each of its members is one pod
+        yield from _away_together(scenario.system, ours, "although their budget allows one")
+
+
+def _away_together(system, ours, although):
+    if len(short := ours.most_short(system.members)) > 1:
+        yield f"{' and '.join(short)} were short of a Ready pod together, {although}", system
 
 
 def restarts(scenario, _plain, ours):
@@ -75,7 +82,9 @@ def _is_kubectls_own_slip(scenario, ours, workload, life):
         return False
     fails_open = any(since <= evicted <= until + 1 for since, until in ours.absences)
     # Two of them that a budget holds up do that without us too.
-    return fails_open or bool(scenario.has(s.SAME_NODE) and workload.allowed < workload.leaving)
+    system = scenario.system_of(workload)
+    is_held_up = workload.allowed < workload.leaving or (system and system.shares_budget)
+    return fails_open or bool(scenario.has(s.SAME_NODE) and is_held_up)
 
 
 def placement(scenario, plain, ours):
@@ -149,15 +158,18 @@ def _width(workload):
     return min(workload.allowed, workload.replicas - 1) if workload.budget else workload.replicas // 4
 
 
-def _waves(workload):
-    return math.ceil(workload.leaving / max(_width(workload), 1))
+def _waves(scenario, workload):
+    """The controllers of a system take turns, so any of them may have to wait for the waves of all."""
+    system = scenario.system_of(workload)
+    return sum(math.ceil(each.leaving / max(_width(each), 1)) for each in (system.members if system else [workload]))
 
 
 def _extra_time(scenario, workload):
     """What we may add to kubectl's time for this workload. Workloads go side by side."""
-    width, waves = _width(workload), _waves(workload)
+    waves = _waves(scenario, workload)
     # kubectl's time includes the starts only if it went in the same waves.
-    seconds = waves * (_wave(scenario, workload) - (workload.start if width == workload.allowed else 0))
+    same_waves = _width(workload) == workload.allowed and not scenario.system_of(workload)
+    seconds = waves * (_wave(scenario, workload) - (workload.start if same_waves else 0))
     if scenario.has(s.ROLLOUT, on=workload):  # it takes its own turns, and may delete a replacement of the old kind
         seconds += (workload.replicas + 1) * _wave(scenario, workload)
     # Each of these costs a wave: new pods count as unavailable, two drainers cannot fill each other's waves, a
@@ -175,7 +187,7 @@ def _extra_time(scenario, workload):
 def _time_lost(scenario, ours):
     """To the starts and stops of our processes, and to a busy machine."""
     lost = sum(until - since for since, until in ours.absences)
-    lost += LAGS * ours.lag(scenario.workloads) * max(map(_waves, scenario.workloads))
+    lost += LAGS * ours.lag(scenario.workloads) * max(_waves(scenario, each) for each in scenario.workloads)
     lost += TICK if s.SIGKILL in ours.luck else 0  # a pod whose traffic was stopped stays so until then
     return lost + (WRITES * s.WRITE_DELAY if scenario.has(s.SLOW_API) else 0)
 
@@ -223,14 +235,15 @@ def benefit(scenario, _plain, ours):
     """Doing nothing would keep every other promise. So, where nothing prevents it, each workload must stay up."""
     if scenario.has(s.SPOT, s.TIMEOUT) or (ours.way == GUARDED and ours.absences):  # we yield, or fail open
         return
+    two_processes = ours.way == OWN and scenario.has(s.SAME_NODE, s.OTHER_NODE)  # only a budget coordinates them
     for each in scenario.workloads:
         can_stay_up = each.replicas > 1 or each.kind == s.ROLLING
-        # Only a budget coordinates two processes, and the workload's own controller may take its last pod.
-        raced = (ours.way == OWN and scenario.has(s.SAME_NODE, s.OTHER_NODE)) or scenario.has(
-            s.SCALE_IN, s.STUCK, on=each
-        )
+        raced = two_processes or scenario.has(s.SCALE_IN, s.STUCK, on=each)  # its controller may take its last pod
         if can_stay_up and not raced and not ours.fewest_ready(each):
             yield f"{each.name} went down, as it would have without us", each
+    # A quarter of a system's controllers may be away, and at these sizes that is one.
+    if scenario.system and not (scenario.system.shares_budget or two_processes or ours.absences):
+        yield from _away_together(scenario.system, ours, "although they could have taken turns")
 
 
 PROMISES = {

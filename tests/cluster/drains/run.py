@@ -43,7 +43,7 @@ class _Drain:
         with _STARTS:
             if self._way == GUARDED:
                 self._drainers.install_guard()
-                self._start_guard()
+                self._guard = self._drainers.guard()
             self._running.append(self._start("old"))
             # The clock starts at the cordon, so that the time which Python takes to start decides nothing.
             wait_for("the cordon", lambda: world.cordoned, 90)
@@ -90,10 +90,6 @@ class _Drain:
             for number, seen in enumerate(list(self._world.sightings))
         ]
 
-    def _start_guard(self):
-        self._guard = self._drainers.guard()
-        wait_for("the guard", lambda: time.sleep(0.2) or self._drainers.guard_is_ready(), 90)
-
     def _start_drainer(self, node):
         process = self._start(node)
         if self._way == OWN:
@@ -124,6 +120,6 @@ class _Drain:
         process.send_signal(number)
         process.wait(30)  # a pod's grace period
         if self._guard:
-            self._start_guard()
+            self._guard = self._drainers.guard()
         else:
             self._running[0] = self._start_drainer("old")

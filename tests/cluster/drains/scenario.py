@@ -64,6 +64,19 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class System:
+    """StatefulSets that serve as one, and share an owner of a custom kind."""
+
+    members: tuple[Workload, ...]
+    shares_service: bool = False
+    shares_budget: bool = False  # of maxUnavailable 1
+
+    def __str__(self):
+        shared = ["an owner"] + ["a Service"] * self.shares_service + ["maxUnavailable 1"] * self.shares_budget
+        return f"system: {', '.join(each.name for each in self.members)} share {', '.join(shared)}"
+
+
+@dataclass(frozen=True)
 class Luck:
     kind: str
     at: float = 0  # seconds after the cordon
@@ -81,6 +94,10 @@ class Scenario:
     luck: tuple[Luck, ...] = ()
     room: str = AMPLE
     free: tuple[int, ...] = ()  # for how many more pods each of OPEN has room
+    system: System | None = None  # its members are among the workloads
+
+    def system_of(self, workload):
+        return self.system if self.system and workload in self.system.members else None
 
     @property
     def pacing(self):
@@ -95,7 +112,8 @@ class Scenario:
     def __str__(self):
         free = ", ".join(f"{count} on {name}" for name, count in zip(OPEN, self.free, strict=False))
         luck = "; ".join(map(str, self.luck)) or "none"
-        return "\n".join([*map(str, self.workloads), f"room: {self.room} ({free})", f"bad luck: {luck}"])
+        parts = filter(None, [*self.workloads, self.system])
+        return "\n".join([*map(str, parts), f"room: {self.room} ({free})", f"bad luck: {luck}"])
 
 
 def make_scenario(seed):
@@ -119,7 +137,9 @@ def make_scenario(seed):
     if (scenario.room == FULL or not all(each.allowed for each in workloads)) and not scenario.has(TIMEOUT):
         others = (each for each in luck if each.kind != SPOT)
         scenario = replace(scenario, luck=(*others, Luck(TIMEOUT)))
-    return scenario
+    rng = random.Random(f"system {seed}")  # of its own, so that the rest of a scenario does not depend on the system
+    chance = 0.25 if scenario.has(SPOT, TIMEOUT, SIGTERM, SIGKILL) else 0.45  # these excuse us from taking turns
+    return _with_system(rng, scenario, drained) if rng.random() < chance else scenario
 
 
 def _moment(rng):
@@ -180,6 +200,39 @@ def _changing(rng, kind):
     homes = _homes(rng, replicas, rng.randint(1, min(replicas, 2)), ["old"])
     start = rng.choice(FAST if kind == ROLLOUT and replicas > 1 else [*FAST, SLOW])
     return Workload("changing", owner, homes, start, rng.choice([None, None, ("maxUnavailable", 1)]))
+
+
+def _roles(rng, drained):
+    """As Redis has a StatefulSet of leaders and one of followers."""
+    names = ["leader", "follower", "arbiter"][: rng.choice([2, 2, 3])]
+    leaving = [rng.choice([1, 1, 2]), *[1] * (len(names) - 1)]
+    start, members = _start_in_turns(rng, sum(leaving)), []
+    for name, count in zip(names, leaving, strict=True):
+        homes = _homes(rng, rng.randint(2, 3), count, rng.sample(drained, len(drained)))
+        budget, services = rng.choice([None, ("maxUnavailable", 1)]), rng.choice([ONE, None])
+        members.append(Workload(name, STATEFUL, homes, start, budget, None, services))
+    return System(tuple(members))
+
+
+def _singles(rng, drained):
+    """As Valkey has a StatefulSet for each member."""
+    size = rng.randint(3, 5)
+    leaving = rng.randint(2, min(size - 1, 3))
+    start, homes = _start_in_turns(rng, leaving), _homes(rng, size, leaving, drained)
+    members = [Workload(f"member{n}", STATEFUL, (home,), start, services=None) for n, home in enumerate(homes)]
+    return System(tuple(members), shares_service=True, shares_budget=rng.choice([False, True]))
+
+
+def _start_in_turns(rng, turns):
+    return rng.choice([*FAST, SLOW] if turns <= 2 else FAST)
+
+
+def _with_system(rng, scenario, drained):
+    system = rng.choice([_roles, _singles])(rng, drained)
+    needed = sum(each.leaving for each in system.members)
+    places = rng.choices(OPEN, k=needed if scenario.room in (AMPLE, EXACT) else 0)  # too little room stays so
+    free = tuple(count + places.count(name) for name, count in zip(OPEN, scenario.free, strict=True))
+    return replace(scenario, workloads=scenario.workloads + system.members, free=free, system=system)
 
 
 def _with_room(rng, scenario):

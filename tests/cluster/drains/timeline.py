@@ -74,6 +74,15 @@ class Timeline:
             fewest = min(fewest, len(ready))
         return fewest
 
+    def most_short(self, workloads):
+        """The most of these workloads that were short of a Ready pod at one moment, by name."""
+        ready = {each.name: {seen.uid for seen in self.of(each) if seen.at <= 0 and seen.ready} for each in workloads}
+        most = []
+        for seen in (seen for seen in self.sightings if seen.app in ready):
+            (ready[seen.app].add if seen.ready else ready[seen.app].discard)(seen.uid)
+            most = max(most, [each.name for each in workloads if len(ready[each.name]) < each.replicas], key=len)
+        return most
+
     def lives(self, workload):
         """The sightings of each of its pods."""
         found = {}
@@ -94,12 +103,14 @@ class Timeline:
                 late += [gone - stopping - STOP_SECONDS] if gone else []
         return max(sum(late), 0) / max(len(late), 1)
 
-    def describe(self, workload=None):
+    def describe(self, subject=None):
+        """Of one workload, of one system, or else of all."""
+        apps = subject and [each.name for each in getattr(subject, "members", [subject])]
         lines = [(at, f"* {kind}") for kind, at in self.luck.items()]
         lines += [(until, f"* our process is up, after {until - since:.1f} s") for since, until in self.absences]
         lines += [(self.bought, "* a node is bought"), (self.ended, f"* the drain ends; success: {self.succeeded}")]
         states = {}
-        for seen in self.of(workload) if workload else self.sightings:
+        for seen in (seen for seen in self.sightings if not apps or seen.app in apps):
             if states.get(seen.uid) != seen.state and seen.at > 0:
                 lines.append((seen.at, seen.state))
             states[seen.uid] = seen.state

@@ -21,10 +21,16 @@ POD_CPU = 100
 MISSING_IMAGE = "gone:1"
 SPOT_LABEL = {"kubernetes.azure.com/scalesetpriority": "spot"}
 SPOT_TAINT = {"key": "remediator.kubernetes.azure.com/unschedulable", "effect": "NoSchedule"}
+SYSTEM = "system"  # the label of a system's pods, and the name of all that its members share
 _EVERY_NAMESPACE = re.compile(
     r"^(/api/v1|/apis/[^/]+/v1)/"
     r"(pods|services|events|deployments|replicasets|statefulsets|poddisruptionbudgets|endpointslices)(?=\?|$)"
 )
+
+
+def owner(kind, name, api_version="example.test/v1"):
+    """A reference to an object that need not exist, since no garbage collector runs beside a world."""
+    return {"apiVersion": api_version, "kind": kind, "name": name, "uid": f"{kind}-{name}", "controller": True}
 
 
 class World:
@@ -85,6 +91,8 @@ class World:
             self.plane.call("POST", f"{self.core}/pods", {"metadata": meta, "spec": spec})
         for each in workloads:
             self._add_workload(each)
+        if system := self.scenario.system:
+            self._add_shared(system)
         self._bind({each.name: list(each.homes) for each in workloads})
         for each in self.plane.items(f"{self.core}/pods"):
             self.kubelets.set_status(each, age=3600)
@@ -108,6 +116,9 @@ class World:
         }.get(workload.rule, {})
         model = pod(name, None, 0 if workload.rule else POD_CPU, nodeSelector={"pool": self.name}, **rules)["spec"]
         template = {"metadata": {"labels": labels | {"kubelets": self.name}}, "spec": model}
+        if self.scenario.system_of(workload):
+            template["metadata"]["labels"][SYSTEM] = "yes"
+            meta["ownerReferences"] = [owner("Cluster", SYSTEM)]
         spec = {"replicas": workload.replicas, "selector": selector, "template": template} | {
             # A rollout then takes no pod down by itself.
             s.ROLLING: {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}},
@@ -116,15 +127,27 @@ class World:
         }[workload.kind]
         self.plane.call("POST", self._owners(workload), {"metadata": meta, "spec": spec})
         if workload.budget:
-            spec = {"selector": selector} | dict([workload.budget])
-            self.plane.call("POST", self.budgets, {"metadata": meta, "spec": spec})
+            self.add_budget(name, labels, dict([workload.budget]))
         services = {name: labels} if workload.services else {}
         if workload.services == s.EACH:
             names = [f"{name}-{number}" for number in range(workload.replicas)]
             services |= {each: {"statefulset.kubernetes.io/pod-name": each} for each in names}
         for service, selected in services.items():
-            spec = {"selector": selected, "ports": [{"port": 80}]}
-            self.plane.call("POST", f"{self.core}/services", {"metadata": {"name": service}, "spec": spec})
+            self.add_service(service, selected)
+
+    def _add_shared(self, system):
+        if system.shares_service:
+            self.add_service(SYSTEM, {SYSTEM: "yes"})
+        if system.shares_budget:
+            self.add_budget(SYSTEM, {SYSTEM: "yes"}, {"maxUnavailable": 1})
+
+    def add_service(self, name, labels):
+        spec = {"selector": labels, "ports": [{"port": 80}]}
+        self.plane.call("POST", f"{self.core}/services", {"metadata": {"name": name}, "spec": spec})
+
+    def add_budget(self, name, labels, terms, *owners):
+        meta, spec = {"name": name, "ownerReferences": owners}, {"selector": {"matchLabels": labels}} | terms
+        self.plane.call("POST", self.budgets, {"metadata": meta, "spec": spec})
 
     def _owners(self, workload):
         return f"{self.apps}/{'statefulsets' if workload.kind == s.STATEFUL else 'deployments'}"
@@ -144,6 +167,8 @@ class World:
     def _is_steady(self):
         time.sleep(0.25)
         wanted = {each.name: each.replicas for each in self.scenario.workloads}
+        if system := self.scenario.system:
+            wanted[SYSTEM] = sum(each.replicas for each in system.members)
         owners = self.plane.items(f"{self.apps}/deployments") + self.plane.items(f"{self.apps}/statefulsets")
         counts = [(each, "availableReplicas") for each in owners]
         counts += [(each, "currentHealthy") for each in self.plane.items(self.budgets)]
@@ -195,6 +220,11 @@ class World:
 
         self._watches.append(threading.Thread(target=read, args=(connection.getresponse(),), daemon=True))
         self._watches[-1].start()
+
+    def pods_on(self, name):
+        """Their names, also of those that are stopping or have finished."""
+        pods = self.plane.items(f"{self.core}/pods?fieldSelector=spec.nodeName%3D{self.node_name(name)}")
+        return [each["metadata"]["name"] for each in pods]
 
     def has_seen_everything(self):
         return all(each.is_alive() for each in self._watches)
