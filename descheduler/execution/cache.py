@@ -13,13 +13,12 @@ from descheduler.model.devices import DEVICE_KINDS
 from descheduler.model.node import Node
 from descheduler.model.owners import REPLICA_SET, Owner
 from descheduler.model.pace import Deadline, Pace
-from descheduler.model.pod import DELETION_COST, LANDING_GATE, NOMINATED, SURGE, Pod, Status
+from descheduler.model.pod import DELETION_COST, GONE, LANDING_GATE, NOMINATED, SURGE, Pod
 from descheduler.model.snapshot import Controller, Snapshot
 from descheduler.model.surge import LOWEST_DELETION_COST
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 
-_GONE = Status("Succeeded")  # a deleted pod keeps its slot until the Cluster is built again, and holds nothing
 _CONFIRMED = ("uid", "terminating", "ready", "labels", "annotations")
 _CHANGES_BETWEEN_SWEEPS = 2000  # at least; a sweep frees deleted pods, and the parts that they shared
 
@@ -111,7 +110,7 @@ class ClusterCache:
 
     def latest(self, pod: Pod) -> Pod:
         """A pod whose labels or spec change becomes a new object. One that has gone reads as terminating."""
-        return self._pods.get(pod.uid) or replace(pod, terminating=True, status=_GONE, slot=-1)
+        return self._pods.get(pod.uid) or replace(pod, terminating=True, status=GONE, slot=-1)
 
     def is_gone(self, pod: Pod) -> bool:
         return pod.uid not in self._pods
@@ -122,7 +121,7 @@ class ClusterCache:
         if 0 <= pod.slot < len(cluster.pods) and cluster.pods[pod.slot] is pod:
             return pod
         if pod.uid not in self._stand_ins:
-            self._stand_ins[pod.uid] = replace(pod, terminating=True, status=_GONE)
+            self._stand_ins[pod.uid] = replace(pod, terminating=True, status=GONE)
             cluster.admit(self._stand_ins[pod.uid])
         return self._stand_ins[pod.uid]
 
@@ -249,7 +248,7 @@ class ClusterCache:
     def _retire(self, pod: Pod) -> None:
         if self._cluster:
             self._cluster.forget(pod)
-        pod.terminating, pod.status = True, _GONE
+        pod.terminating, pod.status = True, GONE
 
 
 def _is_same_object(known: Pod, fresh: Pod) -> bool:

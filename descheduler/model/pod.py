@@ -179,6 +179,9 @@ class Status(Struct, frozen=True, gc=False):
         return {self.reason, *(c.waiting for c in containers), *(c.terminated for c in containers)} - {""}
 
 
+GONE = Status("Succeeded")  # of a deleted pod, which keeps its slot until a live Cluster is built again
+
+
 def pack_times(moments: Sequence[int]) -> bytes:
     """Unix seconds. All but the first are kept as distances from it, which mostly take one byte each."""
     first = moments[0]

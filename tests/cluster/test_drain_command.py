@@ -137,13 +137,16 @@ def test_a_surge_that_has_waited_for_a_node_in_vain_is_not_begun_again(stage, en
     stage.assert_tidy()
 
 
-def test_a_pod_that_comes_back_is_evicted_once(stage):
-    stage.nodes("old", "new")
+@pytest.mark.parametrize(
+    ("tie", "evictions"), [({"tolerations": [{"operator": "Exists"}]}, 1), ({"nodeName": "old"}, 0)]
+)
+def test_a_pod_that_comes_back_is_evicted_once_or_if_that_is_certain_never(stage, tie, evictions):
+    stage.nodes("old", node("new", 1))
     stage.kubelets.never_start.add("agent")
-    stage.deployment("agent", nodeName="old")
-    wait_for("its pod", lambda: stage.names("agent"))
+    stage.deployment("agent", **tie)
+    wait_for("its pod", lambda: stage.placement("agent") == ["old"])
     run = drain(stage, "old")
-    assert (run.code, len(run.evicted), list(verdicts(run)["old"].values())) == (1, 1, ["WouldLoop"])
+    assert (run.code, len(run.evicted), list(verdicts(run)["old"].values())) == (1, evictions, ["WouldLoop"])
 
 
 def test_the_pods_of_a_node_that_is_deleted_meanwhile_are_evicted_all_the_same(stage, endpoints):
@@ -246,3 +249,14 @@ def test_a_pool_of_twenty_nodes_is_replaced_with_each_pod_moved_once(stage, endp
     assert run.code == 0 and Counter(name for name, code in stage.evictions() if code == 201) == before
     assert stage.went_down() == named and endpoints.gaps() <= named
     assert all(item["spec"]["nodeName"].startswith("new") for item in stage.plane.items(f"{stage.core}/pods"))
+
+
+@pytest.mark.trial
+def test_near_the_timeout_pods_that_the_first_plan_lacked_do_not_wait_for_a_slow_start(stage):
+    stage.nodes("old", node("full", 500))
+    stage.app("web", ["old", "old", "old", "full"])
+    stage.kubelets.never_start.add("web")
+    run = drain(stage, "old", "--allow-pending", "--timeout=24s")
+    wait_for("an eviction", stage.evictions)
+    stage.nodes("bought")
+    assert run.code in (0, 1) and verdicts(run) == {"old": {}}

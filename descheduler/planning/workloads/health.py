@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import Struct
 
 from descheduler.model.owners import DEPLOYMENT, JOB, REPLICA_SET, REPLICATING_KINDS
-from descheduler.model.pod import Pod
+from descheduler.model.pod import GONE, Pod
 from descheduler.model.snapshot import Controller
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
@@ -64,7 +64,7 @@ def health_of(cluster: Cluster, workload: Workload) -> Health:
 
 def replicas_of(cluster: Cluster, workload: Workload) -> list[Pod]:
     """Its pods, without those that run once beside others that serve, as Flink's task managers do."""
-    pods = cluster.index.workloads.get(workload, [])
+    pods = [pod for pod in cluster.index.workloads.get(workload, ()) if pod.status is not GONE]
     serving = [pod for pod in pods if pod.shape.restart_policy == "Always"]
     if workload.kind == DEPLOYMENT.kind:
         return serving or [pod for pod in pods if not pod.owned_by(DEPLOYMENT.kind)]
@@ -98,7 +98,7 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
     leaving: list[Pod] = []
     by_owner: dict[str, int] = {}
     surging = False
-    pods = replicas_of(cluster, workload)
+    everyone, pods = cluster.index.workloads.get(workload, ()), replicas_of(cluster, workload)
     for pod in pods:
         if pod.annotations and pod.released:
             surging = surging or pod.active
@@ -131,7 +131,7 @@ def _health(cluster: Cluster, workload: Workload) -> Health:
         pending=any(not pod.node for pod in unready),
         last_upset=float("inf") if incomplete else max([pod.unready_since for pod in unready], default=0),
         surging=surging,
-        has_tasks=len(pods) < len(cluster.index.workloads.get(workload, ())),
+        has_tasks=len(pods) < len(everyone) and any(pod.active for pod in set(everyone).difference(pods)),
         min_ready_seconds=min_ready,
         unhurried_min_ready_seconds=unhurried,
         available_from=tuple(sorted([(pod.changed_at("Ready") or 0) + min_ready for pod in warming])),

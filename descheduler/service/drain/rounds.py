@@ -89,7 +89,7 @@ class Rounds:
             has_stated_version=True,
         )
         self._progress = Progress(self._live, sys.stderr)
-        self._batches: dict[Batch, set[Workload]] = {}  # those that have not ended, and whose pods they move
+        self._batches: dict[Batch, list[Pod]] = {}  # those that have not ended, and the pods that they move
         self._begun: set[Workload] = set()
         self._unreported: set[str] = set()  # the uids of the pods whose moves have yet to tell how they ended
         self._counts = CycleCounts()  # what has failed stays stopped
@@ -163,17 +163,20 @@ class Rounds:
         return counts
 
     def _submit(self, current: _Round) -> None:
-        """The moves of the workloads that no open batch has. A slow start of one holds up no other."""
-        busy, now, workload_of = set().union(*self._batches.values()), time.monotonic(), current.cluster.workload
+        """The moves of the workloads that no open batch has. A slow start of one holds up no other.
+
+        Near a deadline, a pod that its workload's batch lacks does not wait for that to end.
+        """
+        now, workload_of = time.monotonic(), current.cluster.workload
+        submitted = [pod for pods in self._batches.values() for pod in pods]
+        busy = {workload_of(pod) for pod in submitted if current.cluster.pace(pod).waves}
+        taken = self._unreported.union(pod.uid for pod in submitted)
         due = (move for move in current.moves if now >= self._tries[move.pod.uid].next_at)
-        if moves := [
-            move for move in due if workload_of(move.pod) not in busy and move.pod.uid not in self._unreported
-        ]:
+        if moves := [move for move in due if workload_of(move.pod) not in busy and move.pod.uid not in taken]:
             config, pods = replace(self._config, policy=current.policy), current.cluster.pods
-            workloads = {workload_of(move.pod) for move in moves}
             request = Request(moves=moves, config=config, counts=self._new_counts(), planned_on=pods)
-            self._batches[self._live.submit(request)] = workloads
-            self._begun |= workloads
+            self._batches[self._live.submit(request)] = [move.pod for move in moves]
+            self._begun.update(workload_of(move.pod) for move in moves)
 
     def _wait(self, current: _Round) -> None:
         """Until a batch has ended, or it is time for a new plan."""
