@@ -14,6 +14,9 @@ _JOB_ENDS = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget")
 
 def budget_of(raw: wire.Budget) -> Budget:
     status = raw.status or wire.BudgetStatus()
+    tool = (raw.metadata.labels or {}).get("app.kubernetes.io/managed-by", "")
+    owners = (f"the operator of {owner.kind} {owner.name}" for owner in raw.metadata.owner_references or ())
+    manager = next(owners, tool if "operator" in tool.lower() else "")
     return Budget(
         intern(raw.metadata.namespace or "default"),
         raw.metadata.name,
@@ -25,15 +28,9 @@ def budget_of(raw: wire.Budget) -> Budget:
         always_allow_unready=raw.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         never=raw.spec.max_unavailable in (0, "0", "0%"),
         floor=raw.spec.min_available is not None,
-        manager=_manager(raw.metadata),
+        manager=manager,
+        is_applied=bool(tool and not manager),
     )
-
-
-def _manager(meta: wire.Meta) -> str:
-    for owner in meta.owner_references or ():
-        return f"the operator of {owner.kind} {owner.name}"
-    tool = (meta.labels or {}).get("app.kubernetes.io/managed-by", "")
-    return tool if "operator" in tool.lower() else ""
 
 
 def deployment_of(raw: wire.Deployment) -> Deployment:

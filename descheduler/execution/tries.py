@@ -9,6 +9,7 @@ from descheduler.model.duration import format_duration
 from descheduler.model.pod import Pod
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
+from descheduler.planning.workloads.health import STARTING_SECONDS
 
 PAUSE, PAUSE_AFTER_REFUSAL = 0.5, 5.0  # kubectl drain, too, asks again after five seconds
 _PAUSE_AFTER_FAILURE = 15.0  # it doubles with each
@@ -27,6 +28,7 @@ class Tries:
     _count: int = 0
     _failures: int = 0
     _errors: int = 0
+    _first_at: float | None = None
     _asked_since: float | None = None
 
     def note_end(
@@ -45,7 +47,9 @@ class Tries:
         if move and answer and answer.result in _FOR_OPERATORS and (has_operator or move.awaits):
             self._await_operator(move.awaits or answer.message, rules, now)
             return
-        self._count, self.next_at, self.given_up = self._count + 1, now + PAUSE, None
+        self._first_at = self._first_at or now
+        only_waits = dropped is not None and dropped.code == Code.PACING and now < self._first_at + STARTING_SECONDS
+        self._count, self.next_at, self.given_up = self._count + (not only_waits), now + PAUSE, None
         if answer:
             self.problem, self.next_at = f"our own request was refused: {answer.message}", now + PAUSE_AFTER_REFUSAL
         elif result and (result.failure or (result.remark and not result.called_off)):
@@ -59,8 +63,8 @@ class Tries:
         self._asked_since = self._asked_since or now
         self.problem, self.next_at = why, now + PAUSE_AFTER_REFUSAL
         if rules.most_tries < math.inf and now > self._asked_since + _OPERATOR_SECONDS:
-            detail = f"its operator has not let it go in {format_duration(_OPERATOR_SECONDS)}: {why}"
-            self.given_up = Refusal(Code.REFUSED, detail, "--timeout, to wait for longer")
+            detail = f"its eviction has been refused for {format_duration(_OPERATOR_SECONDS)}: {why}"
+            self.given_up = Refusal(Code.REFUSED, detail)
 
     def _may_pass(self, answer: Answer, rules: Rules) -> bool:
         if answer.result in rules.passing_answers:

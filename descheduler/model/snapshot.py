@@ -42,6 +42,7 @@ class Budget(Struct, frozen=True, gc=False):
     never: bool = False  # maxUnavailable is 0 or 0%
     floor: bool = False  # minAvailable is set
     manager: str = ""  # the operator that has made it, by its owner reference or else its managed-by label
+    is_applied: bool = False  # that label names another tool, such as Helm, so it is its user's own
 
 
 class Controller(Struct, frozen=True, gc=False):

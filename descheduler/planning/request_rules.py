@@ -34,6 +34,8 @@ class Rules(Struct, frozen=True, kw_only=True):
     passing_answers: frozenset[Result] = frozenset()  # of the API server
     most_tries: float = 1  # for each pod; with one, what is dropped waits for a later plan
 
+    unawaited: frozenset[str] = frozenset()  # the uids of pods that have had their time to recover, and keep flapping
+
     finishes_surges: bool = False  # those that are near their end, when the process is told to stop
     reserves_surges_for: int = 0  # seconds for which a periodic process leaves them to the process that began them
 

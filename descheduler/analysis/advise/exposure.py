@@ -12,7 +12,7 @@ from descheduler.planning.workloads.endpoints import Endpoints, endpoints_of
 from descheduler.planning.workloads.health import health, is_starting
 from descheduler.planning.workloads.machines import migrates_live
 from descheduler.planning.workloads.operators import manager_of
-from descheduler.planning.workloads.owners import sign_of_a_node_agent
+from descheduler.planning.workloads.owners import is_node_agent
 from descheduler.planning.workloads.peers import has_available_peer
 from descheduler.planning.workloads.systems import groups_of
 from descheduler.simulation.cluster.cluster import Cluster
@@ -85,7 +85,7 @@ def _goes_down(cluster: Cluster, serving: list[Replicas], now: float) -> bool:
         serving = list(filter(None, available)) or serving
     if not (_is_on_one_node([each for group in serving for each in group]) and _may_go_at_once(cluster, serving)):
         return False
-    return not (sign_of_a_node_agent(cluster, pod) or has_available_peer(cluster, pod, now))
+    return not (is_node_agent(cluster, pod) or has_available_peer(cluster, pod, now))
 
 
 def _may_go_at_once(cluster: Cluster, groups: list[Replicas]) -> bool:
@@ -120,10 +120,10 @@ def _kept_for_good(cluster: Cluster, groups: list[Replicas]) -> Iterator[Pod]:
 def _is_left_to_operator(cluster: Cluster, pod: Pod, budget: Budget) -> bool:
     """It may lift the budget, unless nothing could take the pod's place."""
     manager = manager_of(cluster, pod, budget)
-    if manager is None or not manager.action:
+    if manager is None or manager.is_guess or not manager.action:
         return False
     has_others = health(cluster, pod).replicas > 1 or budget.healthy > 1
-    return manager.is_expected or has_others or bool(sign_of_a_node_agent(cluster, pod))
+    return manager.is_expected or has_others or is_node_agent(cluster, pod)
 
 
 def _is_put_to_budgets(pod: Pod) -> bool:

@@ -102,6 +102,12 @@ class ActiveMove:
         return self.is_unanswered or (self.is_awaited and self.phase in _BEFORE_LANDING)
 
     @property
+    def has_yet_to_preempt(self) -> bool:
+        """The scheduler has not chosen its replacement's victims."""
+        new = self.result.replacement
+        return bool(self.planned.preempts) and self.is_unlanded and not (new and new.status.nominated)
+
+    @property
     def may_evict(self) -> bool:
         """Its traffic stop has lasted for the whole grace, or cannot be made."""
         return self.traffic_stop is not None and self.traffic_stop.stage in (Stage.SERVED, Stage.GIVEN_UP)

@@ -248,7 +248,7 @@ class Dispatcher:
     def _lets_another_land_first(self, queued: QueuedMove, verdict: PlannedMove, now: float) -> bool:
         if queued in self._queue.stopping:  # it would wait outside its Services
             return False
-        if verdict.preempts and any(move.planned.preempts and move.is_unlanded for move in self._moves):
+        if verdict.preempts and any(move.has_yet_to_preempt for move in self._moves):
             queued.not_before = now + POLL_SECONDS  # both may count on the same placeholder
             return True
         queued.passed_at = queued.passed_at or now

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from descheduler.model.answer import Result
-from descheduler.model.duration import Duration
+from descheduler.model.duration import Duration, format_duration
 from descheduler.model.node import CORDON, tolerates
 from descheduler.model.owners import JOB
 from descheduler.model.pace import LAG_SECONDS, Deadline
@@ -17,13 +17,15 @@ from descheduler.planning.config.settings import Pacing, Placement, Settings, Sh
 from descheduler.planning.context import Context
 from descheduler.planning.disruptions import Rank
 from descheduler.planning.drains.step import COMMAND, DRAIN_RULES, REASON, Draining, drain_step
+from descheduler.planning.drains.waiting import recovering_beside
 from descheduler.planning.placement.placeholders import is_placeholder
 from descheduler.planning.placement.scheduler_queue import hardest_first
 from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.health import STARTING_SECONDS
 from descheduler.planning.workloads.machines import helped_pod, is_helper
-from descheduler.planning.workloads.owners import against_draining, gets_own_node, sign_of_a_node_agent
+from descheduler.planning.workloads.owners import against_draining, gets_own_node, is_node_agent
 from descheduler.planning.workloads.pinning import why_pinned
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
@@ -74,9 +76,9 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
         """A helper must outlast the pod that owns it, and a node's agent every pod that may need it."""
         if helped := helped_pod(cluster, pod):
             return [] if helped.finished or pod.finished else [helped]
-        if not (pod.active and _is_agent(cluster, pod)):
+        if not (pod.ready and _is_agent(cluster, pod)):
             return []
-        others = (each for each in self.pods_to_go(cluster, pod.node) if each.active and not each.fixed)
+        others = (each for each in self.pods_to_go(cluster, pod.node) if not (each.finished or each.fixed))
         return [each for each in others if not self._follows(cluster, each)]
 
     def kept_by(self, ahead: list[Pod], leaving: Container[Pod]) -> Refusal | None:
@@ -148,6 +150,9 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
             return verdict
         if verdict.code in (*_FOR_WANT_OF_ROOM, Code.PACING) and is_placeholder(ctx.cluster, pod):
             return ctx.remove(pod, f"{REASON}, and a placeholder may wait for room")
+        if verdict.code == Code.PACING and (members := recovering_beside(ctx.cluster, pod, ctx.now)):
+            detail = f"{verdict.detail}; {members[0].name} gets up to {format_duration(STARTING_SECONDS)} to be Ready"
+            return Refusal(Code.PACING, detail, "mend that pod, or set a --timeout, near which the drain goes on")
         if verdict.code not in (Code.PACING, Code.NO_FIT) or not (earlier and earlier[-1].waits):
             return verdict
         return (
@@ -202,10 +207,8 @@ def deadline_of(timeout: float, policy: Policy, now: float) -> Deadline | None:
 
 def _is_agent(cluster: Cluster, pod: Pod) -> bool:
     """An operator's pod for this node, which is not made again while that is cordoned."""
-    owner = pod.owner
-    if not (owner and owner.controller and owner.is_custom) or pod.fixed or pod.gang or pod.claims:
-        return False
-    return bool(sign_of_a_node_agent(cluster, pod)) and not tolerates(pod.shape.rules.tolerations, CORDON)
+    is_kept_out = not (pod.fixed or pod.gang or tolerates(pod.shape.rules.tolerations, CORDON))
+    return is_kept_out and is_node_agent(cluster, pod)
 
 
 def _why_it_would_return(cluster: Cluster, pod: Pod) -> str:

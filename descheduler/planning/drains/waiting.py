@@ -26,6 +26,13 @@ def why_waiting_is_useless(cluster: Cluster, pod: Pod, refusal: Refusal, rules: 
     return refusal.detail if has_no_place and pod.claims and shares_single_node_claim(cluster, pod) else ""
 
 
+def recovering_beside(cluster: Cluster, pod: Pod, now: float) -> list[Pod]:
+    """The members that the pod may be waiting for."""
+    return [
+        each for each in (*cluster.siblings(pod), *fellow_members(cluster, pod)) if is_recovering(cluster, each, now)
+    ]
+
+
 def is_settling(cluster: Cluster, pod: Pod, refusal: Refusal, rules: Rules, now: float) -> bool:
     """Whether something is under way that may well lift the refusal."""
     if refusal.code in (Code.STALE_BUDGET, Code.ALREADY_EVICTED):

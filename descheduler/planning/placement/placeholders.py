@@ -1,5 +1,6 @@
 """Placeholders: pods that hold spare room, and exist to be preempted. No other preemption is counted on."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from descheduler.simulation.cluster.services import services_of
 from descheduler.simulation.scheduler import filters
 from descheduler.simulation.scheduler.forecast import Forecast
 
+# A queue's worker may have a low priority too, and nothing but a name tells the two apart.
+_USUAL_NAMES = re.compile(r"\b(pause|placeholder|over-?provision|balloon|ballast|headroom|spare|capacity-?(res|buf))")
 _SAMPLED_NODES = 100  # the scheduler looks at no fewer of the nodes on which it could preempt
 
 
@@ -23,15 +26,15 @@ class Preemption(NamedTuple):
 
 
 def is_placeholder(cluster: Cluster, pod: Pod) -> bool:
-    """It ranks below every ordinary pod, and shows no sign of serving, of keeping data or of finishing work."""
+    """It ranks below every ordinary pod, is named as one, and shows no sign of serving or of keeping data."""
     shape, owner = pod.shape, pod.owner
     if pod.priority >= 0 or owner is None or not owner.type.makes_pods or pod.fixed or len(shape.images) != 1:
         return False
     has_data = pod.claims or shape.local_storage or shape.ephemeral_volumes
     if has_data or shape.has_readiness_probe or shape.host_ports or services_of(cluster, pod):
         return False
-    is_pause = shape.images[0].rpartition("/")[2].startswith("pause")
-    return (is_pause or owner.type.replaces_at_once) and not Budgets(cluster, pod)
+    names = " ".join((shape.images[0].rpartition("/")[2], cluster.workload(pod).name, shape.priority_class))
+    return _USUAL_NAMES.search(names) is not None and not Budgets(cluster, pod)
 
 
 def preemption_for(planning: PlanningState, pod: Pod, wanted: Mask, *, surge: bool) -> Preemption | None:
@@ -39,7 +42,9 @@ def preemption_for(planning: PlanningState, pod: Pod, wanted: Mask, *, surge: bo
     cluster, profile = planning.cluster, planning.schedulers[pod.shape.scheduler]
     by_node: dict[int, list[Pod]] = {}
     for each in cluster.until_observed("placeholders", lambda: _placeholders(cluster)):
-        if each.priority < pod.priority and (node := cluster.where.item(each.slot)) != cluster.nowhere:
+        # The scheduler also counts on the room of one that is terminating already.
+        node = (cluster.terminating_on if each.terminating else cluster.where).item(each.slot)
+        if each.priority < pod.priority and node != cluster.nowhere:
             by_node.setdefault(node, []).append(each)
     if not (by_node and pod.shape.preempts and profile.preempts):
         return None
@@ -56,7 +61,7 @@ def preemption_for(planning: PlanningState, pod: Pod, wanted: Mask, *, surge: bo
 
 
 def _placeholders(cluster: Cluster) -> list[Pod]:
-    return [pod for pod in cluster.pods if pod.priority < 0 and pod.active and is_placeholder(cluster, pod)]
+    return [pod for pod in cluster.pods if pod.priority < 0 and not pod.finished and is_placeholder(cluster, pod)]
 
 
 def _may_take_others(planning: PlanningState, pod: Pod, highest: int) -> bool:

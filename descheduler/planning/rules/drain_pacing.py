@@ -48,4 +48,7 @@ def allowance_of(most_unavailable: int, state: Health) -> int:
 def arrivals_for(planning: PlanningState, pod: Pod) -> Arrivals:
     patience = planning.settings.pacing.wave_timeout.seconds
     key = ("arrivals", pod.namespace, pod.owner)
-    return planning.once(key, lambda: arrivals_of(planning.cluster, pod, planning.now, patience=patience))
+    return planning.once(
+        key,
+        lambda: arrivals_of(planning.cluster, pod, planning.now, patience=patience, unawaited=planning.rules.unawaited),
+    )

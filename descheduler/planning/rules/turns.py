@@ -23,9 +23,10 @@ def turns_for(planning: PlanningState, disruption: Disruption, budgets: Budgets)
         part = system.part_of(cluster, pod)
         if (part not in system.whole) if system.labels else _is_under_one_budget(planning, system, budgets):
             continue
-        places = max(planning.settings.pacing.max_unavailable_per_workload.of(len(system.parts)), 1)
-        if system.labels:
-            places = min(places, max(len(system.whole) - 1, 1))
+        places = 1
+        if system.labels:  # groups are replicas of one another
+            allowance = planning.settings.pacing.max_unavailable_per_workload.of(len(system.parts))
+            places = max(min(allowance, len(system.whole) - 1), 1)
         away = [each for each in _parts_away(planning, system, urgent=mends_hard_rule(disruption)) if each != part]
         if len(away) >= places:
             which = f"group {away[0]}" if system.labels else str(away[0])
@@ -70,4 +71,5 @@ def _is_group_away(planning: PlanningState, pods: list[Pod], *, is_whole: bool, 
     if not (urgent or planning.rules.must_leave):
         return True
     is_new = now < max(pod.created for pod in pods) + planning.settings.pacing.wave_timeout.seconds
-    return is_new or any(is_stopping(pod, now) or is_recovering(cluster, pod, now) for pod in pods)
+    awaited = (pod for pod in pods if pod.uid not in planning.rules.unawaited)
+    return is_new or any(is_stopping(pod, now) or is_recovering(cluster, pod, now) for pod in awaited)

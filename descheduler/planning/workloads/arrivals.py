@@ -1,7 +1,7 @@
 """Which pods of a workload are on their way to being available, so that waiting for them helps."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from descheduler.model.owners import DEPLOYMENT
@@ -27,7 +27,7 @@ class Arrivals(NamedTuple):
         return self.by_owner.total()
 
 
-def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> Arrivals:
+def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float, unawaited: Container[str] = ()) -> Arrivals:
     """Of the pod's workload. One that is older than `patience`, and has not become Ready, is not counted on."""
     state = health(cluster, pod)
     if state.available(now) >= state.replicas and not state.rolling:
@@ -35,7 +35,9 @@ def arrivals_of(cluster: Cluster, pod: Pod, now: float, *, patience: float) -> A
     siblings = [each for each in replicas_of(cluster, cluster.workload(pod)) if not each.released]
     coming, stuck = Counter[str](), list[Pod]()
     for other in (each for each in siblings if each.active):
-        if other.ready or other.is_in_traffic_stop(now):
+        if other.uid in unawaited:
+            stuck += [] if other.ready else [other]
+        elif other.ready or other.is_in_traffic_stop(now):
             coming[_owner_name(other)] += not other.ready or is_starting(cluster, other, now)
         elif _is_on_its_way(cluster, other, now, patience) and not _is_of_a_stuck_rollout(cluster, other, pod):
             coming[_owner_name(other)] += 1

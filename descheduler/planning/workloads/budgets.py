@@ -89,7 +89,7 @@ class Budgets:
         counts = f"{self._healthy(budget)} healthy, {budget.desired} needed"
         detail = f"PodDisruptionBudget {budget.name} allows {allows} ({counts})"
         if manager := manager_of(self._cluster, self._pod, budget):  # an edit would be undone, or would risk data
-            return Refusal(Code.BUDGET, f"{detail}; {manager}")
+            return Refusal(Code.BUDGET, f"{detail}; {manager}", "if it is your own, change it" * manager.is_guess)
         return Refusal(Code.BUDGET, detail, f"loosen PodDisruptionBudget {budget.name}, or add a replica")
 
     def needs_an_extra_pod(self) -> bool:

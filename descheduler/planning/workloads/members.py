@@ -3,6 +3,7 @@
 from descheduler.model.owners import DEPLOYMENT, STATEFUL_SET, Owner
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
+from descheduler.planning.workloads.products import STATELESS_KINDS
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.services import services_of
 
@@ -14,9 +15,13 @@ def is_member(cluster: Cluster, pod: Pod) -> bool:
     if pod.shape.restart_policy != "Always":  # some operators restart their servers themselves
         is_operated = owner.is_custom and bool(owner.controller) and not pod.is_machine
         return is_operated and _has_own_disk(snapshot, pod) and _shares_a_service(cluster, pod)
-    if owner.type is STATEFUL_SET or owner.is_custom or _has_own_disk(snapshot, pod):
+    if (
+        owner.type is STATEFUL_SET
+        or (owner.is_custom and owner.kind not in STATELESS_KINDS)
+        or _has_own_disk(snapshot, pod)
+    ):
         return True
-    return pod.shape.host_paths and custom_owner(snapshot, pod) is not None
+    return pod.shape.host_paths and not owner.is_custom and custom_owner(snapshot, pod) is not None
 
 
 def custom_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:

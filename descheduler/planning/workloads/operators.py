@@ -7,7 +7,7 @@ from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
 from descheduler.planning.workloads.health import health
 from descheduler.planning.workloads.members import custom_owner, is_member
-from descheduler.planning.workloads.owners import sign_of_a_node_agent
+from descheduler.planning.workloads.owners import is_node_agent
 from descheduler.planning.workloads.products import OPERATORS, Lifts, Operator
 from descheduler.simulation.cluster.cluster import Cluster
 
@@ -20,10 +20,11 @@ class Manager(NamedTuple):
     name: str
     action: str = ""  # none: waiting for it is of no use
     is_expected: bool = False  # it is known to do that in such a cluster
+    is_guess: bool = False  # the budget may as well be its user's own
     successor: Pod | None = None  # the standby that it gives the pod's role to
 
     def __str__(self) -> str:
-        return f"{self.name} manages it" + (f", and {self.action}" if self.action else "")
+        return f"{self.name} {'probably ' * self.is_guess}manages it" + (f", and {self.action}" if self.action else "")
 
 
 def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
@@ -31,20 +32,24 @@ def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
     for known in OPERATORS:
         if owner and owner.group == known.owner_group and fnmatchcase(budget.name, known.budget):
             return _known(cluster, pod, budget, known)
-    is_agent = bool(sign_of_a_node_agent(cluster, pod))
-    is_directly_owned = owner is not None and owner is pod.owner
-    may_act = is_agent or is_directly_owned or is_member(cluster, pod)
+    is_agent = is_node_agent(cluster, pod)
+    may_act = is_agent or is_member(cluster, pod)
     if budget.manager:
         return Manager(budget.manager, _UNKNOWN_ACTION if may_act else "")
     # Many operators leave their budgets without an owner. Nobody else has a use for one of these two kinds.
-    if not may_act or budget.desired < budget.healthy or not (is_agent or health(cluster, pod).replicas > 1):
+    if (
+        not may_act
+        or budget.is_applied
+        or budget.desired < budget.healthy
+        or not (is_agent or health(cluster, pod).replicas > 1)
+    ):
         return None
     selected = pods_under(cluster, budget)
     never_allows = budget.never or budget.desired >= max(len(selected), health(cluster, pod).replicas)
     is_for_a_role = selected == [pod] and budget.desired == 1 and health(cluster, pod).ready > 1
     if owner and (never_allows or is_agent):
-        return Manager(f"the operator of {owner.kind} {owner.name} probably", _UNKNOWN_ACTION)
-    return Manager("an operator probably", "may give its role to another member") if is_for_a_role else None
+        return Manager(f"the operator of {owner.kind} {owner.name}", _UNKNOWN_ACTION, is_guess=not is_agent)
+    return Manager("an operator", "may give its role to another member", is_guess=True) if is_for_a_role else None
 
 
 def pods_under(cluster: Cluster, budget: Budget) -> list[Pod]:
@@ -55,8 +60,8 @@ def pods_under(cluster: Cluster, budget: Budget) -> list[Pod]:
 
 
 def has_an_operator(cluster: Cluster, pod: Pod) -> bool:
-    """One that may move the pod itself, after it has refused the eviction. A machine's answer says if it does."""
-    return custom_owner(cluster.snapshot, pod) is not None and not pod.is_machine
+    """One that may move the pod itself, after it has refused the eviction. Only a member is worth that."""
+    return is_member(cluster, pod) and custom_owner(cluster.snapshot, pod) is not None
 
 
 def _known(cluster: Cluster, pod: Pod, budget: Budget, known: Operator) -> Manager:
@@ -65,7 +70,7 @@ def _known(cluster: Cluster, pod: Pod, budget: Budget, known: Operator) -> Manag
         others = [each for each in cluster.siblings(pod) if each.active and each is not pod]
         elsewhere = (each for each in others if each.ready and each.node in nodes and each.node != pod.node)
         standby = next((each for each in elsewhere if not nodes[each.node].cordoned), None)
-        return Manager(known.name, known.action if others else "", standby is not None, standby)
+        return Manager(known.name, known.action if others else "", standby is not None, successor=standby)
     if known.lifts is Lifts.IF_SAME_NODE:
         pods = pods_under(cluster, budget)
         away = (each for each in pods if not each.ready or cluster.where[each.slot] != cluster.home(each))

@@ -6,6 +6,7 @@ from descheduler.model.owners import DAEMON_SET, Owner
 from descheduler.model.pod import EVICT, REQUEST_EVICT_ONLY, Pod
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.workloads.members import is_member
+from descheduler.planning.workloads.pinning import names_a_host
 from descheduler.planning.workloads.products import group_labels
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
@@ -28,7 +29,7 @@ def against_moving(cluster: Cluster, pod: Pod) -> Refusal | None:
     owner = pod.owner
     if owner is None or owner.type.makes_pods or REQUEST_EVICT_ONLY in pod.annotations:
         return None
-    if sign := sign_of_a_node_agent(cluster, pod):
+    if sign := _sign_of_a_node_agent(cluster, pod, owner):
         return Refusal(Code.BOUND_TO_NODE, f"its {owner.kind} would put it back on this node: {sign}", OVERRIDE)
     if why := _why_nothing_replaces(cluster, pod, owner):
         return Refusal(Code.NO_REPLACEMENT, why, OVERRIDE)
@@ -36,8 +37,8 @@ def against_moving(cluster: Cluster, pod: Pod) -> Refusal | None:
 
 
 def against_draining(cluster: Cluster, pod: Pod) -> Refusal | None:
-    """The same for a pod that must leave its node. A group, or a member with a disk, restarts on other nodes."""
-    restarts_elsewhere = group_labels(pod) or (pod.claims and _is_operated_member(cluster, pod))
+    """The same for a pod that must leave its node. A group, or an operator's server, restarts on other nodes."""
+    restarts_elsewhere = group_labels(pod) or _restarts_elsewhere(cluster, pod)
     return None if restarts_elsewhere and not pod.gang else against_moving(cluster, pod)
 
 
@@ -59,9 +60,9 @@ def may_be_replaced(cluster: Cluster, pod: Pod) -> bool:
         return home != cluster.nowhere and bool(
             nodes.admitting(rules)[home] and nodes.tolerated(rules.tolerations)[home]
         )
-    if pod.claims and _is_operated_member(cluster, pod):
+    if _restarts_elsewhere(cluster, pod):
         return True
-    if sign_of_a_node_agent(cluster, pod) and (home == cluster.nowhere or not nodes.open_to(rules)[home]):
+    if is_node_agent(cluster, pod) and (home == cluster.nowhere or not nodes.open_to(rules)[home]):
         return False
     return owner.type.makes_pods or not _why_nothing_replaces(cluster, pod, owner)
 
@@ -76,16 +77,17 @@ def lacks_replacement(cluster: Cluster, workload: Workload, unreplaced: Mapping[
     return newest_then is not None and newest_pod_time(cluster, workload) <= newest_then
 
 
-def sign_of_a_node_agent(cluster: Cluster, pod: Pod) -> str:
+def is_node_agent(cluster: Cluster, pod: Pod) -> bool:
+    """An operator's pod for one node. A hostPath alone is reason to leave a pod in place, and none to do without it."""
+    if (owner := pod.owner) is None or not (owner.controller and owner.is_custom) or pod.is_machine or pod.claims:
+        return False
+    return bool(_names_its_node(pod, owner) or (pod.shape.host_paths and names_a_host(cluster.snapshot, pod)))
+
+
+def _sign_of_a_node_agent(cluster: Cluster, pod: Pod, owner: Owner) -> str:
     """An operator that sets nodeName leaves no trace in the spec, since binding sets that on every pod."""
-    if (owner := pod.owner) is None or not pod.node or owner.type.makes_pods or pod.is_machine or pod.released:
-        return ""
-    for key, value in pod.labels.items():
-        if value == pod.node and ("node" in key.lower() or "host" in key.lower()):
-            return f"its label {key} names the node"
-    host = pod.node.partition(".")[0]
-    if any(f"-{host}-" in f"-{name}-".replace(".", "-") for name in (pod.name, owner.name)):
-        return "it is named after the node"
+    if sign := _names_its_node(pod, owner):
+        return sign
     if pod.shape.host_paths:
         nodes = [other.node for other in cluster.siblings(pod) if other.active and other.node]
         if len(set(nodes)) == len(nodes):
@@ -93,8 +95,19 @@ def sign_of_a_node_agent(cluster: Cluster, pod: Pod) -> str:
     return ""
 
 
-def _is_operated_member(cluster: Cluster, pod: Pod) -> bool:
-    return (owner := pod.owner) is not None and owner.is_custom and bool(owner.controller) and is_member(cluster, pod)
+def _names_its_node(pod: Pod, owner: Owner) -> str:
+    for key, value in pod.labels.items():
+        if value == pod.node and ("node" in key.lower() or "host" in key.lower()):
+            return f"its label {key} names the node"
+    host = pod.node.partition(".")[0]
+    is_named = any(f"-{host}-" in f"-{name}-".replace(".", "-") for name in (pod.name, owner.name))
+    return "it is named after the node" if is_named else ""
+
+
+def _restarts_elsewhere(cluster: Cluster, pod: Pod) -> bool:
+    if (owner := pod.owner) is None or not (owner.is_custom and owner.controller) or is_node_agent(cluster, pod):
+        return False
+    return pod.shape.restart_policy == "Always" or is_member(cluster, pod)
 
 
 def _group_mark(pod: Pod) -> str:

@@ -1,5 +1,6 @@
 """Members that have a controller or a Service each, and stand in for one another all the same."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -11,12 +12,15 @@ from descheduler.planning.workloads.members import custom_owner, is_member
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.services import services_of
 
+_INDEX = re.compile(r"[0-9]+|-[a-z]$")
 _MOST_TRIED = 64  # pods; a budget over a whole namespace would otherwise cost each of its pods a walk over all
 
 
 def has_available_peer(cluster: Cluster, pod: Pod, now: float) -> bool:
-    """In another workload. A budget or an owner alone proves nothing, since either may cover unlike programs."""
-    return any(health(cluster, peer).available(now) for peer in _peers(cluster, pod))
+    """In another workload. A budget, an owner or a Service alone proves nothing: each may cover unlike programs."""
+    return any(
+        _are_alike(cluster, pod, each) and health(cluster, each).available(now) for each in _related(cluster, pod)
+    )
 
 
 def is_own_address(cluster: Cluster, pod: Pod, service: Service) -> bool:
@@ -34,7 +38,13 @@ def is_own_address(cluster: Cluster, pod: Pod, service: Service) -> bool:
     return found >= 2
 
 
-def _peers(cluster: Cluster, pod: Pod) -> Iterator[Pod]:
+def _are_alike(cluster: Cluster, pod: Pod, other: Pod) -> bool:
+    """By their images, or during an upgrade by names that differ only in an index, such as mon-a and mon-b."""
+    stems = {_INDEX.sub("", cluster.workload(each).name) for each in (pod, other)}
+    return pod.shape.images == other.shape.images or len(stems) == 1
+
+
+def _related(cluster: Cluster, pod: Pod) -> Iterator[Pod]:
     snapshot, workload = cluster.snapshot, cluster.workload(pod)
     is_a_member, services = is_member(cluster, pod), services_of(cluster, pod)
     for other in _under_its_budget(cluster, pod):

@@ -83,6 +83,8 @@ GROUPS = (
     GroupLabels("LeaderWorkerSet", "leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index"),
 )
 
+STATELESS_KINDS = ("CloneSet",)  # OpenKruise's counterpart of a Deployment
+
 # kubevirt/kubevirt, pkg/virt-handler/vm.go. Its launcher pods look the same whether or not a machine can migrate.
 _MACHINE_STATE_CLAIM = "persistent-state-for-"
 _MIGRATABLE_DEVICES = (

@@ -25,11 +25,12 @@ from descheduler.planning.counts import CycleCounts
 from descheduler.planning.drains.command import NodeDrain
 from descheduler.planning.drains.remaining import still_there, strategy_of, with_flags_as_remedies
 from descheduler.planning.drains.step import CAME_BACK, COMMAND, drain_step
-from descheduler.planning.drains.waiting import is_settling, why_waiting_is_useless
+from descheduler.planning.drains.waiting import is_settling, recovering_beside, why_waiting_is_useless
 from descheduler.planning.plan import Plan, PlannedMove
 from descheduler.planning.planner import Planner
 from descheduler.planning.policy import Policy
 from descheduler.planning.refusals import Code, Refusal
+from descheduler.planning.workloads.health import STARTING_SECONDS
 from descheduler.planning.workloads.operators import has_an_operator
 from descheduler.report.drain import drained_nodes
 from descheduler.report.reporter import Reporter
@@ -47,7 +48,7 @@ _PLANNING_SHARE = 0.2  # of the time, while moves are under way
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
 _STATUS_SECONDS = 2.0  # for a budget's status to follow its pods, and an owner to replace one
 _LOST_NODE_SECONDS = 10.0  # no kubelet confirms that a pod has stopped
-_LONGEST_WAIT = 600.0  # without --timeout: for a pod past its grace period, or for any other change
+_LONGEST_WAIT = STARTING_SECONDS + 60.0  # without --timeout: for a pod past its grace period, or for any other change
 
 
 class _Round(NamedTuple):
@@ -97,6 +98,7 @@ class Rounds:
         self._record = Record()
         self._tries: defaultdict[str, Tries] = defaultdict(Tries)  # by the pod's uid
         self._terminating_since: dict[str, float] = {}
+        self._recovering_since: dict[str, float] = {}  # by uid; a pod's own status forgets all but its last flap
         self._progressed_at, self._settling_at = time.monotonic(), 0.0
 
     def run(self) -> tuple[Report, bool]:
@@ -149,13 +151,19 @@ class Rounds:
             self._first_pods.add(pod.uid)
         given_up = {uid: tries.given_up for uid, tries in self._tries.items() if tries.given_up is not None}
         step = drain_step(COMMAND, structs.replace(strategy, given_up=given_up))
-        policy = structs.replace(self._config.policy, steps=(step,))
         now = self._source.clock.now()
+        policy = structs.replace(self._config.policy, steps=(step,)).with_rules(unawaited=self._unawaited(cluster, now))
         counts, results = self._new_counts(), self._results.items()
         migrating = {uid for uid, result in results if result.outcome is Outcome.BACKGROUND}
         counts.evicted = {pod.key: pod for pod in strategy.all_to_go(cluster) if pod.uid in migrating and pod.active}
         planner = Planner(cluster, policy, self._config.schedulers, now, counts)
         return _Round(cluster, policy, planner.run(advise=False), now, time.monotonic() - began)
+
+    def _unawaited(self, cluster: Cluster, now: float) -> frozenset[str]:
+        for pod in {cluster.workload(pod): pod for pod in self._strategy.all_to_go(cluster)}.values():
+            for member in recovering_beside(cluster, pod, now):
+                self._recovering_since.setdefault(member.uid, member.unready_since)
+        return frozenset(uid for uid, since in self._recovering_since.items() if now >= since + STARTING_SECONDS)
 
     def _new_counts(self) -> CycleCounts:
         counts = CycleCounts(avoided=self._counts.avoided)

@@ -8,6 +8,7 @@ import pytest
 from descheduler.execution.record import Failure, Record
 from descheduler.execution.tries import Tries
 from descheduler.model.answer import Answer, Result
+from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.request_rules import Rules
 
 POD = SimpleNamespace(uid="u", key="default/web-0")
@@ -28,6 +29,14 @@ def test_an_answer_that_may_pass_is_tried_again_after_five_seconds_until_the_tri
         tries.note_end(POD, refused(Result.BUDGET_SPENT), None, RULES, 0)
         seen.append((tries.next_at, tries.given_up is not None))
     assert seen == [(5, False), (5, False), (5, True)]
+
+
+def test_a_wait_for_another_pod_spends_no_tries_for_ten_minutes():
+    tries, waiting = Tries(), Record(dropped=[SimpleNamespace(pod=POD, refusal=Refusal(Code.PACING, "no"))])
+    ends = [
+        now for now in range(1, 700) if tries.note_end(POD, waiting, None, RULES, now) or tries.given_up is not None
+    ]
+    assert ends[0] == 603
 
 
 def test_any_other_answer_is_final():

@@ -26,7 +26,9 @@ class Rehearsed(NamedTuple):
         return {name: refusal.code for name, refusal in self.staying.items()}
 
 
-def rehearsed(objects, *, nodes=NODES, downtime=False, pending=False, grace=None, schedulers=None, **flags):
+def rehearsed(
+    objects, *, nodes=NODES, downtime=False, pending=False, grace=None, schedulers=None, unawaited=(), **flags
+):
     policy = drain_policy(
         NodeDrain(nodes=("a",), **flags),
         allow_downtime=downtime,
@@ -35,7 +37,7 @@ def rehearsed(objects, *, nodes=NODES, downtime=False, pending=False, grace=None
         traffic_grace=Duration("3s"),
         min_ready_seconds=10,
         grace_period_seconds=grace,
-    )
+    ).with_rules(unawaited=frozenset(unawaited))
     _, plan, staying = rehearse(snapshot_of(*nodes, *objects), policy, schedulers or Schedulers(), NOW)
     moves = {move.pod.name: move for move in plan.evictions}
     return Rehearsed(moves, {skip.pod.name: skip.refusal for skip in staying}, plan.notes)

@@ -2,10 +2,13 @@
 
 import pytest
 
-from descheduler.testing import budget, deployment, pod, replicas
+from descheduler.planning.drains.command import NodeDrain
+from descheduler.simulation.cluster.cluster import Cluster
+from descheduler.testing import ago, budget, deployment, pod, replicas
 from tests.operated import agent, daemons, database, floor, hot_plugged, machine, owned, selecting, stateful, tasks
 from tests.specs import mounts, service_for, volume
-from tests.unit.planning.drains.rehearsals import rehearsed
+from tests.unit.objects import snapshot_of
+from tests.unit.planning.drains.rehearsals import NODES, rehearsed
 
 GPU = {"resources": {"requests": {"nvidia.com/GA102": "1"}}}
 
@@ -53,11 +56,41 @@ def shut(**more):
 )
 def test_an_unknown_operators_budget_is_neither_counted_on_nor_to_be_loosened(objects):
     (refusal,) = rehearsed(objects).staying.values()
-    assert (refusal.code, refusal.remedy) == ("DisruptionBudget", "") and "manages it, and may" in refusal.detail
+    assert refusal.code == "DisruptionBudget" and "manages it, and may" in refusal.detail
+    assert refusal.remedy == ("if it is your own, change it" if "probably" in refusal.detail else "")
 
 
-def test_a_users_own_budget_is_theirs_to_loosen():
-    assert rehearsed([*stateful("kafka", "abc"), shut()]).staying["kafka-0"].remedy.startswith("loosen")
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [*stateful("kafka", "abc"), shut()],
+        [
+            *stateful("kafka", "abc", "kafka"),
+            shut(metadata={"name": "k", "labels": {"app.kubernetes.io/managed-by": "Helm"}}),
+        ],
+        [*replicas("kafka", "abc", owner="CloneSet"), shut()],
+    ],
+    ids=["no operator", "Helm", "stateless"],
+)
+def test_a_users_own_budget_is_theirs_to_loosen(objects):
+    assert rehearsed(objects).staying["kafka-0"].remedy.startswith("loosen")
+
+
+@pytest.mark.parametrize(
+    ("on", "policy", "code"), [("a", "Always", "Downtime"), ("ab", "Always", "NoFit"), ("a", "Never", "BoundToNode")]
+)
+def test_a_host_path_alone_makes_no_agent(on, policy, code):
+    logs = [{"name": "logs", "hostPath": {"path": "/var/log"}}]
+    pods = replicas("it", on, 3000, owner="Store", volumes=logs, restartPolicy=policy)
+    assert rehearsed(pods, nodes=NODES[:2]).codes == {"it-0": code}
+
+
+def test_a_nodes_agent_outlasts_the_pods_that_are_stopping():
+    stopping = pod("web", "a")
+    stopping["metadata"]["deletionTimestamp"] = ago(-20)
+    cluster = Cluster(snapshot_of(*NODES, *agent("a"), stopping))
+    the_agent, web = cluster.pods
+    assert NodeDrain(nodes=("a",)).goes_after(cluster, the_agent) == [web]
 
 
 @pytest.mark.parametrize(("broken", "waves"), [(False, {"osd0-0": 1, "osd1-0": 2}), (True, {})])

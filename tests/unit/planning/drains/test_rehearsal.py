@@ -41,14 +41,32 @@ def test_each_replacement_preempts_placeholders_of_its_own():
         full_of(spares(), budget("spare", 1)),
         full_of(spares(container=PROBE)),
         full_of(replicas("batch", "bbb", 1000, owner="Job", priority=-10)),
+        full_of(deployment("consumer", "bbb", 1000, priority=-10)),
         full_of(spares(), pod("lower", "b", 0, owner="Job", priority=-20)),
         full_of(spares(), preemptionPolicy="Never"),
         full_of(spares(), schedulerName="other"),
     ],
-    ids=["ordinary", "Service", "budget", "probe", "Job", "a lower pod", "never preempts", "unknown scheduler"],
+    ids=[
+        "ordinary",
+        "Service",
+        "budget",
+        "probe",
+        "Job",
+        "worker",
+        "a lower pod",
+        "never preempts",
+        "unknown scheduler",
+    ],
 )
 def test_no_other_preemption_is_counted_on(objects):
     assert rehearsed(objects, nodes=TWO).codes == {"web-0": "NoFit"}
+
+
+def test_placeholders_that_are_terminating_give_their_room_to_the_nominated_pod_alone():
+    *_, leaving, _, _ = objects = spares()
+    leaving["metadata"]["deletionTimestamp"] = ago(-20)
+    nominated = pod("first", None, 1000, status={"nominatedNodeName": "b"})
+    assert len(rehearsed(full_of(objects, nominated), nodes=TWO).moves["web-0"].preempts) == 2
 
 
 @pytest.mark.parametrize("on", ["a", "aaa"])

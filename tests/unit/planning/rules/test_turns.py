@@ -36,9 +36,9 @@ def behind_a_service():
         ([*shards("redis", **OURS), floor("all", 6, 4, store="s")], [1, 1]),
         (shards(), [1, 1]),
         ([*deployment("blue", "ab", **OURS), *deployment("green", "ab", **OURS), behind_a_service()], [1, 1]),
-        ([each for number in range(8) for each in stateful(f"part{number}", "abc", "big")], [1, 1, 2, 2, 3, 3, 4, 4]),
+        ([each for number in range(8) for each in stateful(f"part{number}", "abc", "big")], list(range(1, 9))),
     ],
-    ids=["one owner", "one Service", "one budget", "unrelated", "no members", "a quarter at once"],
+    ids=["one owner", "one Service", "one budget", "unrelated", "no members", "many parts"],
 )
 def test_the_parts_of_a_system_take_turns(waves_of, objects, expected):
     assert sorted(waves_of(objects).values()) == expected
@@ -62,6 +62,13 @@ def test_a_drain_does_not_wait_for_a_member_that_will_not_recover(container):
     assert rehearsed(objects).waves == {"store-0": 1}
 
 
+def test_a_drain_names_the_member_that_it_waits_for_and_can_give_it_up():
+    objects = stateful("store", "abc")
+    flapping = unready(objects[-1], 20)
+    assert "store-2 gets up to 10m" in rehearsed(objects).staying["store-0"].detail
+    assert rehearsed(objects, unawaited={flapping["metadata"]["uid"]}).waves == {"store-0": 1}
+
+
 def one_each(owner=None):
     return [each for number, on in enumerate("abc") for each in stateful(f"m{number}", on, owner, **OURS)]
 
@@ -76,6 +83,8 @@ def addresses(*apps):
         ([*one_each(), floor("all", 3, 2, store="s")], 1),
         ([*one_each("s"), behind_a_service()], 1),
         ([*daemons("mon", "abc", "s"), floor("mon", 3, 2, role="mon"), *addresses("mon0", "mon1", "mon2")], 1),
+        ([*stateful("mailer", "a", **OURS), *stateful("indexer", "b", **OURS), floor("all", 2, 1, store="s")], 0),
+        ([*stateful("db", "a", "s", **OURS), *stateful("cache", "b", "s", **OURS), behind_a_service()], 0),
         (one_each("s"), 0),
         ([*one_each(), behind_a_service()], 0),
         ([*one_each(), floor("namespace", 3, 2)], 0),
@@ -84,7 +93,15 @@ def addresses(*apps):
     ],
     ids=[
         *("budget", "owner and Service", "an address each"),
-        *("owner alone", "Service alone", "a namespace's budget", "unlike programs", "two roles"),
+        *(
+            "unlike under a budget",
+            "unlike behind a Service",
+            "owner alone",
+            "Service alone",
+            "a namespace's budget",
+            "unlike programs",
+            "two roles",
+        ),
     ],
 )
 def test_a_member_with_its_own_controller_is_no_only_replica_where_others_stand_in(waves_of, objects, moves):
