@@ -241,10 +241,9 @@ class MoveChecker:
         cluster.evict(pod)
         if planned.preempts:
             cluster.vanish(planned.preempts)
-            such_as = f"{planned.preempts[0].key} on {planned.assumed_node}"
-            planning.notes[f"The replacement of {pod.key} fits only by preempting placeholders, such as {such_as}."] = (
-                None
-            )
+            victim = f"{planned.preempts[0].key} on {planned.assumed_node}"
+            note = f"The replacement of {pod.key} fits only by preempting placeholders, such as {victim}."
+            planning.notes[note] = None
         if planned.assumed_node:
             cluster.bind(pod, cluster.nodes.index[planned.assumed_node])
         if planned.is_move:

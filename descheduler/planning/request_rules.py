@@ -27,6 +27,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     starts_slowly: bool = True  # few moves at first and onto a new node, and more with each success
     while_draining: bool = False  # a move is called off once its node is no longer being drained
     asks_operators: bool = False  # an eviction is sent although it will be refused, if an operator may act on that
+    asks_any_budget: bool = False  # even if nothing shows an operator, since the sender has the time to wait
     is_inevitable: bool = False  # someone else evicts the pod if we do not, so any move that is no worse is made
 
     # Which refusals may pass

@@ -19,6 +19,7 @@ from tests.cluster.operators.stand_ins import (
     Database,
     ModelGroups,
     StorageAgents,
+    UnmarkedBrokers,
     VirtualMachine,
 )
 
@@ -58,7 +59,7 @@ def drain_once(plane, chart, stand_in, way, folder):
             if way == GUARDED:
                 drainers.install_guard()
                 drainers.guard()
-            process = drainers.drain("old", allowances=()) if way == OWN else drainers.kubectl("old")
+            process = drainers.drain("old", allowances=stand_in.flags) if way == OWN else drainers.kubectl("old")
             with suppress(subprocess.TimeoutExpired):
                 process.wait(PATIENCE)
             left = world.pods_on("old")
@@ -93,7 +94,9 @@ def test_a_budget_that_an_operator_lifts_after_the_cordon_is_waited_for(drain_be
         assert each.taken_down_elsewhere() == [], each.timeline.way
 
 
-@pytest.mark.parametrize("stand_in", [Brokers, pytest.param(BrokersWithOneToSpare, marks=trial)])
+@pytest.mark.parametrize(
+    "stand_in", [Brokers, pytest.param(BrokersWithOneToSpare, marks=trial), pytest.param(UnmarkedBrokers, marks=trial)]
+)
 def test_a_pod_that_an_operator_moves_after_refusing_its_eviction_serves_until_then(drain_beside, stand_in):
     for each in drain_beside(stand_in, GUARDED, OWN):
         assert each.was_spared_until_the_operator_acted() and each.first_loss().stopping, each.timeline.way

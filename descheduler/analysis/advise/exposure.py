@@ -11,6 +11,7 @@ from descheduler.planning.workloads.costs import is_task
 from descheduler.planning.workloads.endpoints import Endpoints, endpoints_of
 from descheduler.planning.workloads.health import health, is_starting
 from descheduler.planning.workloads.machines import migrates_live
+from descheduler.planning.workloads.members import is_member
 from descheduler.planning.workloads.operators import manager_of
 from descheduler.planning.workloads.owners import is_node_agent
 from descheduler.planning.workloads.peers import has_available_peer
@@ -123,7 +124,7 @@ def _is_left_to_operator(cluster: Cluster, pod: Pod, budget: Budget) -> bool:
     if manager is None or manager.is_guess or not manager.action:
         return False
     has_others = health(cluster, pod).replicas > 1 or budget.healthy > 1
-    return manager.is_expected or has_others or is_node_agent(cluster, pod)
+    return manager.is_expected or (has_others and is_member(cluster, pod)) or is_node_agent(cluster, pod)
 
 
 def _is_put_to_budgets(pod: Pod) -> bool:

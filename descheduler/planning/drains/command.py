@@ -33,7 +33,7 @@ from descheduler.simulation.cluster.pods import Workload
 FORCE = "--force"
 _FOR_WANT_OF_ROOM = (Code.NO_FIT, Code.FORECAST, Code.DOWNTIME, Code.WOULD_PREEMPT)
 _AFTER_A_NEW_NODE = Refusal(Code.NO_FIT, "it can move once a new node has come for an earlier pod of its workload")
-_BEHIND_A_PINNED_POD = "an earlier pod of its workload stays Pending until its node is open again"
+_AFTER_A_PINNED_POD = Refusal(Code.PACING, "an earlier pod of its workload stays Pending until its node is open again")
 _MOST_IN_FLIGHT = 200
 _MOST_TRIES = 12  # a minute's worth. With a timeout, a pod is tried until then, as kubectl does after a 429.
 _RULES = replace(
@@ -155,11 +155,7 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
             return Refusal(Code.PACING, detail, "mend that pod, or set a --timeout, near which the drain goes on")
         if verdict.code not in (Code.PACING, Code.NO_FIT) or not (earlier and earlier[-1].waits):
             return verdict
-        return (
-            Refusal(Code.PACING, _BEHIND_A_PINNED_POD)
-            if why_pinned(ctx.cluster, earlier[-1].pod)
-            else _AFTER_A_NEW_NODE
-        )
+        return _AFTER_A_PINNED_POD if why_pinned(ctx.cluster, earlier[-1].pod) else _AFTER_A_NEW_NODE
 
     def _needs_a_flag(self, pod: Pod) -> Refusal | None:
         if pod.finished:
@@ -194,7 +190,7 @@ def drain_policy(
     )
     placement = Placement(allow_pending=allow_pending, allow_unknown=allow_pending)
     settings = Settings(pacing=pacing, placement=placement, grace_period_seconds=grace_period_seconds)
-    rules = _RULES if has_timeout else replace(_RULES, most_tries=_MOST_TRIES)
+    rules = replace(_RULES, asks_any_budget=True) if has_timeout else replace(_RULES, most_tries=_MOST_TRIES)
     return Policy(settings, (drain_step(COMMAND, strategy),), rules=rules)
 
 

@@ -34,7 +34,8 @@ def with_flags_as_remedies(skip: Skip) -> Skip:
 def still_there(cluster: Cluster, policy: Policy, plan: Plan, *, why_not_begun: str) -> Iterator[Skip]:
     """After a live drain: each pod that should have gone. `plan` is one that was made on the cluster as it is."""
     strategy, skips = strategy_of(policy), {skip.pod.uid: skip for skip in plan.skipped}
-    awaited = {move.pod.uid: Refusal(Code.BUDGET, move.awaits) for move in plan.evictions if move.awaits}
+    asked = (move for move in plan.evictions if move.awaits)
+    awaited = {move.pod.uid: Refusal(Code.BUDGET, move.awaits) if move.doubt is None else move.doubt for move in asked}
     for pod in strategy.all_to_go(cluster):
         if pod.terminating:
             refusal = Refusal(Code.TERMINATING, "it has been evicted or deleted, and has not stopped yet")

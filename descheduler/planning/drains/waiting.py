@@ -19,8 +19,7 @@ def why_waiting_is_useless(cluster: Cluster, pod: Pod, refusal: Refusal, rules: 
         return f"it tolerates the drain, and {refusal.detail}"
     if has_no_place and (why := why_pinned(cluster, pod)):
         return why
-    # A drainer that has only been held waits by itself. For our own drain, an operator may yet change such a budget.
-    is_final = rules.is_inevitable and Budgets(cluster, pod).against_any_eviction()
+    is_final = not rules.asks_any_budget and Budgets(cluster, pod).against_any_eviction()
     if refusal.code not in rules.passing_codes or is_final:
         return refusal.detail
     return refusal.detail if has_no_place and pod.claims and shares_single_node_claim(cluster, pod) else ""

@@ -6,12 +6,14 @@ from descheduler.planning.rules.drain_pacing import arrivals_for
 from descheduler.planning.state import PlanningState
 from descheduler.planning.workloads.operators import Manager, manager_of, pods_under
 
+_UNSEEN = Manager("")  # nothing shows that there is one, so nothing is expected of it
+
 
 def operator_to_ask(planning: PlanningState, pod: Pod, spent: Budget) -> Manager | None:
     manager = manager_of(planning.cluster, pod, spent)
-    if manager is None or not manager.action:
+    if (manager is None or not manager.action) and not planning.rules.asks_any_budget:
         return None
-    return None if planning.once(spent, lambda: _will_refill(planning, spent)) else manager
+    return None if planning.once(spent, lambda: _will_refill(planning, spent)) else manager or _UNSEEN
 
 
 def _will_refill(planning: PlanningState, budget: Budget) -> bool:

@@ -32,17 +32,12 @@ def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
     for known in OPERATORS:
         if owner and owner.group == known.owner_group and fnmatchcase(budget.name, known.budget):
             return _known(cluster, pod, budget, known)
-    is_agent = is_node_agent(cluster, pod)
-    may_act = is_agent or is_member(cluster, pod)
     if budget.manager:
-        return Manager(budget.manager, _UNKNOWN_ACTION if may_act else "")
+        return Manager(budget.manager, _UNKNOWN_ACTION)
+    is_agent = is_node_agent(cluster, pod)
+    may_act = is_agent or (is_member(cluster, pod) and health(cluster, pod).replicas > 1)
     # Many operators leave their budgets without an owner. Nobody else has a use for one of these two kinds.
-    if (
-        not may_act
-        or budget.is_applied
-        or budget.desired < budget.healthy
-        or not (is_agent or health(cluster, pod).replicas > 1)
-    ):
+    if not may_act or budget.is_applied or budget.desired < budget.healthy:
         return None
     selected = pods_under(cluster, budget)
     never_allows = budget.never or budget.desired >= max(len(selected), health(cluster, pod).replicas)

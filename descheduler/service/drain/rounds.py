@@ -47,6 +47,7 @@ _POLL_SECONDS, _PAUSE = 0.02, 0.5
 _PLANNING_SHARE = 0.2  # of the time, while moves are under way
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
 _STATUS_SECONDS = 2.0  # for a budget's status to follow its pods, and an owner to replace one
+_STABLE_SECONDS = 60.0  # of readiness, after which a member's next loss is a new one
 _LOST_NODE_SECONDS = 10.0  # no kubelet confirms that a pod has stopped
 _LONGEST_WAIT = STARTING_SECONDS + 60.0  # without --timeout: for a pod past its grace period, or for any other change
 
@@ -160,6 +161,9 @@ class Rounds:
         return _Round(cluster, policy, planner.run(advise=False), now, time.monotonic() - began)
 
     def _unawaited(self, cluster: Cluster, now: float) -> frozenset[str]:
+        for member in (pod for pod in cluster.pods if pod.uid in self._recovering_since and pod.ready):
+            if now > (member.changed_at("Ready") or 0) + _STABLE_SECONDS:
+                del self._recovering_since[member.uid]
         for pod in {cluster.workload(pod): pod for pod in self._strategy.all_to_go(cluster)}.values():
             for member in recovering_beside(cluster, pod, now):
                 self._recovering_since.setdefault(member.uid, member.unready_since)

@@ -29,6 +29,7 @@ def refused(message):
 class Operator:
     """A subclass has `build`, which makes its first objects, and `reconcile`, which is given its live pods by name."""
 
+    flags = ()  # that `drain` needs
     workloads = ()  # ordinary ones, for its world to make
     size = 0  # how many pods `build` leads to
 

@@ -68,6 +68,7 @@ class Brokers(Operator):
     size, leaver = 3, "broker-0"
     disruptions = 0  # that its budget allows
     _OWNER = owner("PodSet", "broker")
+    _BUDGET_OWNERS = (_OWNER,)
     _asked = None
 
     def build(self):
@@ -75,7 +76,9 @@ class Brokers(Operator):
         for number, node in enumerate(("old", "a0", "b0")):
             self.add_pod(f"broker-{number}", self._labels, self._OWNER, node)
         self.world.add_service("broker", self._labels)
-        self.world.add_budget("broker", self._labels, {"minAvailable": self.size - self.disruptions}, self._OWNER)
+        self.world.add_budget(
+            "broker", self._labels, {"minAvailable": self.size - self.disruptions}, self._BUDGET_OWNER
+        )
         self.answer_evictions(self._answer)
 
     def _answer(self, name, is_dry_run):
@@ -95,6 +98,13 @@ class Brokers(Operator):
 
 class BrokersWithOneToSpare(Brokers):
     disruptions = 1
+
+
+class UnmarkedBrokers(Brokers):
+    """Neither the budget nor the pods' owner shows that anything will act on a request."""
+
+    _OWNER, _BUDGET_OWNERS = owner("CloneSet", "broker"), ()
+    flags = ("--timeout=45s",)
 
 
 class VirtualMachine(Operator):

@@ -51,8 +51,18 @@ def shut(**more):
             floor("pg", 1, 1, role="lead"),
         ],
         agent("a", "example.test", guarded=True),
+        [*replicas("kafka", "abc"), owned(shut(), "App", "kafka")],
     ],
-    ids=["custom owner", "not controlled", "StatefulSet", "operator's pods", "label", "one role", "agent"],
+    ids=[
+        "custom owner",
+        "not controlled",
+        "StatefulSet",
+        "operator's pods",
+        "label",
+        "one role",
+        "agent",
+        "no members",
+    ],
 )
 def test_an_unknown_operators_budget_is_neither_counted_on_nor_to_be_loosened(objects):
     (refusal,) = rehearsed(objects).staying.values()
