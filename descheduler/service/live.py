@@ -172,6 +172,11 @@ class LiveCluster:
                     found[pod.node].append((pod, _TERMINATION if pod.terminating else awaited.get(pod.uid, "")))
         return found
 
+    def refusals_so_far(self, batch: Batch) -> Record:
+        """Of a batch that may still be open."""
+        with self._lock:
+            return Record(dropped=list(batch.record.dropped), refused=list(batch.record.refused))
+
     def moving_pods(self) -> set[str]:
         """The uids of those whose moves are under way."""
         with self._lock:

@@ -260,3 +260,16 @@ def test_near_the_timeout_pods_that_the_first_plan_lacked_do_not_wait_for_a_slow
     wait_for("an eviction", stage.evictions)
     stage.nodes("bought")
     assert run.code in (0, 1) and verdicts(run) == {"old": {}}
+
+
+@pytest.mark.trial
+def test_a_refused_pod_is_asked_for_again_while_another_workload_is_still_starting(stage, proxy):
+    stage.nodes("old", "new")
+    stage.app("quick", ["old", "new"])
+    stage.app("slow", ["old", "new"])
+    stage.kubelets.never_start.add("slow")
+    spent = refusal(429, "Cannot evict pod as it would violate the pod's disruption budget.")
+    proxy.inject("POST .*/quick-0/eviction", spent, times=1)
+    stage.spawn(stage.command("drain", *QUICK, "old", kubeconfig=proxy.kubeconfig))
+    wait_for("the second request", lambda: "quick-0" not in stage.names("quick"), 30)
+    assert len(proxy.times_of("POST .*/quick-0/eviction")) == 2

@@ -17,6 +17,7 @@ from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.record import MoveResult, Outcome, Record
 from descheduler.execution.tries import Tries
 from descheduler.kube.reader import Reading
+from descheduler.model.answer import Result
 from descheduler.model.node import CORDON, tolerates
 from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Snapshot
@@ -43,6 +44,7 @@ from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.cluster.pods import Workload
 from descheduler.supervisor import Supervisor
 
+_ASKED_AGAIN = (Result.BUDGET_SPENT, Result.BUDGET_STALE, Result.DENIED)
 _POLL_SECONDS, _PAUSE = 0.02, 0.5
 _PLANNING_SHARE = 0.2  # of the time, while moves are under way
 _CORDON_SECONDS = 15.0  # for the watch to show our cordons
@@ -91,7 +93,7 @@ class Rounds:
             has_stated_version=True,
         )
         self._progress = Progress(self._live, sys.stderr)
-        self._batches: dict[Batch, list[Pod]] = {}  # those that have not ended, and the pods that they move
+        self._batches: dict[Batch, dict[str, Pod]] = {}  # those that have not ended, and their pods by uid
         self._begun: set[Workload] = set()
         self._unreported: set[str] = set()  # the uids of the pods whose moves have yet to tell how they ended
         self._counts = CycleCounts()  # what has failed stays stopped
@@ -180,14 +182,14 @@ class Rounds:
         Near a deadline, a pod that its workload's batch lacks does not wait for that to end.
         """
         now, workload_of = time.monotonic(), current.cluster.workload
-        submitted = [pod for pods in self._batches.values() for pod in pods]
+        submitted = [pod for pods in self._batches.values() for pod in pods.values()]
         busy = {workload_of(pod) for pod in submitted if current.cluster.pace(pod).waves}
         taken = self._unreported.union(pod.uid for pod in submitted)
         due = (move for move in current.moves if now >= self._tries[move.pod.uid].next_at)
         if moves := [move for move in due if workload_of(move.pod) not in busy and move.pod.uid not in taken]:
             config, pods = replace(self._config, policy=current.policy), current.cluster.pods
             request = Request(moves=moves, config=config, counts=self._new_counts(), planned_on=pods)
-            self._batches[self._live.submit(request)] = [move.pod for move in moves]
+            self._batches[self._live.submit(request)] = {move.pod.uid: move.pod for move in moves}
             self._begun.update(workload_of(move.pod) for move in moves)
 
     def _wait(self, current: _Round) -> None:
@@ -204,20 +206,29 @@ class Rounds:
         return refused | {skip.pod.uid: skip.refusal.detail for skip in plan.skipped}
 
     def _take_in_ended(self, cluster: Cluster) -> None:
-        for batch in [each for each in self._batches if each.ended]:
+        for batch in list(self._batches):
+            if not batch.ended:
+                self._take_in_refused(batch, cluster, only_passing=True)
+                continue
             self._live.wait_for(batch, lambda _: None)
+            self._take_in_refused(batch, cluster, only_passing=False)
             del self._batches[batch]
             self._counts.halted |= batch.counts.halted
             self._counts.avoided |= batch.counts.avoided
             self._counts.moves_halted = self._counts.moves_halted or batch.counts.moves_halted
-            for skip in () if self._stopping() else batch.record.dropped:
-                tries, has_operator = self._tries[skip.pod.uid], has_an_operator(cluster, skip.pod)
-                tries.note_end(
-                    skip.pod, batch.record, None, batch.config.rules, time.monotonic(), has_operator=has_operator
-                )
             self._take_in(replace(batch.record, warnings=batch.record.not_cleared_up))
         self._unreported = self._live.moving_pods()
         self._take_in(self._live.take_standing_record())
+
+    def _take_in_refused(self, batch: Batch, cluster: Cluster, *, only_passing: bool) -> None:
+        """A pod whose refusal may pass is tried again without waiting for the other workloads of its batch."""
+        record, rules, pods = self._live.refusals_so_far(batch), batch.config.rules, self._batches[batch]
+        may_pass = {move.pod.uid for move, answer in record.refused if answer.result in _ASKED_AGAIN}
+        for skip in () if self._stopping() else record.dropped:
+            is_due = not only_passing or skip.pod.uid in may_pass or skip.refusal.code in rules.passing_codes
+            if is_due and (pod := pods.pop(skip.pod.uid, None)):
+                has_operator = has_an_operator(cluster, pod)
+                self._tries[pod.uid].note_end(pod, record, None, rules, time.monotonic(), has_operator=has_operator)
 
     def _take_in(self, record: Record) -> None:
         """A move that outlasts its batch is reported twice, and the later result counts."""

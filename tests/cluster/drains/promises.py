@@ -114,10 +114,12 @@ def _compare_at_deadline(scenario, plain, ours, deadline, what):
     moment = deadline - RETRY - _time_lost(scenario, ours)
     if scenario.has(s.TIMEOUT) and ours.way == GUARDED:
         moment -= s.SHORT_HOLD + RETRY  # the guard knows only holdFor, and kubectl must then ask again
-    left = [seen.name for seen in ours.left_at(deadline if scenario.has(s.SPOT) else math.inf)]
-    by_kubectl = plain.left_at(moment)
+    left, by_kubectl = ours.left_at(deadline if scenario.has(s.SPOT) else math.inf), plain.left_at(moment)
+    if scenario.has(s.SPOT):  # the second drainer's node has no notice
+        left, by_kubectl = ([seen for seen in pods if seen.node == "old"] for pods in (left, by_kubectl))
     if len(left) > len(by_kubectl):
-        yield (f"{what} with {', '.join(left)} on it; kubectl had {len(by_kubectl)} left after {moment:.0f} s",)
+        names = ", ".join(seen.name for seen in left)
+        yield (f"{what} with {names} on it; kubectl had {len(by_kubectl)} left after {moment:.0f} s",)
 
 
 def ending(scenario, plain, ours):

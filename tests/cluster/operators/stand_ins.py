@@ -77,7 +77,7 @@ class Brokers(Operator):
             self.add_pod(f"broker-{number}", self._labels, self._OWNER, node)
         self.world.add_service("broker", self._labels)
         self.world.add_budget(
-            "broker", self._labels, {"minAvailable": self.size - self.disruptions}, self._BUDGET_OWNER
+            "broker", self._labels, {"minAvailable": self.size - self.disruptions}, *self._BUDGET_OWNERS
         )
         self.answer_evictions(self._answer)
 
