@@ -1,60 +1,42 @@
 """Judges every disruption, with the cheapest check first: eligibility, budget, pacing, placement."""
 
 from collections.abc import Iterator
-from functools import partial
-from sys import intern
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from descheduler.model.pod import EVICT, Pod
+from descheduler.model.pod import Pod
 from descheduler.model.snapshot import Budget
+from descheduler.planning.accounting import Accounting, Dependents
 from descheduler.planning.counts import Relocation
-from descheduler.planning.disruptions import Disruption, Move, mends_hard_rule
+from descheduler.planning.disruptions import Disruption, Move
 from descheduler.planning.placement.no_fit_cache import NoFitCache
-from descheduler.planning.placement.placeholders import is_placeholder
 from descheduler.planning.placement.placer import Mode, Placer
 from descheduler.planning.plan import PlannedMove, Skip, Verdict
 from descheduler.planning.refusals import Code, Refusal
-from descheduler.planning.remedies import Limit, Remedy
 from descheduler.planning.rules.asking import operator_to_ask
-from descheduler.planning.rules.autoscalers import kept_for_autoscaler
 from descheduler.planning.rules.downtime import against_downtime
-from descheduler.planning.rules.drain_pacing import arrivals_for, places_in_a_drain
+from descheduler.planning.rules.drain_pacing import places_in_a_drain
 from descheduler.planning.rules.eligibility import first_objection, objections_to
 from descheduler.planning.rules.quotas import charge_growth
 from descheduler.planning.rules.surge import surge_obstacle
-from descheduler.planning.rules.turns import turns_for
-from descheduler.planning.rules.waves import Accounts, Waves
+from descheduler.planning.rules.waves import Accounts
 from descheduler.planning.state import PlanningState
-from descheduler.planning.workloads.arrivals import stuck_ahead_of
 from descheduler.planning.workloads.budgets import Budgets
 from descheduler.planning.workloads.costs import (
     Cost,
     cost_of,
     is_last_available,
     is_last_of_workload,
-    is_task,
     loses_work,
     means_downtime,
 )
 from descheduler.planning.workloads.empty_dirs import lost_volumes
 from descheduler.planning.workloads.endpoints import endpoints_of, sole_service
-from descheduler.planning.workloads.health import Health, health, health_of, is_starting, spare
+from descheduler.planning.workloads.health import health, health_of, is_starting
 from descheduler.planning.workloads.host_data import has_host_data
 from descheduler.planning.workloads.owners import may_be_replaced
-from descheduler.planning.workloads.products import group_labels
 from descheduler.planning.workloads.traffic import Traffic, traffic_of
-from descheduler.simulation.cluster.pods import Workload
-
-
-class _Dependents(Struct, frozen=True, gc=False):
-    """Who depends on a pod."""
-
-    workload: Workload
-    health: Health
-    budgets: Budgets
-    is_down: bool  # without it nothing serves in its place, or a Service has no endpoint
 
 
 class _Terms(Struct, frozen=True, gc=False):
@@ -73,7 +55,7 @@ class MoveChecker:
     def __init__(self, planning: PlanningState) -> None:
         self.planning, self._cluster, self._pacing = planning, planning.cluster, planning.settings.pacing
         self.placer = Placer(planning)
-        self._waves, self._no_fit = Waves(planning.cluster.journal), NoFitCache(planning)
+        self.accounting, self._no_fit = Accounting(planning), NoFitCache(planning)
         self._can_surge: dict[Pod, bool] = {}  # asked only of a pod that is its workload's last
 
     def submit(self, disruption: Disruption) -> Verdict:
@@ -128,20 +110,20 @@ class MoveChecker:
 
     def _terms(self, disruption: Disruption) -> _Terms | Refusal:
         standing = self._standing(disruption.pod)
-        if self._is_forced(disruption) or not self._wants_surge(disruption.pod, standing):
+        if self.accounting.is_forced(disruption) or not self._wants_surge(disruption.pod, standing):
             return self._plain_terms(disruption, standing)
         if why := surge_obstacle(self.planning, disruption.pod):
             return self._plain_terms(disruption, standing, no_surge=why)
-        accounts = self._accounts(disruption, standing, surge=True)
+        accounts = self.accounting.accounts(disruption, standing, surge=True)
         return accounts if isinstance(accounts, Refusal) else _Terms(Mode(surge=True), accounts)
 
-    def _standing(self, pod: Pod) -> _Dependents:
+    def _standing(self, pod: Pod) -> Dependents:
         cluster = self._cluster
         workload, is_down = cluster.workload(pod), means_downtime(cluster, pod, self.planning.now)
         budgets = Budgets(cluster, pod, self.planning.stops)
-        return _Dependents(workload, health_of(cluster, workload), budgets, is_down=is_down)
+        return Dependents(workload, health_of(cluster, workload), budgets, is_down=is_down)
 
-    def _wants_surge(self, pod: Pod, standing: _Dependents) -> bool:
+    def _wants_surge(self, pod: Pod, standing: Dependents) -> bool:
         if self._pacing.surge == "Never" or not pod.ready:
             return False
         if self._pacing.surge == "Always":
@@ -159,8 +141,8 @@ class MoveChecker:
     def _without_surge(self, pod: Pod) -> Mode:
         return Mode(downtime=means_downtime(self._cluster, pod, self.planning.now))
 
-    def _plain_terms(self, disruption: Disruption, standing: _Dependents, *, no_surge: str = "") -> _Terms | Refusal:
-        accounts = self._accounts(disruption, standing, surge=False)
+    def _plain_terms(self, disruption: Disruption, standing: Dependents, *, no_surge: str = "") -> _Terms | Refusal:
+        accounts = self.accounting.accounts(disruption, standing, surge=False)
         if not isinstance(accounts, Refusal):
             terms = self._unless_down(disruption, standing, accounts)
         elif accounts.code == Code.BUDGET and self.planning.rules.asks_operators:
@@ -173,18 +155,24 @@ class MoveChecker:
             return replace(terms, detail=f"{terms.detail}; it cannot surge: {no_surge}")
         return replace(terms, no_surge=no_surge)
 
-    def _unless_down(self, disruption: Disruption, standing: _Dependents, accounts: Accounts) -> _Terms | Refusal:
+    def _unless_down(self, disruption: Disruption, standing: Dependents, accounts: Accounts) -> _Terms | Refusal:
         pod, is_down, service = disruption.pod, standing.is_down, ""
-        if self._is_forced(disruption):  # a pod that does not come back is a loss that its sender has accepted
-            used_up = (each for each in endpoints_of(self._cluster, pod) if self._waves.exhausted(each, each.ready - 1))
+        if self.accounting.is_forced(
+            disruption
+        ):  # a pod that does not come back is a loss that its sender has accepted
+            used_up = (
+                each
+                for each in endpoints_of(self._cluster, pod)
+                if self.accounting.waves.exhausted(each, each.ready - 1)
+            )
             service = next((each.service for each in used_up), "")
-            is_down = bool(service) or (is_down and self._is_replica(disruption))
+            is_down = bool(service) or (is_down and self.accounting.is_replica(disruption))
         if not is_down:
             return _Terms(Mode(), accounts)
         objection = against_downtime(self.planning, disruption, service=service or sole_service(self._cluster, pod))
         return _Terms(Mode(downtime=True), accounts) if objection is None else objection
 
-    def _asking_terms(self, disruption: Disruption, standing: _Dependents, refusal: Refusal) -> _Terms | Refusal:
+    def _asking_terms(self, disruption: Disruption, standing: Dependents, refusal: Refusal) -> _Terms | Refusal:
         """The operator decides when the pod goes, and moves its role first. It cannot keep an only replica up."""
         pod, budget = disruption.pod, standing.budgets.charged()
         if not isinstance(budget, Budget) or refusal != standing.budgets.spent(budget):
@@ -215,7 +203,7 @@ class MoveChecker:
         traffic = Traffic() if terms.awaits else self._traffic(pod, terms.mode)
         planned = replace(
             planned,
-            wave=self._waves.first_free(terms.accounts),
+            wave=self.accounting.waves.first_free(terms.accounts),
             surge=terms.mode.surge,
             downtime=terms.mode.downtime,
             no_surge=terms.no_surge,
@@ -231,11 +219,11 @@ class MoveChecker:
             and bool(pod.node)
             and planned.expected != (pod.node,),
         )
-        if self._is_forced(planned.disruption):
+        if self.accounting.is_forced(planned.disruption):
             returns = may_be_replaced(cluster, pod)
         else:
             returns = bool(pod.owners) and not (planned.waits and self.placer.checks(planned.disruption))
-        self._waves.take(terms.accounts, planned.wave, returns=returns)
+        self.accounting.waves.take(terms.accounts, planned.wave, returns=returns)
         cycle.charge(journal, pod, workload, planned.step)
         charge_growth(planning, pod)
         cluster.evict(pod)
@@ -265,106 +253,6 @@ class MoveChecker:
         if traffic.stops and not (mode.surge or Budgets(self._cluster, pod, self.planning.stops).lets_it_go_unready()):
             return traffic._replace(stops=False)
         return traffic
-
-    def _accounts(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
-        budget = self._budget_account(disruption, standing.budgets, surge=surge)
-        if isinstance(budget, Refusal):
-            return budget
-        workload = self._workload_account(disruption, standing, surge=surge)
-        if isinstance(workload, Refusal):
-            return workload
-        if surge:
-            return budget | workload
-        turns = turns_for(self.planning, disruption, standing.budgets)
-        if isinstance(turns, Refusal):
-            return turns
-        services = self._service_accounts(disruption)
-        return services if isinstance(services, Refusal) else budget | workload | turns | services
-
-    def _service_accounts(self, disruption: Disruption) -> Accounts | Refusal:
-        """No wave takes all the endpoints of a Service. To take its only one is downtime, and is judged as that."""
-        pod, accounts = disruption.pod, Accounts()
-        for endpoints in endpoints_of(self._cluster, pod):
-            if (places := endpoints.ready - 1) > 0 and not pod.is_machine:
-                if self._waves.exhausted(endpoints, places) and not self._is_forced(disruption):
-                    return Refusal(Code.PACING, f"the Service {endpoints.service} can spare no more endpoints")
-                accounts[endpoints] = places
-        return accounts
-
-    def _budget_account(
-        self, disruption: Disruption, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False
-    ) -> Accounts | Refusal:
-        budget = budgets.charged(any_one_will_do=any_one_will_do)
-        if not isinstance(budget, Budget):
-            return {} if budget is None else budget
-        if surge:
-            return {} if budgets.is_met(budget) else budgets.spent(budget)
-        account, places = (budget.namespace, budget.name), budgets.spare(budget)
-        if self._waves.exhausted(account, places):
-            return budgets.spent(budget)
-        if self._waves.exhausted(account, places := places - kept_for_autoscaler(self.planning, disruption, budget)):
-            detail = f"an autoscaler is about to use what PodDisruptionBudget {budget.name} allows"
-            return Refusal(Code.BUDGET if self.planning.rules.must_leave else Code.LEFT_TO_AUTOSCALER, detail)
-        if self.planning.rules.must_leave:  # later waves also have the places of the pods that are on their way
-            places += arrivals_for(self.planning, disruption.pod).total
-        return {account: places}
-
-    def _workload_account(self, disruption: Disruption, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
-        pod, now = disruption.pod, self.planning.now
-        if not pod.ready or group_labels(pod):  # groups take turns instead
-            return {}
-        state, workload = standing.health, standing.workload
-        if self.planning.rules.must_leave:
-            return self._account_in_a_drain(pod, standing, surge=surge) if self._is_replica(disruption) else {}
-        spare_with = partial(
-            spare,
-            state,
-            floor=0 if surge or EVICT in pod.annotations else disruption.step.evictor.min_replicas - 1,
-            urgent=mends_hard_rule(disruption),
-            now=now,
-        )
-        places = spare_with(allowance=max(self._pacing.max_unavailable_per_workload.of(state.replicas), 1))
-        if surge:  # with one at a time, a later run can tell whose replacement a new pod is
-            places = min(places, 1)
-        if self._waves.exhausted(workload, places):
-            most = spare_with(allowance=state.replicas)
-            more_would_help = not self._waves.exhausted(workload, min(most, 1) if surge else most)
-            return _spares_no_more(standing, now, Limit.UNAVAILABLE if more_would_help else "")
-        return {workload: places}
-
-    def _account_in_a_drain(self, pod: Pod, standing: _Dependents, *, surge: bool) -> Accounts | Refusal:
-        workload = standing.workload
-        if surge:  # it takes no pod away
-            is_waiting = self._waves.exhausted(workload, 1)
-            return Refusal(Code.PACING, f"a pod of {workload} waits for a new node") if is_waiting else {workload: 1}
-        places = places_in_a_drain(self.planning, pod, standing.budgets)
-        if self._waves.exhausted(workload, places.now):
-            return _spares_no_more(standing, self.planning.now)
-        may_stay_down = self._pacing.allow_downtime or self.planning.rules.is_inevitable
-        stuck = None if may_stay_down else stuck_ahead_of(self._cluster, pod, arrivals_for(self.planning, pod).stuck)
-        if stuck:
-            detail = f"{workload} would not replace it while {stuck.name} is not Ready"
-            return Refusal(Code.DOWNTIME, detail, Remedy.ALLOW_DOWNTIME)
-        return {workload: places.in_a_wave}
-
-    def _is_replica(self, disruption: Disruption) -> bool:
-        """In a drain: it serves, and so will its replacement, which is therefore worth waiting for."""
-        cluster, pod = self._cluster, disruption.pod
-        if is_task(cluster, pod) or not may_be_replaced(cluster, pod):
-            return False
-        return not (self._is_forced(disruption) and is_placeholder(cluster, pod))
-
-    def _is_forced(self, disruption: Disruption) -> bool:
-        """Such a request removes a Ready pod only where no replacement can be counted on, as under --force."""
-        return self.planning.rules.must_leave and not isinstance(disruption, Move)
-
-
-def _spares_no_more(standing: _Dependents, now: float, remedy: str = "") -> Refusal:
-    state = standing.health
-    available = state.available(now)
-    condition = "Ready" if available == state.ready else "available"
-    detail = f"{standing.workload} can spare no more: {available} of {state.replicas} pods are {condition}"
-    return Refusal(Code.PACING, intern(detail), remedy)
 
 
 def _old_pod_may_be_in_the_way(disruption: Disruption, refusal: Refusal) -> bool:

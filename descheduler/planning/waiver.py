@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from descheduler.planning.accounting import Accounting
 from descheduler.planning.checker import MoveChecker, _Terms
 from descheduler.planning.disruptions import Disruption
 from descheduler.planning.placement.placer import NO_NODE_FIT, Placer
@@ -17,12 +18,28 @@ class _PlacerWithoutNodeFit(Placer):
         return False
 
 
+class _WaivingAccounting(Accounting):
+    def __init__(self, planning: PlanningState, remedies: Collection[str]) -> None:
+        super().__init__(planning)
+        self._remedies = remedies
+
+    def _budget_account(
+        self, disruption: Disruption, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False
+    ) -> Accounts | Refusal:
+        account = super()._budget_account(disruption, budgets, surge=surge, any_one_will_do=any_one_will_do)
+        if not isinstance(account, Refusal) or account.remedy not in self._remedies:
+            return account
+        if account.code == Code.SEVERAL_BUDGETS:
+            return self._budget_account(disruption, budgets, surge=surge, any_one_will_do=True)
+        return {}
+
+
 class WaivingChecker(MoveChecker):
     """Passes over each protection and budget that one of `remedies` would lift. Its plans are never carried out."""
 
     def __init__(self, planning: PlanningState, *, remedies: Collection[str]) -> None:
         super().__init__(planning)
-        self._remedies = remedies
+        self._remedies, self.accounting = remedies, _WaivingAccounting(planning, remedies)
         if NO_NODE_FIT.remedy in remedies:
             self.placer = _PlacerWithoutNodeFit(planning)
 
@@ -35,13 +52,3 @@ class WaivingChecker(MoveChecker):
             if refusal.remedy not in self._remedies:
                 return refusal
         return self._terms(disruption)
-
-    def _budget_account(
-        self, disruption: Disruption, budgets: Budgets, *, surge: bool, any_one_will_do: bool = False
-    ) -> Accounts | Refusal:
-        account = super()._budget_account(disruption, budgets, surge=surge, any_one_will_do=any_one_will_do)
-        if not isinstance(account, Refusal) or account.remedy not in self._remedies:
-            return account
-        if account.code == Code.SEVERAL_BUDGETS:
-            return self._budget_account(disruption, budgets, surge=surge, any_one_will_do=True)
-        return {}
