@@ -59,6 +59,11 @@ class Accounting:
         services = self._service_accounts(disruption)
         return services if isinstance(services, Refusal) else budget | workload | turns | services
 
+    def used_up_service(self, pod: Pod) -> str:
+        """One whose other endpoints, if it has any, have been evicted for good; or ""."""
+        found = (each for each in endpoints_of(self._cluster, pod) if self.waves.exhausted(each, each.ready - 1))
+        return next((each.service for each in found), "")
+
     def _service_accounts(self, disruption: Disruption) -> Accounts | Refusal:
         """No wave takes all the endpoints of a Service. To take its only one is downtime, and is judged as that."""
         pod, accounts = disruption.pod, Accounts()

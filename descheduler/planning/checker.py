@@ -32,7 +32,7 @@ from descheduler.planning.workloads.costs import (
     means_downtime,
 )
 from descheduler.planning.workloads.empty_dirs import lost_volumes
-from descheduler.planning.workloads.endpoints import endpoints_of, sole_service
+from descheduler.planning.workloads.endpoints import sole_service
 from descheduler.planning.workloads.health import health, health_of, is_starting
 from descheduler.planning.workloads.host_data import has_host_data
 from descheduler.planning.workloads.owners import may_be_replaced
@@ -157,15 +157,8 @@ class MoveChecker:
 
     def _unless_down(self, disruption: Disruption, standing: Dependents, accounts: Accounts) -> _Terms | Refusal:
         pod, is_down, service = disruption.pod, standing.is_down, ""
-        if self.accounting.is_forced(
-            disruption
-        ):  # a pod that does not come back is a loss that its sender has accepted
-            used_up = (
-                each
-                for each in endpoints_of(self._cluster, pod)
-                if self.accounting.waves.exhausted(each, each.ready - 1)
-            )
-            service = next((each.service for each in used_up), "")
+        if self.accounting.is_forced(disruption):  # its sender has accepted the loss of a pod that nothing replaces
+            service = self.accounting.used_up_service(pod)
             is_down = bool(service) or (is_down and self.accounting.is_replica(disruption))
         if not is_down:
             return _Terms(Mode(), accounts)

@@ -36,7 +36,7 @@ def manager_of(cluster: Cluster, pod: Pod, budget: Budget) -> Manager | None:
         return Manager(budget.manager, _UNKNOWN_ACTION)
     is_agent = is_node_agent(cluster, pod)
     may_act = is_agent or (is_member(cluster, pod) and health(cluster, pod).replicas > 1)
-    # Many operators leave their budgets without an owner. Nobody else has a use for one of these two kinds.
+    # Many operators leave their budgets without an owner. A user seldom writes one of the kinds below.
     if not may_act or budget.is_applied or budget.desired < budget.healthy:
         return None
     selected = pods_under(cluster, budget)

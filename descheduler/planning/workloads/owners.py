@@ -81,7 +81,8 @@ def is_node_agent(cluster: Cluster, pod: Pod) -> bool:
     """An operator's pod for one node. A hostPath alone is reason to leave a pod in place, and none to do without it."""
     if (owner := pod.owner) is None or not (owner.controller and owner.is_custom) or pod.is_machine or pod.claims:
         return False
-    return bool(_names_its_node(pod, owner) or (pod.shape.host_paths and names_a_host(cluster.snapshot, pod)))
+    is_pinned_to_its_files = pod.shape.host_paths and names_a_host(cluster.snapshot, pod)
+    return bool(pod.node and (_names_its_node(pod, owner) or is_pinned_to_its_files))
 
 
 def _sign_of_a_node_agent(cluster: Cluster, pod: Pod, owner: Owner) -> str:
