@@ -23,6 +23,7 @@ from descheduler.planning.workloads.costs import (
 )
 from descheduler.planning.workloads.endpoints import endpoints_of
 from descheduler.planning.workloads.health import Health, spare
+from descheduler.planning.workloads.members import is_member
 from descheduler.planning.workloads.owners import may_be_replaced
 from descheduler.planning.workloads.products import group_labels
 from descheduler.simulation.cluster.pods import Workload
@@ -104,6 +105,7 @@ class Accounting:
             state,
             floor=0 if surge or EVICT in pod.annotations else disruption.step.evictor.min_replicas - 1,
             urgent=mends_hard_rule(disruption),
+            of_members=state.rolling and is_member(self._cluster, pod),
             now=now,
         )
         places = spare_with(allowance=max(self._pacing.max_unavailable_per_workload.of(state.replicas), 1))

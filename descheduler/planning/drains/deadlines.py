@@ -70,9 +70,8 @@ def _pace(
     else:  # each pod surges, and the replacement of a released one may be Ready already
         waits = to_go - (state.surging and not away)
 
-    floors = (
-        waits + fellows + (not away)
-    )  # the same just before a replacement is Ready and just after, when its floor begins
+    # The same just before a replacement is Ready and just after, when its floor begins.
+    floors = waits + fellows + (not away)
     # If even the plain way would be late, a grace makes no difference, unless the node is lost.
     graces_fit = plain_waits * (start + grace) + grace <= left or (plain_waits * start > left and not deadline.is_lost)
     was_too_slow = awaits_stop and not cluster.pace(pod).grace  # which shows only while one of its pods stops

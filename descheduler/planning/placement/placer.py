@@ -176,10 +176,11 @@ class Placer:
 
     def _would_come_back(self, pod: Pod, surging: Forecast, wanted: Mask) -> bool:
         """But for the weight of its old pod in a score. A cluster's scheduler need not have the default one."""
-        if not surging.candidates[self._cluster.home(pod)] or pod.shape.spread or pod.shape.anti_affinity:
+        is_known = self._planning.schedulers.stated or pod.shape.spread or pod.shape.anti_affinity
+        if is_known or not surging.candidates[self._cluster.home(pod)]:
             return False
         plain = Forecast(attempt_for(self._planning, pod))
-        return not (self._planning.schedulers.stated or (some(plain.certain & wanted) and plain.landing(wanted).good))
+        return not (some(plain.certain & wanted) and plain.landing(wanted).good)
 
     def _must_not_preempt(self, disruption: Disruption) -> bool:
         """Where a drain is to go on without room, the replacement would preempt whoever evicted the pod."""

@@ -147,14 +147,14 @@ def _controllers(cluster: Cluster) -> dict[Workload, list[Controller]]:
     return grouped
 
 
-def spare(state: Health, *, allowance: int, floor: int, urgent: bool, now: float) -> int:
+def spare(state: Health, *, allowance: int, floor: int, urgent: bool, of_members: bool, now: float) -> int:
     """Available pods that one wave may take. `floor` of them always stay, and one does if there are two replicas."""
     available = state.available(now)
     unavailable = max(state.replicas - available, 0)
     room = allowance - unavailable
     if state.ordered:  # it recreates no pod while a lower ordinal is down
         room = min(room, 1 - unavailable)
-    elif urgent and state.rolling:
+    elif urgent and state.rolling and not of_members:  # a second member may be the end of their quorum
         room = 1
     elif urgent and room == 0 and state.is_long_broken(now):
         room = 1  # one replica that has long been broken must not block a hard rule for ever

@@ -62,6 +62,13 @@ def test_a_drain_does_not_wait_for_a_member_that_will_not_recover(container):
     assert rehearsed(objects).waves == {"store-0": 1}
 
 
+def test_a_rollout_is_no_reason_to_take_a_second_member(waves_of):
+    top, *pods = stateful("store", "abc")
+    top["status"] = {"currentRevision": "1", "updateRevision": "2"}
+    unready(pods[-1], 20)
+    assert not waves_of([top, *pods])
+
+
 def test_a_drain_names_the_member_that_it_waits_for_and_can_give_it_up():
     objects = stateful("store", "abc")
     flapping = unready(objects[-1], 20)
