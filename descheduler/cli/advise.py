@@ -7,7 +7,7 @@ from descheduler.cli.proposal import propose
 from descheduler.errors import InputError
 from descheduler.options import Options
 from descheduler.policy.scheduler import read_schedulers
-from descheduler.report.output import AnyReport
+from descheduler.report.forms import AnyReport
 from descheduler.report.terminal import StatusLine
 from descheduler.service.source import Source, time_of
 

@@ -17,7 +17,7 @@ from descheduler.policy.namespace import narrowed
 from descheduler.policy.scheduler import read_schedulers
 from descheduler.policy.wrappers import find_policies, other_values
 from descheduler.report.diff import diff_of, window_notes
-from descheduler.report.output import AnyReport
+from descheduler.report.forms import AnyReport
 from descheduler.report.reporter import Reporter
 from descheduler.report.rows import Report
 from descheduler.report.terminal import StatusLine

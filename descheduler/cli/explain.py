@@ -21,8 +21,8 @@ from descheduler.planning.config.settings import Settings
 from descheduler.planning.policy import Policy
 from descheduler.policy.plugins import Plugins
 from descheduler.policy.scheduler import read_schedulers
+from descheduler.report.forms import AnyReport
 from descheduler.report.history import describe_entry
-from descheduler.report.output import AnyReport
 from descheduler.report.scope import entries_of, names_in
 from descheduler.report.terminal import StatusLine
 from descheduler.service.source import Source, time_of

@@ -11,8 +11,8 @@ from descheduler.execution.state.format import State
 from descheduler.model.node import Node
 from descheduler.model.pod import Pod
 from descheduler.options import Options
+from descheduler.report.forms import AnyReport
 from descheduler.report.history import history_of
-from descheduler.report.output import AnyReport
 from descheduler.report.scope import Scope, recorded_names, scope_of
 from descheduler.report.terminal import StatusLine
 from descheduler.service.source import Source

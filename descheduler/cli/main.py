@@ -6,12 +6,14 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from descheduler.cli.flags import COMMANDS, RUN, parser_for, split_command
 from descheduler.errors import DeschedulerError, InputError
 from descheduler.report.terminal import plain
+from descheduler.service.collector import collector_paused
 from descheduler.version import VERSION
 
 
@@ -56,9 +58,22 @@ def _dispatch(command: str, flags: Namespace) -> int:
         return 0
     if command == "validate":
         return _validate(flags)
-    from descheduler.cli.commands import run_command
+    with collector_paused(), _without_rich():
+        from descheduler.cli.commands import run_command
 
     return run_command(command, flags)
+
+
+@contextmanager
+def _without_rich() -> Iterator[None]:
+    """Where rich is installed, structlog imports it for tracebacks that we do not print. That triples its time."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("rich", None)
+    try:
+        yield
+    finally:
+        if modules["rich"] is None:
+            del modules["rich"]
 
 
 def _validate(flags: Namespace) -> int:

@@ -17,11 +17,11 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from kubernetes.config import ConfigException
 
 from descheduler.errors import ClusterError, InputError
 from descheduler.kube.clock import Clock
 from descheduler.kube.credentials import Credentials, Login
+from descheduler.kube.library import ConfigException
 from descheduler.kube.transport import pool_for
 from descheduler.model.answer import LONGEST_RETRY_AFTER
 from descheduler.version import VERSION

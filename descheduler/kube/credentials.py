@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException, incluster_config, kube_config
 
 from descheduler.errors import InputError
 from descheduler.kube import oidc
 from descheduler.kube.exec_plugin import cluster_info, run_plugin
+from descheduler.kube.library import ConfigException, Configuration, incluster_config, kube_config
 from descheduler.memfile import memory_file
 from descheduler.spelling import suggestion
 

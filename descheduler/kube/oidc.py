@@ -18,10 +18,10 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 import urllib3
 import yaml
-from kubernetes.client import Configuration
 
 from descheduler.decoding.documents import dump
 from descheduler.errors import ClusterError
+from descheduler.kube.library import Configuration
 from descheduler.kube.transport import pool_for
 from descheduler.memfile import memory_file
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 import urllib3
-from kubernetes.config.incluster_config import SERVICE_CERT_FILENAME, SERVICE_TOKEN_FILENAME
 
 from descheduler.errors import ClusterError
 from descheduler.kube.client import CONNECT_TIMEOUT, NETWORK_ERRORS, Client
+from descheduler.kube.library import incluster_config
 from descheduler.kube.resources import RESOURCES
 from descheduler.kube.transport import verify_as_go_does
 from descheduler.model.usage import Use
@@ -50,7 +50,7 @@ class PrometheusClient:
         self._trust = ssl.create_default_context()
         verify_as_go_does(self._trust)
         with suppress(OSError):
-            self._trust.load_verify_locations(SERVICE_CERT_FILENAME)
+            self._trust.load_verify_locations(incluster_config.SERVICE_CERT_FILENAME)
 
     def by_node(self, query: str) -> dict[str, float]:
         """By the `instance` label, which must be the node's name."""
@@ -96,7 +96,7 @@ def _token(client: Client, prometheus: Prometheus) -> str:
         # The service account's token opens the cluster, so it never travels in the clear.
         if prometheus.url.startswith("https:"):
             with suppress(OSError):
-                return Path(SERVICE_TOKEN_FILENAME).read_text().strip()
+                return Path(incluster_config.SERVICE_TOKEN_FILENAME).read_text().strip()
         return ""
     reference = prometheus.auth_token.secret_reference
     secret = client.get(RESOURCES["Secret"].path(reference.namespace, reference.name))

@@ -6,10 +6,9 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 import urllib3
-from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject, should_bypass_proxies
 
 from descheduler.errors import InputError
+from descheduler.kube.library import Configuration, RESTClientObject, should_bypass_proxies
 from descheduler.memfile import passing_file
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h", "socks4", "socks4a")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes many objects and few cycles."""
+    """For work that makes many objects and few cycles, such as reading, planning and importing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -13,8 +13,6 @@ import structlog
 from msgspec.structs import replace
 
 from descheduler.errors import ClusterError, DeschedulerError
-from descheduler.execution.cleanup import disbelieved_marks, has_leftovers
-from descheduler.execution.commands import Announcing
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.moves.verdicts import fails_after_success
 from descheduler.execution.record import Outcome, Record
@@ -45,6 +43,7 @@ from descheduler.simulation.scheduler.profile import Schedulers
 
 if TYPE_CHECKING:
     from descheduler.decoding.builder import SnapshotBuilder
+    from descheduler.execution.commands import Announcing
     from descheduler.execution.io.effects import Webhook
     from descheduler.kube.reader import Reading
     from descheduler.service.live import LiveCluster
@@ -113,6 +112,8 @@ class Cycles:
 
     def clean_up(self) -> list[str]:
         """Ends every surge, lifts every gate and removes every taint of ours. Returns what it did."""
+        from descheduler.execution.cleanup import disbelieved_marks, has_leftovers
+
         policy = Policy(Settings(pacing=Pacing(wave_timeout=_CLEAN_UP_WAIT, min_ready_seconds=0)), ())
         reading, config = self._read(policy), self._config(policy, clean_up=True)
         left, record = list(disbelieved_marks(reading.builder.snapshot, config)), Record()
@@ -176,6 +177,8 @@ class Cycles:
         return CycleResult(plan, record, failures, nodes)
 
     def _request(self, snapshot: Snapshot, policy: Policy, change: str) -> tuple[Request, Plan]:
+        from descheduler.execution.cleanup import disbelieved_marks
+
         counts = self.state.new_counts(snapshot, is_dry_run=self._options.ask)  # whoever is asked judges the plan
         if not change:
             self._tick_counts = CycleCounts()
@@ -197,6 +200,8 @@ class Cycles:
 
     def _submit(self, request: Request, plan: Plan, reading: "Reading[SnapshotBuilder] | None") -> Callable[[], Record]:
         """Returns a function that waits for the record."""
+        from descheduler.execution.cleanup import has_leftovers
+
         settings, live = request.config.policy.settings, self.live
         if live is None:
             assert reading is not None

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from descheduler.decoding.builder import SnapshotBuilder
-from descheduler.decoding.saved import read_snapshot
 from descheduler.kube.clock import Clock
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
@@ -52,6 +51,8 @@ class Source:
     def read(self, policy: Policy | None, *, extra_kinds: Callable[[Snapshot], set[str]] = lambda _: set()) -> Snapshot:
         if not self._options.snapshot_file:
             return self._at_its_time(self.read_live(policy, extra_kinds=extra_kinds).builder.snapshot)
+        from descheduler.decoding.saved import read_snapshot
+
         self._progress("reading the snapshot")
         snapshot = read_snapshot(*self._options.snapshot_files, annotations=policy.annotations if policy else ())
         return self._at_its_time(self._with_version(snapshot))
