@@ -1,179 +1,179 @@
-"""A PodList in Kubernetes' protobuf encoding, which the API server sends several times faster than JSON.
+"""A PodList in Kubernetes' protobuf encoding, which the API server sends more than twice as fast as JSON.
 
-Each pod is parsed twice, in C: once for what is its own, and once for what its replicas share. The shared part,
-written out again, is the key to a model pod; only the first pod with a key takes the slow road through `wire`.
+Pods are parsed in batches, in C: once for what is their own, and once for what replicas share. The shared part,
+written out again, is the key to a model pod; only the first pod with a key is decoded in full, through `wire`.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
-from functools import cache
-from importlib import resources
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
 from sys import intern
-from typing import Any, cast
+from typing import NamedTuple, cast
 
 import msgspec
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
-from descheduler.decoding import wire
+from descheduler.decoding import pod_schema, wire
 from descheduler.decoding.builder import MALFORMED, SnapshotBuilder
 from descheduler.decoding.jsonlist import MAX_OBJECT_BYTES
+from descheduler.decoding.pod_schema import shallow
 from descheduler.model.pod import Pod, pack_times
 
-MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"
 _MODELS_KEPT = 256  # a list comes in name order, so replicas are neighbours
-
-# The fields of pods.proto that differ between replicas, and those through which they are reached.
-_OWN = {
-    "Meta.name",
-    "Meta.uid",
-    "Meta.creationTimestamp",
-    "Meta.annotations",
-    "Spec.nodeName",
-    "Status.startTime",
-    "Condition.lastTransitionTime",
-}
-_AROUND_OWN = {
-    "Pod.metadata",
-    "Pod.spec",
-    "Pod.status",
-    "Status.conditions",
-    "Entry.key",
-    "Entry.value",
-    "Time.seconds",
-}
-_GENERATED = {"Volume.name", "Mount.name"}  # they differ too, and no pod needs its own
-
-_COMPILED = resources.files("descheduler.decoding").joinpath("pods.binpb").read_bytes()
+_LONGEST_HEAD = 11  # a field's number and length
 
 
-def _parser(message: str, wanted: Callable[[str], bool] = lambda _: True) -> Callable[[bytes], Any]:
-    """Parses a message of pods.proto, and skips each field that is not wanted."""
-    file = descriptor_pb2.FileDescriptorSet.FromString(_COMPILED).file[0]
-    for described in file.message_type:
-        for field in list(described.field):
-            if not wanted(f"{described.name}.{field.name}"):
-                described.field.remove(field)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(message)).FromString
+class UnusualEncoding(ValueError):
+    """It leaves out empty fields that kube-apiserver writes, so a batch's values cannot be told apart by pod."""
 
 
-_parse_type, _parse_list_meta, _parse_whole = _parser("TypeMeta"), _parser("ListMeta"), _parser("Pod")
-_parse_own = _parser("Pod", lambda field: field in _OWN | _AROUND_OWN)
-_parse_shared = _parser("Pod", lambda field: field not in _OWN | _GENERATED)
+class _Model(NamedTuple):
+    """What the pods with one key have in common, and how many values of their own each has."""
+
+    pod: Pod | Exception  # or why it cannot be read
+    namespace: str
+    has_started: bool
+    conditions: int
+    annotations: int
+    kept_annotations: list[int]  # positions among those
 
 
-@cache
-def _describe(field: Any) -> tuple[str, str, bool]:
-    """A field's name, its message type if it has one, and whether it repeats."""
-    repeated = field.default_value == []
-    return field.name, field.message_type.name if field.message_type else "", repeated
-
-
-def _plain(message: Any) -> dict[str, Any]:
-    """The message as its JSON form would decode."""
-    result: dict[str, Any] = {}
-    for field, value in message.ListFields():
-        name, kind, repeated = _describe(field)
-        if not kind:
-            result[name] = value[:] if repeated else value
-        elif kind == "Entry":
-            result[name] = {entry.key: entry.value for entry in value[:]}
-        elif kind == "Amount":
-            result[name] = {entry.key: entry.value.text for entry in value[:]}
-        elif kind == "Time":
-            result[name] = datetime.fromtimestamp(value.seconds, UTC) if value.seconds else None
-        elif kind == "Source":
-            result |= _plain(value)
-        else:
-            result[name] = [_plain(each) for each in value[:]] if repeated else _plain(value)
-    return result
+def _head(data: bytes, at: int) -> tuple[int, int]:
+    """Where the content of the field at that place starts and ends. All fields around the pods are length-delimited."""
+    length = 0
+    for position, byte in enumerate(data[at + 1 : at + _LONGEST_HEAD]):
+        length |= (byte & 0x7F) << 7 * position
+        if byte < 0x80:
+            return at + position + 2, at + position + 2 + length
+    if len(data) >= at + _LONGEST_HEAD:
+        raise ValueError("a length is malformed")
+    return len(data) + 1, len(data) + 1
 
 
 class _Stream:
-    """Cuts the list into its pods as it arrives; a protobuf library would need all of it in memory."""
+    """Cuts the list between pods as it arrives; a protobuf library would need all of it in memory."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks, self._data, self._at = iter(chunks), b"", 0
-        self.position = 0
+        self._chunks, self._data = iter(chunks), b""
 
     def take(self, size: int) -> bytes:
+        self._fill(size)
+        taken, self._data = self._data[:size], self._data[size:]
+        return taken
+
+    def open_field(self) -> tuple[int, int]:
+        """The number and the length of the next field. The caller takes its content."""
+        while (head := _head(self._data, 0))[0] > len(self._data):
+            self._fill(len(self._data) + 1)
+        return self.take(head[0])[0] >> 3, head[1] - head[0]
+
+    def whole_fields(self, size: int) -> Iterator[bytes]:
+        """The next `size` bytes, in pieces that end between two fields."""
+        while size:
+            data, at, limit = self._data, 0, min(size, len(self._data))
+            while at < limit:
+                if at + 2 < limit and data[at + 2] < 0x80 <= data[at + 1]:  # the usual pod: under 16 KiB
+                    end = at + 3 + (data[at + 1] & 0x7F | data[at + 2] << 7)
+                else:
+                    end = _head(data, at)[1]
+                if end > limit:
+                    break
+                at = end
+            if at:
+                size -= at
+                yield self.take(at)
+            elif limit == size:
+                raise ValueError("a length is malformed")
+            else:
+                self._fill(_head(data, 0)[1])
+
+    def _fill(self, size: int) -> None:
         if size > MAX_OBJECT_BYTES:
             raise ValueError("one object is too large")
-        while self._at + size > len(self._data):
+        while len(self._data) < size:
             if not (chunk := next(self._chunks, b"")):
                 raise ValueError("cut off")
-            self._data, self._at = self._data[self._at :] + chunk, 0
-        self._at, self.position = self._at + size, self.position + size
-        return self._data[self._at - size : self._at]
-
-    def number(self) -> int:
-        value = 0
-        for shift in range(0, 64, 7):
-            byte = self.take(1)[0]
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return value
-        raise ValueError("a length is malformed")
-
-    def fields(self, size: float) -> Iterator[tuple[int, int]]:
-        """Number and length of each field, all of which are length-delimited here. The caller takes the content."""
-        end = self.position + size
-        while self.position < end:
-            head = self._data[self._at : self._at + 3]
-            if len(head) == 3 and head[0] < 0x80 <= head[1] and head[2] < 0x80:  # the usual pod: under 16 KiB
-                self._at, self.position = self._at + 3, self.position + 3
-                yield head[0] >> 3, head[1] & 0x7F | head[2] << 7
-            else:
-                yield self.number() >> 3, self.number()
+            self._data += chunk
 
 
 def read_pods(chunks: Iterable[bytes], builder: SnapshotBuilder) -> str:
     """Adds the pods to the builder, and returns the list's resourceVersion. Raises ValueError unless it is whole."""
-    stream, models = _Stream(chunks), dict[bytes, Pod]()
+    stream, reader = _Stream(chunks), _Reader(builder)
     kind = meta = None
     try:
         if stream.take(len(_MAGIC)) != _MAGIC:
             raise ValueError("it is not Kubernetes' protobuf")
-        for number, size in stream.fields(float("inf")):  # the envelope: 1 is the kind, 2 the list
-            if number == 2:
-                break
-            kind = _parse_type(stream.take(size)).kind
-        for number, length in stream.fields(size):
-            if number == 2:
-                _add(stream.take(length), builder, models)
-            else:
-                meta = _parse_list_meta(stream.take(length))
+        while (field := stream.open_field())[0] != 2:  # the envelope: 1 is the kind, 2 the list
+            kind = shallow("TypeMeta")(stream.take(field[1])).kind
+        for batch in stream.whole_fields(field[1]):
+            listed = shallow("PodList")(batch)
+            if listed.HasField("metadata"):
+                meta = shallow("ListMeta")(listed.metadata)
+            reader.add(batch, listed.items)
     except DecodeError as error:
         raise ValueError(str(error)) from None
+    finally:
+        pod_schema.forget_parts()
     if kind != "PodList" or meta is None or getattr(meta, "continue"):
         raise ValueError("it is not a whole PodList")
     return str(meta.resourceVersion)
 
 
-def _add(data: bytes, builder: SnapshotBuilder, models: dict[bytes, Pod]) -> None:
-    own, shared = _parse_own(data), _parse_shared(data)
-    shared.DiscardUnknownFields()
-    meta, status, node, key = own.metadata, own.status, intern(own.spec.nodeName), shared.SerializeToString()
-    try:
-        model = models.get(key)
-        if model is None:
-            if len(models) > _MODELS_KEPT:
-                models.clear()
-            raw = cast(wire.Pod, builder.convert("Pod", _plain(_parse_whole(data))))
-            model = models[key] = builder.pods.pod(raw)
-        # A slice is one call into C, where iterating is one for each entry and ends in an exception.
-        kept = builder.annotations
-        notes = {entry.key: entry.value for entry in meta.annotations[:] if entry.key in kept}
-        moments = [meta.creationTimestamp.seconds, status.startTime.seconds]
-        moments += [condition.lastTransitionTime.seconds for condition in status.conditions[:]]
-        pod = replace(model)
-        pod.name, pod.uid, pod.node = meta.name, meta.uid, node
-        pod.annotations, pod.times = builder.pods.labels(notes), pack_times(moments)
-        builder.snapshot.pods.append(pod)
-    except (*MALFORMED, TypeError) as error:
-        outline = {"metadata": {"namespace": shared.metadata.namespace, "name": meta.name}, "spec": {"nodeName": node}}
-        builder.doubt("Pod", msgspec.json.encode(outline), error)
+@lru_cache(256)
+def _seconds(time: bytes) -> int:
+    return int(shallow("Time")(time).seconds)
+
+
+class _Reader:
+    def __init__(self, builder: SnapshotBuilder) -> None:
+        self._builder, self._models = builder, dict[bytes, _Model]()
+
+    def add(self, batch: bytes, pods: list[bytes]) -> None:
+        """`pods` are the items of the batch."""
+        if len(self._models) > _MODELS_KEPT:
+            self._models.clear()
+        known = self._models.get
+        models = [known(key) or self._model(key, pods[index]) for index, key in enumerate(pod_schema.keys(batch))]
+        own = pod_schema.own_parts(batch)
+        meta, status = own.metadata, own.status
+        columns = meta.name[:], meta.uid[:], own.spec.nodeName[:], meta.creationTimestamp[:]
+        changes, annotations = status.conditions.lastTransitionTime[:], meta.annotations[:]
+        if any(len(each) != len(models) for each in columns) or len(changes) != sum(m.conditions for m in models):
+            raise UnusualEncoding
+        started_at, changed_at = map(_seconds, status.startTime[:]), map(_seconds, changes)
+        add, first_annotation = self._builder.snapshot.pods.append, 0
+        for model, name, uid, node, created in zip(models, *columns, strict=True):
+            pod, namespace, has_started, conditions, annotation_count, kept = model
+            moments = [_seconds(created), next(started_at) if has_started else 0, *islice(changed_at, conditions)]
+            if isinstance(pod, Pod):
+                pod = replace(pod)
+                pod.name, pod.uid, pod.node, pod.times = name, uid, intern(node), pack_times(moments)
+                if kept:
+                    entries = [shallow("Entry")(annotations[first_annotation + position]) for position in kept]
+                    pod.annotations = self._builder.pods.labels({entry.key: entry.value for entry in entries})
+                add(pod)
+            else:
+                outline = {"metadata": {"namespace": namespace, "name": name}, "spec": {"nodeName": node}}
+                self._builder.doubt("Pod", msgspec.json.encode(outline), pod)
+            first_annotation += annotation_count
+
+    def _model(self, key: bytes, data: bytes) -> _Model:
+        builder, plain = self._builder, pod_schema.shared_part(data)
+        meta, status = dict(plain.get("metadata", {})), plain.get("status", {})
+        annotations = list(meta.pop("annotations", ()))
+        pod: Pod | Exception
+        try:
+            pod = builder.pods.pod(cast(wire.Pod, builder.convert("Pod", plain | {"metadata": meta})))
+        except (*MALFORMED, TypeError) as error:
+            pod = error
+        model = self._models[key] = _Model(
+            pod,
+            namespace=meta.get("namespace", ""),
+            has_started="startTime" in status,
+            conditions=len(status.get("conditions", ())),
+            annotations=len(annotations),
+            kept_annotations=[position for position, name in enumerate(annotations) if name in builder.annotations],
+        )
+        return model

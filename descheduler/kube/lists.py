@@ -15,6 +15,7 @@ from descheduler.kube.resources import RESOURCES
 PAGE = 1000
 LIST_SECONDS = 600.0
 _FIRST_BYTE_FROM_CACHE = 60.0  # before 1.33 the server encodes the whole list first
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
 _PACKED = {"Accept-Encoding": "gzip"}  # as client-go asks; unpacking costs less than TLS on the plain bytes
 
 
@@ -83,15 +84,17 @@ def list_objects(
 
 def list_pods_quickly(client: Client, builder: SnapshotBuilder) -> str:
     """Like `list_objects` from the cache, in protobuf, which costs the API server and this process far less."""
-    from descheduler.decoding.protobuf import MEDIA_TYPE, read_pods
+    from descheduler.decoding.protobuf import UnusualEncoding, read_pods
 
     path, deadline = RESOURCES["Pod"].path(), time.monotonic() + LIST_SECONDS
-    wishes = _PACKED | {"Accept": f"{MEDIA_TYPE}, application/json"}
+    wishes = _PACKED | {"Accept": f"{_PROTOBUF}, application/json"}
     response = client.read(path, {"resourceVersion": 0}, timeout=_FIRST_BYTE_FROM_CACHE, wishes=wishes)
-    if not response.headers.get("Content-Type", "").startswith(MEDIA_TYPE):  # a proxy that speaks only JSON
-        response.close()
-        return list_objects(client, "Pod", builder, builder.add, cached=True)
     try:
-        return read_pods(client.chunks(response, path, deadline), builder)
+        if response.headers.get("Content-Type", "").startswith(_PROTOBUF):  # a proxy may speak only JSON
+            return read_pods(client.chunks(response, path, deadline), builder)
+    except UnusualEncoding:
+        builder.snapshot.pods.clear()
     except (ClusterError, ValueError) as error:
         raise BrokenList(f"the list of pods did not arrive whole: {error}") from None
+    response.close()
+    return list_objects(client, "Pod", builder, builder.add, cached=True)

@@ -13,7 +13,12 @@ def field(number, *parts):
     return varint(number << 3 | 2) + varint(len(content)) + content
 
 
+def as_written(pod):
+    """With the fields that kube-apiserver writes even when they are empty. Protobuf merges them into the others."""
+    return pod + field(1, field(5), field(8)) + field(2, field(10))
+
+
 def from_protobuf(builder, *pods):
-    listed = field(2, field(1, field(2, "7")), *(field(2, each) for each in pods))
+    listed = field(2, field(1, field(2, "7")), *(field(2, as_written(each)) for each in pods))
     protobuf.read_pods([b"k8s\0" + field(1, field(2, "PodList")) + listed], builder)
     return builder.finish().pods
