@@ -262,8 +262,9 @@ class Pod(Struct, gc=False, eq=False):
     @property
     def deletion_cost(self) -> int:
         """Its pod-deletion-cost annotation. A value that is no 32-bit number counts as 0, like none."""
-        text = self.annotations.get(DELETION_COST)
-        cost = int(text) if text and _WHOLE_NUMBER.fullmatch(text) else 0
+        if not (text := self.annotations.get(DELETION_COST)):
+            return 0
+        cost = int(text) if _WHOLE_NUMBER.fullmatch(text) else 0
         return cost if -(2**31) <= cost < 2**31 else 0
 
     @property

@@ -1,6 +1,6 @@
 """Judges every disruption, with the cheapest check first: eligibility, budget, pacing, placement."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -38,6 +38,8 @@ from descheduler.planning.workloads.host_data import has_host_data
 from descheduler.planning.workloads.owners import may_be_replaced
 from descheduler.planning.workloads.traffic import Traffic, traffic_of
 
+_MOST_COSTS_KEPT = 8192
+
 
 class _Terms(Struct, frozen=True, gc=False):
     """On what terms a pod may go, placement aside."""
@@ -57,6 +59,7 @@ class MoveChecker:
         self.placer = Placer(planning)
         self.accounting, self._no_fit = Accounting(planning), NoFitCache(planning)
         self._can_surge: dict[Pod, bool] = {}  # asked only of a pod that is its workload's last
+        self._costs: dict[Hashable, Cost] = {}  # without a surge; replicas share an entry
 
     def submit(self, disruption: Disruption) -> Verdict:
         cached = self._no_fit.refusal_for(disruption) if isinstance(disruption, Move) else None
@@ -97,12 +100,15 @@ class MoveChecker:
         now = self.planning.now
         if not pod.ready and is_starting(self._cluster, pod, now):
             return Cost.DOWNTIME if health(self._cluster, pod).available(now) == 0 else Cost.PROGRESS
-        downtime = means_downtime(self._cluster, pod, now)
-        if downtime and self._pacing.surge != "Never":
-            if pod not in self._can_surge:
-                self._can_surge[pod] = not surge_obstacle(self.planning, pod)
-            downtime = not self._can_surge[pod]
-        return cost_of(self._cluster, pod, downtime=downtime)
+        if (cost := self._costs.get(key := self._cluster.equivalence_key(pod))) is None:
+            if len(self._costs) >= _MOST_COSTS_KEPT:
+                self._costs.clear()
+            cost = self._costs[key] = cost_of(self._cluster, pod, downtime=means_downtime(self._cluster, pod, now))
+        if cost is not Cost.DOWNTIME or self._pacing.surge == "Never":
+            return cost
+        if pod not in self._can_surge:
+            self._can_surge[pod] = not surge_obstacle(self.planning, pod)
+        return cost_of(self._cluster, pod, downtime=not self._can_surge[pod])
 
     def _admit(self, disruption: Disruption) -> _Terms | Refusal:
         hold = first_objection(self.planning, disruption)

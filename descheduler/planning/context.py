@@ -116,12 +116,12 @@ class Context:
 
     def order(self, pod: Pod) -> tuple[bool, int, Cost, int, bool, str, str]:
         """Sort key for pods that mend a fault equally: `eviction_order`, with the cost between priority and QoS."""
-        has_priority, priority, qos, unwilling, namespace, name = eviction_order(pod)
-        return has_priority, priority, self._checker.cost(pod), qos, unwilling, namespace, name
+        return *self.importance(pod)[:-1], pod.namespace, pod.name
 
     def importance(self, pod: Pod) -> tuple[bool, int, Cost, int, bool, int]:
         """`order`, with pod-deletion-cost in place of namespace and name. It is equal for pods that tie."""
-        return *self.order(pod)[:-2], pod.deletion_cost
+        has_priority, priority, qos, unwilling, _, _ = eviction_order(pod)
+        return has_priority, priority, self._checker.cost(pod), qos, unwilling, pod.deletion_cost
 
     def leaving_order(self, pod: Pod) -> tuple[tuple[bool, int, Cost, int, bool, int], str, str]:
         """The sort key of the built-in strategies: `importance`, then namespace and name."""

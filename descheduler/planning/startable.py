@@ -20,6 +20,7 @@ class Startable:
         self._cluster, self._nodes = cluster, cluster.nodes
         created = cluster.cached("creation of nodes", lambda: np.array([node.created for node in cluster.nodes]))
         self._young: list[int] = np.flatnonzero(now - created < STARTING_SECONDS).tolist()
+        self._settled_key = "settled nodes", frozenset(self._young)
         self._systems, self._architectures = (len(self._nodes.domains(key).values) for key in (OS, ARCHITECTURE))
 
     def checks(self, pod: Pod, *, allow_unknown: bool) -> list[Check]:
@@ -32,8 +33,7 @@ class Startable:
         if pod.shape.never_pulled:
             found += self._images(pod)
         if self._young:
-            key = "settled nodes", *self._young
-            found.append(("its DaemonSet pods are still starting", self._cluster.until_observed(key, self._settled)))
+            found += self._cluster.until_observed(self._settled_key, self._settled)
         if not found:
             return found
         home = self._nodes.named([pod.node])
@@ -73,15 +73,15 @@ class Startable:
 
         return self._cluster.until_observed(("running replicas", self._cluster.workload(pod), images), build)
 
-    def _settled(self) -> Mask:
-        """All nodes but the young ones that have a DaemonSet pod which is not Ready, or is yet to be bound."""
+    def _settled(self) -> list[Check]:
+        """A young node fails if it has a DaemonSet pod which is not Ready, or is yet to be bound."""
         cluster, starting = self._cluster, self._nodes.none.copy()
         for node in self._young:
-            starting[node] = any(pod.fixed and pod.active and not pod.ready for pod in cluster.pods_on(node))
+            starting[node] = any(pod.fixed and pod.active for pod in cluster.pods_on(node) if not pod.status.ready)
         for pod in cluster.waiting.values():
             if pod.fixed and pod.shape.rules.required:
                 starting[self._young] |= self._nodes.admitting(pod.shape.rules)[self._young]
-        return ~starting
+        return [("its DaemonSet pods are still starting", ~starting)] if starting.any() else []
 
     def _label_at_home(self, pod: Pod, key: str) -> str:
         node = self._cluster.snapshot.nodes.get(pod.node)

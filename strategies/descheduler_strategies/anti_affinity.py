@@ -46,7 +46,19 @@ class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_on
         return {term: self._rivals(ctx, pod, term.key, ctx.cluster.index.matched_by(term)) for term in required}
 
     def _broken_term(self, ctx: Context, pod: Pod) -> PodTerm | None:
-        return next((term for term, rivals in self._conflicts(ctx, pod).items() if rivals[ctx.cluster.home(pod)]), None)
+        home = ctx.cluster.home(pod)
+        for term in pod.shape.anti_affinity:
+            if not term.weight and self._may_have_rival(ctx, pod, term) and self._conflicts(ctx, pod)[term][home]:
+                return term
+        return None
+
+    def _may_have_rival(self, ctx: Context, pod: Pod, term: PodTerm) -> bool:
+        """Most pods have none, and one count tells that for all replicas."""
+        cluster, domains = ctx.cluster, ctx.nodes.domains(term.key)
+        counts = ctx.until_moved(term, lambda: domains.tally(cluster.where[cluster.index.matched_by(term)]))
+        home = cluster.home(pod)
+        is_counted = cluster.where.item(pod.slot) == home and cluster.index.matches(term, pod)
+        return bool(counts.item(domains.padded.item(home)) > is_counted)
 
     def _allowed_nodes(self, ctx: Context, pod: Pod) -> Mask:
         if not self._broken_term(ctx, pod):

@@ -1,5 +1,7 @@
 """Which nodes take part in balancing. Control planes and virtual nodes are idle by design, and must not count."""
 
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from descheduler import Context, Mask, Node, NodeRules, Pod
 
 _SYSTEM_CRITICAL = 2_000_000_000
+_ALIKE = attrgetter("shape", "owners", "status", "annotations", "terminating")
 _CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _VIRTUAL_TAINTS = ("virtual-kubelet.io/provider", "eks.amazonaws.com/compute-type")
 
@@ -37,13 +40,16 @@ def reach_of(ctx: Context) -> Reach:
 def _survey(ctx: Context) -> Reach:
     nodes, cluster = ctx.nodes, ctx.cluster
     ordinary, add_ons = dict[NodeRules, list[int]](), set[NodeRules]()  # the former with the node of each pod
-    for pod in cluster.pods:
-        if not (pod.node and pod.active) or pod.fixed:
+    for (shape, *_), run in groupby(cluster.pods, _ALIKE):  # replicas are neighbours
+        pods = list(run)
+        if not pods[0].active or pods[0].fixed:
             continue
-        if pod.priority >= _SYSTEM_CRITICAL:  # such as CoreDNS, which tolerates control planes
-            add_ons.add(pod.shape.rules)
+        if not (places := [nodes.index.get(pod.node, cluster.nowhere) for pod in pods if pod.node]):
+            continue
+        if pods[0].priority >= _SYSTEM_CRITICAL:  # such as CoreDNS, which tolerates control planes
+            add_ons.add(shape.rules)
         else:
-            ordinary.setdefault(pod.shape.rules, []).append(cluster.home(pod))
+            ordinary.setdefault(shape.rules, []).extend(places)
 
     tolerating = np.zeros(len(nodes), np.intp)
     wanted, pooled = nodes.none, nodes.none

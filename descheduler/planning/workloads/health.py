@@ -64,11 +64,11 @@ def health_of(cluster: Cluster, workload: Workload) -> Health:
 
 def replicas_of(cluster: Cluster, workload: Workload) -> list[Pod]:
     """Its pods, without those that run once beside others that serve, as Flink's task managers do."""
-    pods = [pod for pod in cluster.index.workloads.get(workload, ()) if pod.status is not GONE]
-    serving = [pod for pod in pods if pod.shape.restart_policy == "Always"]
-    if workload.kind == DEPLOYMENT.kind:
-        return serving or [pod for pod in pods if not pod.owned_by(DEPLOYMENT.kind)]
-    return serving or pods
+    everyone = cluster.index.workloads.get(workload, ())
+    if serving := [pod for pod in everyone if pod.shape.restart_policy == "Always" and pod.status is not GONE]:
+        return serving
+    pods = [pod for pod in everyone if pod.status is not GONE]
+    return [pod for pod in pods if not pod.owned_by(DEPLOYMENT.kind)] if workload.kind == DEPLOYMENT.kind else pods
 
 
 def trouble_of(pod: Pod) -> str:

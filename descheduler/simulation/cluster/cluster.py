@@ -67,16 +67,16 @@ class Cluster:
         self._by_kinds: dict[tuple[str, ...], dict[Hashable, Any]] = {}
         self._on_node: list[list[Pod]] = [[] for _ in range(self.nowhere + 1)]
 
-        position, kinds = self.nodes.index.get, dict[Demand, int]()
+        position, kinds, nowhere = self.nodes.index.get, dict[Demand, int](), self.nowhere
         homes, kind_by_slot, leaving = [], [], []
         shape = status = None
         for slot, pod in enumerate(self.pods):
             if pod.shape is not shape or pod.status is not status:  # replicas are neighbours
                 shape, status, finished = pod.shape, pod.status, pod.finished
                 its_kind = kinds.setdefault(self.holds(pod), len(kinds))
-            node = position(pod.node, self.nowhere)
+            node = position(pod.node, nowhere)
             self._on_node[node].append(pod)
-            homes.append(self.nowhere if finished else node)
+            homes.append(nowhere if finished else node)
             kind_by_slot.append(its_kind)
             if (pod.terminating or pod.annotations) and _is_leaving(pod):
                 leaving.append(slot)
@@ -379,23 +379,29 @@ class Cluster:
         self._where[pod.slot], self._terminating_on[pod.slot] = where, terminating_on
         if self._load and was != where:
             self._load.follow(pod, was, where)
-        holds = self.holds(pod)
-        staying = self.vector(self._assumed_node.get(pod.slot) or holds)
-        if was != nowhere:
-            self._used[:, :, was] -= staying
-        if where != nowhere:
-            self._used[:, :, where] += staying
-        if was_terminating_on not in (nowhere, terminating_on):
-            self._used[WITH_TERMINATING, :, was_terminating_on] -= self.vector(holds)
-        if terminating_on not in (nowhere, was_terminating_on):
-            self._used[WITH_TERMINATING, :, terminating_on] += self.vector(holds)
-        for node in {where, terminating_on} - {nowhere}:
-            np.minimum(self._least_free, self.allocatable[:, node] - self.held[:, node], out=self._least_free)
+        holds = self.vector(self.holds(pod))
+        staying = self.vector(assumed) if (assumed := self._assumed_node.get(pod.slot)) else holds
+        is_eviction = was != nowhere and (where, terminating_on, was_terminating_on) == (nowhere, was, nowhere)
+        if is_eviction and staying is holds:  # its node holds as much as before
+            self._used[STAYING, :, was] -= holds
+        else:
+            self._shift(self._used, staying, was, where)
+            self._shift(self._used[WITH_TERMINATING], holds, was_terminating_on, terminating_on)
         self.terminating_count += (terminating_on != nowhere) - (was_terminating_on != nowhere)
         changed = {was, where, was_terminating_on, terminating_on}
         self._changed_nodes.extendleft(changed)
         self.changes += len(changed)
         self._until_moved.clear()
+
+    def _shift(self, matrices: Values, amounts: Values, source: int, destination: int) -> None:
+        if source == destination:
+            return
+        if source != self.nowhere:
+            matrices[..., source] -= amounts
+        if destination != self.nowhere:
+            matrices[..., destination] += amounts
+            free = self.allocatable[:, destination] - self.held[:, destination]
+            np.minimum(self._least_free, free, out=self._least_free)
 
     def _vector(self, demand: Demand) -> Values:
         vector = np.zeros(len(self.allocatable))

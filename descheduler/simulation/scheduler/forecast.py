@@ -61,10 +61,13 @@ class Forecast:
     def landing(self, acceptable: Mask, steered: Mask | None = None, *, least_chance: float = LEAST_CHANCE) -> Landing:
         """Needs at least one acceptable node in `certain`."""
         acceptable = self._startable(acceptable)
-        now = self._pick(self.attempt, self.candidates, acceptable, steered, least_chance)
+        now = self._pick(self._totals(self.attempt, self.candidates, steered), acceptable, least_chance)
         if not now.good or not self.attempt.cluster.terminating_count:
             return now
-        later = self._pick(*self._later(), acceptable, steered, least_chance)
+        scored_later = self._totals(*self._later(), steered)
+        if now.is_the_same_with(*scored_later):
+            return now
+        later = self._pick(scored_later, acceptable, least_chance)
         if not later.good:
             return later
         now.add_later(later, self.candidates)
@@ -81,7 +84,7 @@ class Forecast:
 
     def landing_later(self, acceptable: Mask) -> Landing:
         """Where it is sure to land once the other terminating pods have gone. It must have room before that."""
-        return self._pick(*self._later(), acceptable & self.certain, None, 1.0)
+        return self._pick(self._totals(*self._later(), None), acceptable & self.certain, 1.0)
 
     def best(self, among: Mask) -> int:
         """The node of `among` that would score highest if every feasible node were scored; the first of equals.
@@ -117,11 +120,9 @@ class Forecast:
             totals += points
         return scan, totals
 
-    def _pick(
-        self, attempt: SchedulingCycle, feasible: Mask, acceptable: Mask, steered: Mask | None, least_chance: float
-    ) -> Landing:
-        scan, totals = self._totals(attempt, feasible, steered)
-        unacceptable, sample = ~acceptable.take(scan.indexes), attempt.profile.sample_size(len(feasible))
+    def _pick(self, scored: tuple[Scan, Points], acceptable: Mask, least_chance: float) -> Landing:
+        scan, totals = scored
+        unacceptable, sample = ~acceptable.take(scan.indexes), self.attempt.profile.sample_size(len(acceptable))
         return Landing(scan, totals, unacceptable=unacceptable, sample=sample, least_chance=least_chance)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from descheduler.simulation.cluster.nodes import Indexes, Mask
+from descheduler.simulation.cluster.nodes import Indexes, Mask, some
 from descheduler.simulation.scheduler.feasible import Points, Scan
 
 
@@ -10,7 +10,7 @@ class Landing:
     """`good` and `chance` decide a move. Who wins costs as much again to find, and is worked out only when asked."""
 
     def __init__(self, scan: Scan, totals: Points, *, unacceptable: Mask, sample: int, least_chance: float) -> None:
-        self._scan, self._sample = scan, sample
+        self._scan, self._totals, self._sample = scan, totals, sample
         # The lowest bit lets an unacceptable node win a tie, since the winner of a tie cannot be foreseen.
         self._ranks = totals + totals
         self._ranks += unacceptable
@@ -22,6 +22,14 @@ class Landing:
             self.chance = 1 - scan.searches_starting(self._lost) / len(scan.nodes)
         self.good = self.chance > 0 and self.chance >= least_chance
         self._later: tuple[Landing, Mask] | None = None
+
+    def is_the_same_with(self, scan: Scan, totals: Points) -> bool:
+        """Whether other totals differ only on nodes that win no sample, with them or without."""
+        if scan is not self._scan:
+            return False
+        can_win = np.maximum(totals, self._totals) >= self._winners.item(self._winners.argmin()) >> 1
+        can_win &= totals != self._totals
+        return not some(can_win)
 
     def add_later(self, later: "Landing", candidates: Mask) -> None:
         """Takes in another good landing, whose winners among `candidates` come after its own."""
@@ -48,14 +56,18 @@ class Landing:
     def _deciding_nodes(self) -> Indexes:
         ranks, winners, count = self._ranks, self._winners, len(self._scan.nodes)
         # Neighbouring samples mostly have one winner, so it is enough to look where that changes.
-        distinct = {*winners[:-1][winners[:-1] != winners[1:]].tolist(), winners.item(-1)}
+        distinct = {*winners.compress(winners[:-1] != winners[1:]).tolist(), winners.item(-1)}
         deciding = [rank for rank in distinct if rank & 1 != self.good]
+        if len(deciding) == 1:
+            equals = self._scan.indexes.compress(ranks == deciding[0])
+            equals.sort()
+            return equals
         won = np.zeros(max(distinct) + 1, bool)
-        won[deciding] = True
+        won.put(deciding, True)
         contenders = (ranks >= min(deciding)).nonzero()[0]
-        chosen = contenders[won.take(ranks[contenders])]
+        their_ranks = ranks.take(contenders).astype(np.intp)
         # Best first, and equals by name. One key sorts many times faster than two.
-        keys = self._scan.indexes[chosen] - ranks[chosen].astype(np.intp) * count
+        keys = (self._scan.indexes.take(contenders) - their_ranks * count).compress(won.take(their_ranks))
         keys.sort()
         return keys % count
 
