@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import aged, awake, drain, landing, packing, planning, processes, traffic, webhook
+from benchmarks import aged, awake, drain, landing, moves, packing, planning, processes, traffic, webhook
 
 BENCHMARKS = {
     "dry-run": "time and memory of a whole dry run",
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "steered": "live: node writes and finished drains, packing by steering",
     "surged": "live: nodes reached and services down, packing by directed surges",
     "surge-rate": "live: how many surges a second one run makes",
+    "moves": "live: how long a run takes to empty a tainted node, beside the waits that it cannot do without",
     "drain": "live: how long a drain of 100 single replicas takes, beside a rollout restart",
     "aged": "live: faults mended and evictions wasted on aged clusters",
     "traffic": "real nodes: failed requests while pods move, beside a rollout, plain evictions and drains",
@@ -53,6 +54,8 @@ match flags.which:
         awake.main(nodes, flags.seconds)
     case "drain":
         drain.main(apps=100, runs=flags.runs)
+    case "moves":
+        moves.main(flags.other)
     case "shapes":
         planning.shapes(nodes, flags.runs)
     case "packing":

@@ -57,10 +57,10 @@ class LiveCluster:
     def placement(self) -> Placement:
         return Counter((pod["metadata"]["labels"]["app"], pod["spec"].get("nodeName", "")) for pod in self._pods())
 
-    def run(self, command: list[str], policy: Json, *flags: str) -> str:
+    def run(self, command: list[str], policy: Json | str, *flags: str) -> str:
         """Takes the Go descheduler as well as ours, and returns what it prints."""
         path = self.plane.folder / "policy.json"
-        path.write_text(json.dumps(policy))
+        path.write_text(policy if isinstance(policy, str) else json.dumps(policy))
         line = [*command, f"--policy-config-file={path}", f"--kubeconfig={self._kubeconfig}", *flags]
         done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if done.returncode:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from descheduler.execution.moves.active_move import ActiveMove
 from descheduler.execution.moves.groups import GroupProgress
 from descheduler.execution.moves.phase import Phase, Wait
+from descheduler.execution.queue.order import in_starting_order
 from descheduler.execution.record import Record
 from descheduler.model.pace import UNHURRIED, Pace
-from descheduler.planning.disruptions import Emptying, Group, Move, Rank
+from descheduler.planning.disruptions import Emptying, Group
 from descheduler.planning.plan import PlannedMove, Skip
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.simulation.cluster.cluster import Cluster
@@ -56,17 +57,14 @@ class MoveQueue:
         self.lost = 0  # moves that were dropped, and that a new plan may stand in for
 
     def add(self, evictions: Sequence[PlannedMove], cluster: Cluster) -> None:
-        # Hard rules and removals go ahead of moves that only improve the balance. Otherwise the plan's order holds.
-        in_order = sorted(
-            evictions, key=lambda each: isinstance(each.disruption, Move) and each.disruption.rank < Rank.HARD
-        )
+        in_order = in_starting_order(evictions, cluster)
         self.waiting += [QueuedMove(planned, cluster.workload(planned.pod), latest=planned) for planned in in_order]
         for group, size in Counter(planned.group for planned in evictions).items():
             if group:
                 self.groups[group] = GroupProgress(group, size)
 
     def due(self, moves: Iterable[ActiveMove], paces: Mapping[Workload, Pace]) -> Iterator[QueuedMove]:
-        """The waiting whose wave has come, in the order of the plan."""
+        """The waiting whose wave has come, in the order of the queue."""
         waves: dict[Workload, int] = {}
         for move in moves:
             if move.wait is not Wait.NONE and move.phase is not Phase.DONE:

@@ -41,3 +41,17 @@ def test_moves_under_one_budget_wait_until_the_watch_has_shown_the_last():
     rig.on_change = lambda item, deleted: rig.after(1, lambda: watch(item, deleted))
     rig.run(taints())
     assert (len(rig.evicted), rig.refused) == (8, [])
+
+
+def test_the_workload_with_the_most_waves_starts_first_so_that_the_others_move_meanwhile():
+    rig = Rig([OLD, *NEW, *deployments("app", 3, ["old", "new"]), *deployment("web", ["old"] * 3, 100)])
+    rig.run(taints())
+    assert [move.pod.name for move in rig.plan.evictions][:2] == ["app0-0", "app1-0"]
+    assert rig.evicted[:2] == ["web-0", "app0-0"] and len(rig.evicted) == 6
+
+
+def test_where_room_is_short_the_moves_start_in_the_order_of_the_plan():
+    tight = [node("new", 1050), ballast("new", 100)]
+    rig = Rig([OLD, *tight, *deployments("app", 3, ["old", "new"]), *deployment("web", ["old"] * 3, 100)])
+    rig.run(taints())
+    assert rig.evicted[:2] == ["app0-0", "app1-0"] and len(rig.evicted) == 6
