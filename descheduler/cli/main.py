@@ -6,12 +6,12 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
 
 from descheduler.cli.flags import COMMANDS, RUN, parser_for, split_command
 from descheduler.errors import DeschedulerError, InputError
+from descheduler.imports import deferred_module, standing_in
 from descheduler.report.terminal import plain
 from descheduler.service.collector import collector_paused
 from descheduler.version import VERSION
@@ -58,22 +58,11 @@ def _dispatch(command: str, flags: Namespace) -> int:
         return 0
     if command == "validate":
         return _validate(flags)
-    with collector_paused(), _without_rich():
+    # structlog imports rich wherever that is installed, for tracebacks in colour, and asyncio for its async methods.
+    with collector_paused(), standing_in({"rich": None, "asyncio": deferred_module("asyncio")}):
         from descheduler.cli.commands import run_command
 
     return run_command(command, flags)
-
-
-@contextmanager
-def _without_rich() -> Iterator[None]:
-    """Where rich is installed, structlog imports it for tracebacks that we do not print. That triples its time."""
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("rich", None)
-    try:
-        yield
-    finally:
-        if modules["rich"] is None:
-            del modules["rich"]
 
 
 def _validate(flags: Namespace) -> int:

@@ -9,16 +9,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec, module_from_spec
-from types import ModuleType
+
+from descheduler.imports import empty_module, standing_in
 
 _BARE_PACKAGES = ("kubernetes", "kubernetes.utils")  # each one's __init__ imports all of its modules
 # What the kubeconfig loader imports in order to renew an OIDC token, which oidc.py does in its place.
-_UNUSED = {
-    "kubernetes.client.api_client": ["ApiClient"],
-    "oauthlib": [],
-    "oauthlib.oauth2": [],
-    "requests_oauthlib": ["OAuth2Session"],
-}
+_UNUSED = (
+    empty_module("kubernetes.client.api_client", "ApiClient"),
+    empty_module("oauthlib"),
+    empty_module("oauthlib.oauth2"),
+    empty_module("requests_oauthlib", "OAuth2Session"),
+)
 
 
 @contextmanager
@@ -26,18 +27,15 @@ def _without_unused_parts() -> Iterator[None]:
     if "kubernetes" in sys.modules:
         yield
         return
-    absent = _UNUSED.keys() - sys.modules.keys()
     try:
         for name in _BARE_PACKAGES:
             if spec := find_spec(name):
                 sys.modules[name] = module_from_spec(spec)
-        for name in absent:
-            sys.modules[name] = ModuleType(name)
-            vars(sys.modules[name]).update(dict.fromkeys(_UNUSED[name]))
-        yield
+        with standing_in({module.__name__: module for module in _UNUSED}):
+            yield
     finally:
         for name in list(sys.modules):
-            if name in absent or name.partition(".")[0] == "kubernetes":
+            if name.partition(".")[0] == "kubernetes":
                 del sys.modules[name]
 
 
