@@ -88,11 +88,14 @@ def _count(ctx: Context, kinds: dict[NodeRules, _Kind], rules: NodeRules) -> _Ce
         counts = np.bincount(cluster.where[slots], minlength=cluster.nowhere + 1)
         share = _share(len(slots) - counts.item(cluster.nowhere), home_count)
         return _Census(counts[:-1], share=share, least_share=share)
-    tallies = [np.bincount(cluster.where[kind.slots], minlength=cluster.nowhere + 1)[:-1] for kind in kinds.values()]
-    counts, shares = sum(tallies[1:], tallies[0]), {}
-    for (its_rules, kind), own in zip(kinds.items(), tallies, strict=True):
+
+    def tally(slots: Indexes) -> Indexes:
+        return np.bincount(cluster.where[slots], minlength=cluster.nowhere + 1)[:-1]
+
+    counts, shares = tally(np.concatenate([kind.slots for kind in kinds.values()])), {}
+    for its_rules, kind in kinds.items():  # a DaemonSet has one for each node
         # A sibling that is pinned elsewhere takes none of these nodes' room.
-        elsewhere = int((counts - own)[~kind.homes].sum()) if kind.home_count else 0
+        elsewhere = int((counts - tally(kind.slots))[~kind.homes].sum()) if kind.home_count else 0
         shares[its_rules] = _share(int(counts.sum()) - elsewhere, kind.home_count)
     return _Census(counts, share=shares[rules], least_share=min(shares.values()))
 
