@@ -36,19 +36,22 @@ class HeldImages:
     def used_by(self, pods: Iterable[Pod]) -> dict[str, tuple[int, list[str]]]:
         """By name: the largest size that a node reports, and the nodes that hold it."""
         shapes = {id(pod.shape): pod.shape for pod in pods}.values()
-        named = frozenset(image for shape in shapes for image in shape.images + shape.init_images + shape.volume_images)
+        named = frozenset(
+            image for shape in shapes for image in shape.images + shape.init_images + shape.volumes.images
+        )
         if named != self._counted_for:
-            self._counted, self._counted_for = self._count(frozenset(map(tagged, named))), named
+            self._counted, self._counted_for = self._count({name: name for name in map(tagged, named)}), named
         return self._counted
 
-    def _count(self, used: frozenset[str]) -> dict[str, tuple[int, list[str]]]:
+    def _count(self, used: dict[str, str]) -> dict[str, tuple[int, list[str]]]:
+        """`used` has each name under itself, so that the result holds no second copy."""
         found: dict[str, tuple[int, list[str]]] = {}
         for image, holders in self._holders().items():
             for name in image.names or ():
                 if name in used and image.size_bytes >= _SMALLEST_SCORED:
                     size, known = found.get(name) or (0, [])
                     known += holders
-                    found[name] = max(size, image.size_bytes), known
+                    found[used[name]] = max(size, image.size_bytes), known
         return dict(sorted(found.items()))
 
     def preloaded_for(self, pods: Iterable[Pod]) -> dict[str, list[str]]:

@@ -97,7 +97,8 @@ def keys(pod_list: bytes) -> list[bytes]:
 
 def shared_part(pod: bytes) -> dict[str, Any]:
     """As its JSON form would decode. Annotations have no values, and `startTime` is None if it is there."""
-    return _plain("Pod", _without_unknown_fields(_shared(pod)))
+    plain: dict[str, Any] = _plain("Pod", _without_unknown_fields(_shared(pod)))
+    return plain
 
 
 def _without_unknown_fields(message: Any) -> bytes:

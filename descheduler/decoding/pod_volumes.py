@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from sys import intern
 
-from msgspec.structs import replace
-
 from descheduler.decoding import wire
 from descheduler.decoding.meshes import is_mesh_volume
-from descheduler.model.pod import Shape
+from descheduler.model.pod import Volumes
 from descheduler.model.quantity import amount
 
 _PLAIN_VOLUME = wire.PodVolume()
@@ -37,20 +35,19 @@ def take_claims(spec: wire.PodSpec) -> list[str]:
     return claims
 
 
-def with_volumes(shape: Shape, spec: wire.PodSpec) -> Shape:
+def volumes_of(spec: wire.PodSpec) -> Volumes:
     volumes, read_only = spec.volumes or [], _mounted_read_only(spec)
     templates = [(v.name, v.ephemeral.volume_claim_template.spec) for v in volumes if v.ephemeral]
     claims = [(v.name, v.persistent_volume_claim) for v in volumes if v.persistent_volume_claim]
-    return replace(
-        shape,
+    return Volumes(
         local_storage=any(volume.empty_dir or volume.host_path for volume in volumes),
         inline_disks=any(map(_is_disk, volumes)),
-        ephemeral_volumes=tuple((name, template.storage_class_name) for name, template in templates),
+        ephemeral=tuple((name, template.storage_class_name) for name, template in templates),
         ephemeral_sizes=tuple(_size(template) for _, template in templates),
         empty_dirs=any(volume.empty_dir for volume in volumes),
         data_dirs=tuple(v.name for v in volumes if _is_empty_dir_on_disk(v) and not is_mesh_volume(spec, v.name)),
         host_paths=any(volume.host_path for volume in volumes),
-        volume_images=tuple(volume.image.reference for volume in volumes if volume.image),
+        images=tuple(volume.image.reference for volume in volumes if volume.image),
         inline_drivers=tuple(intern(volume.csi.driver) for volume in volumes if volume.csi),
         writes_share=any(_may_write_share(volume) and volume.name not in read_only for volume in volumes),
         writes_host_path=any(v.host_path and not _is_device(v.host_path) and v.name not in read_only for v in volumes),

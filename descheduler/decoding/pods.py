@@ -14,7 +14,7 @@ from descheduler.decoding.balancers import is_aws_target
 from descheduler.decoding.demand import demand_of, granted, limits_of, qos_of, unstated
 from descheduler.decoding.devices import claim_uses
 from descheduler.decoding.meshes import own_containers
-from descheduler.decoding.pod_volumes import never_pulled, take_claims, with_volumes
+from descheduler.decoding.pod_volumes import never_pulled, take_claims, volumes_of
 from descheduler.model.owners import Owner
 from descheduler.model.pod import (
     DEFAULT_GRACE_PERIOD,
@@ -27,15 +27,17 @@ from descheduler.model.pod import (
     Shape,
     Spread,
     Status,
+    Volumes,
     pack_times,
 )
-from descheduler.model.selectors import Labels, LabelSelector, Selector, selector_of
+from descheduler.model.selectors import Labels, LabelSelector, Requirement, Selector, selector_of
 
 T = TypeVar("T", bound=Hashable)
 _encode = msgspec.msgpack.Encoder().encode
 _NO_LABELS: Labels = {}
 _NO_STATUS = wire.PodStatus()
 _ANY_NODE = Selector()
+_NO_VOLUMES = Volumes()
 _condition = attrgetter("type", "status", "reason")
 _changed_at = attrgetter("last_transition_time")
 
@@ -135,7 +137,11 @@ class PodBuilder:
 
     def share_selector(self, selector: Selector) -> Selector:
         """A workload's owner, its Service and its constraints mostly repeat one requirement."""
-        return self.share(Selector(tuple(map(self.share, selector.requirements))))
+        return self._shared.get(selector) or self.share(Selector(tuple(map(self._requirement, selector.requirements))))
+
+    def _requirement(self, raw: Requirement) -> Requirement:
+        values = raw.values and tuple(map(self.share, raw.values))  # the pods' labels have them too
+        return self.share(Requirement(intern(raw.key), intern(raw.operator), values))
 
     def _owner(self, raw: Owner) -> Owner:
         return Owner(
@@ -190,7 +196,7 @@ class PodBuilder:
         # The probes of a mesh's proxy pass whether or not the program beside it listens.
         size, own = self.size(spec), own_containers(spec.containers or [], sidecars)
         sleeps, grace = _pre_stop_sleeps(spec), spec.termination_grace_period_seconds or 0
-        shape = Shape(
+        return Shape(
             demand=size.demand,
             rules=self.rules(spec),
             affinity=self._terms(affinity.pod_affinity, namespace, labels),
@@ -199,6 +205,7 @@ class PodBuilder:
             host_ports=self.share(sidecar_ports + app_ports),
             images=self.share(tuple(self.share(container.image) for container in spec.containers or ())),
             init_images=self.share(tuple(container.image for container in spec.init_containers or ())),
+            volumes=self.share(volumes_of(spec)) if spec.volumes else _NO_VOLUMES,
             priority=spec.priority,
             preempts=spec.preemption_policy != "Never",
             qos=size.qos,
@@ -225,9 +232,10 @@ class PodBuilder:
             has_readiness_gate=bool(spec.readiness_gates),
             is_aws_target=is_aws_target(spec),
         )
-        return with_volumes(shape, spec) if spec.volumes else shape
 
     def _terms(self, raw: wire.PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
+        if raw is None:
+            return ()
         terms = []
         for weight, term in _weighted(raw):
             selector = _with_keys(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys)

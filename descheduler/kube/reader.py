@@ -122,5 +122,5 @@ def _driver_kinds(snapshot: Snapshot) -> Iterator[str]:
         yield "DeviceClass"
     if "DeviceClass" in snapshot.kinds and (claimed or any(map(snapshot.devices.class_behind, extended))):
         yield from ("ResourceSlice", "ResourceClaim")
-    if behaviour.reads_csi_drivers and any(pod.claims or pod.shape.ephemeral_volumes for pod in snapshot.pods):
+    if behaviour.reads_csi_drivers and any(pod.claims or pod.shape.volumes.ephemeral for pod in snapshot.pods):
         yield "CSIDriver"

@@ -97,6 +97,24 @@ class Demand(Struct, frozen=True, gc=False, cache_hash=True):
         return 1 if resource == "pods" else 0
 
 
+class Volumes(Struct, frozen=True, gc=False, cache_hash=True):
+    """What a pod's volumes are like. Most pods have none that matter, and share one value."""
+
+    local_storage: bool = False
+    empty_dirs: bool = False
+    data_dirs: tuple[str, ...] = ()  # the names of its emptyDir volumes that are on disk, and not a mesh's
+    host_paths: bool = False
+    writes_host_path: bool = False
+    host_devices: bool = False
+    inline_disks: bool = False
+    inline_drivers: tuple[str, ...] = ()  # of CSI volumes that have no claim
+    writes_share: bool = False  # one that it mounts without a claim
+    read_only_claims: tuple[int, ...] = ()  # positions in Pod.claims
+    ephemeral: tuple[tuple[str, str | None], ...] = ()  # volume name, storage class
+    ephemeral_sizes: tuple[int, ...] = ()  # of each of ephemeral; 0 if it is not known
+    images: tuple[str, ...] = ()
+
+
 class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     """The part of a pod's spec that decides where it can run."""
 
@@ -108,37 +126,25 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     host_ports: tuple[tuple[str, int, str], ...] = ()  # protocol, port, address ("" for all)
     images: tuple[str, ...] = ()
     init_images: tuple[str, ...] = ()
+    volumes: Volumes = Volumes()
     priority: int | None = None
     preempts: bool = True
     qos: int = 0  # BestEffort, Burstable, Guaranteed
     scheduler: str = "default-scheduler"
     gated: bool = False
-    local_storage: bool = False
     device_claims: bool = False
-    inline_disks: bool = False
-    ephemeral_volumes: tuple[tuple[str, str | None], ...] = ()  # volume name, storage class
     limits: Amounts = ()  # effective, as a ResourceQuota counts them
     priority_class: str = ""
     has_deadline: bool = False  # activeDeadlineSeconds is set
     restart_policy: str = "Always"
     gates: tuple[str, ...] = ()
-    empty_dirs: bool = False
-    host_paths: bool = False
     group_field: str = ""  # the field of the spec that puts it in a pod group
     eviction_responders: bool = False
-    volume_images: tuple[str, ...] = ()
-    inline_drivers: tuple[str, ...] = ()  # of CSI volumes that have no claim
     node_features: tuple[str, ...] = ()  # that a node must declare
     sidecar_ports: tuple[tuple[str, int, str], ...] = ()  # those of host_ports that only a sidecar asks for
     os: str = ""  # spec.os.name
     never_pulled: tuple[str, ...] = ()  # the images with the pull policy Never
     unstated: tuple[str, ...] = ()  # the quota keys for CPU and memory that some container gives no value for
-    ephemeral_sizes: tuple[int, ...] = ()  # of each of ephemeral_volumes; 0 if it is not known
-    writes_share: bool = False  # one that it mounts without a claim
-    writes_host_path: bool = False
-    host_devices: bool = False
-    read_only_claims: tuple[int, ...] = ()  # positions in Pod.claims
-    data_dirs: tuple[str, ...] = ()  # the names of its emptyDir volumes that are on disk, and not a mesh's
     pre_stop_seconds: int = 0  # for which all of spec.containers are known to run on once the pod is deleted
     longest_sleep: int = 0  # of its preStop hooks, in seconds
     stop_seconds: int = 0  # that it says it needs: a grace period above the default, or else a hook's sleep

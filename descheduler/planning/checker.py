@@ -38,7 +38,7 @@ from descheduler.planning.workloads.host_data import has_host_data
 from descheduler.planning.workloads.owners import may_be_replaced
 from descheduler.planning.workloads.traffic import Traffic, traffic_of
 
-_MOST_COSTS_KEPT = 8192
+_MOST_COSTS_KEPT = 2048
 
 
 class _Terms(Struct, frozen=True, gc=False):
@@ -217,7 +217,7 @@ class MoveChecker:
             leaves_data=has_host_data(cluster.snapshot, pod)
             and pod.active
             and bool(pod.node)
-            and planned.expected != (pod.node,),
+            and tuple(planned.expected) != (pod.node,),
         )
         if self.accounting.is_forced(planned.disruption):
             returns = may_be_replaced(cluster, pod)

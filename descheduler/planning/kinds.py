@@ -53,7 +53,7 @@ def kinds_needed(policy: Policy | None, snapshot: Snapshot) -> Iterator[str]:
     for pod in snapshot.pods:
         if previous is None or pod.shape is not previous.shape or pod.owners is not previous.owners or pod.claims:
             owners.update(owner.kind for owner in pod.owners if owner.type.makes_pods)
-            volumes = volumes or bool(pod.claims or pod.shape.ephemeral_volumes)
+            volumes = volumes or bool(pod.claims or pod.shape.volumes.ephemeral)
             has_surges = has_surges or pod.released
             previous = pod
     if has_surges:  # a released pod does not name its ReplicaSet

@@ -1,5 +1,7 @@
 """Decisions as data."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
 
 from descheduler.model.pod import Pod
@@ -24,7 +26,7 @@ class PlannedMove(Struct, frozen=True, gc=False, kw_only=True):
     disruption: Disruption
     node: str
     wave: int = 1
-    expected: tuple[str, ...] = ()  # the likeliest first
+    expected: Sequence[str] = ()  # the likeliest first
     assumed_node: str = ""  # where the simulation has put the replacement
     chance: float = 1
     steer: tuple[str, ...] = ()  # nodes to taint while the replacement is scheduled

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from copy import copy
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -45,12 +45,13 @@ class RemedyTrials:
 
     def verified(self) -> list[Skip]:
         """The skips, with only those remedies that would move the pod."""
+        without_remedy = cache(partial(replace, remedy=""))  # thousands of pods share a few refusals
         return [
             skip
             if not skip.refusal.remedy
             or self._planning.rules.must_leave
             or self.would_move(skip, (skip.refusal.remedy,))
-            else replace(skip, refusal=replace(skip.refusal, remedy=""))
+            else replace(skip, refusal=without_remedy(skip.refusal))
             for skip in self._skips
         ]
 

@@ -19,7 +19,7 @@ class FirstPlan:
             row.planned_by, row.planned_nodes = PlannedBy.EARLIER_RUN, ()
             return
         row.planned_by = PlannedBy.FIRST_PLAN if first else PlannedBy.LATER_PLAN
-        row.planned_nodes = first.expected if first else ()
+        row.planned_nodes = tuple(first.expected) if first else ()
         if result.outcome == Outcome.AS_EXPECTED and result.landed not in row.planned_nodes:
             row.outcome = REPLANNED
 

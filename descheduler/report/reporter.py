@@ -108,7 +108,7 @@ class Reporter:
             profile=eviction.step.profile,
             strategy=eviction.step.name,
             reason=eviction.reason,
-            expected_nodes=eviction.expected,
+            expected_nodes=tuple(eviction.expected),
             wave=eviction.wave,
             chance=round(float(eviction.chance), 3),
             steer_from=eviction.steer,

@@ -31,7 +31,7 @@ def test_devices_are_read_only_when_claimed_and_survive_protobuf_and_a_snapshot(
         writer = read_cluster(client, None, SnapshotWriter).builder
         live = writer.snapshot
         assert any(claim.taken for claim in live.devices.claims.values())
-        assert any(pod.shape.volume_images for pod in live.pods)
+        assert any(pod.shape.volumes.images for pod in live.pods)
 
         def from_protobuf():
             list_pods_quickly(client, builder := SnapshotBuilder())

@@ -45,7 +45,7 @@ def test_a_snapshot_that_kept_no_medium_and_no_sleep_is_read_on_the_safe_side():
     assert snapshot.kinds == set(json.loads(path.read_text())["kinds"]) and snapshot.warnings == []
     assert (len(snapshot.nodes), len(snapshot.pods), len(snapshot.deployments), len(snapshot.budgets)) == (2, 4, 3, 1)
     (web,) = (pod.shape for pod in snapshot.pods if pod.labels["app"] == "web")
-    assert (web.data_dirs, web.pre_stop_seconds, web.has_readiness_probe) == (("data", "shm"), 0, True)
+    assert (web.volumes.data_dirs, web.pre_stop_seconds, web.has_readiness_probe) == (("data", "shm"), 0, True)
     assert {bearer.kind for bearer in snapshot.no_moves} == {"Deployment", "ReplicaSet"}
 
 

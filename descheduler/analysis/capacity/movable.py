@@ -90,7 +90,7 @@ class Census:
         controller = snapshot.controller_of(pod)
         template = (controller.rules, controller.node_name) if controller else None
         volumes = tuple(volumes_of(snapshot, pod)) if pod.claims else ()
-        return shape.rules, shape.scheduler, shape.node_features, shape.ephemeral_volumes, template, volumes
+        return shape.rules, shape.scheduler, shape.node_features, shape.volumes.ephemeral, template, volumes
 
     def _has_pod_rules(self, running: list[Pod]) -> Mask:
         cluster = self.cluster

@@ -361,7 +361,7 @@ class ActiveMove:
                 self._awaits_node()
             return
         # The scheduler calls a pod unschedulable while its claims are being made, and leaves it so until it is bound.
-        waits_for_claims = new.claims or new.shape.ephemeral_volumes or new.shape.device_claims
+        waits_for_claims = new.claims or new.shape.volumes.ephemeral or new.shape.device_claims
         is_stuck = since is not None and now - since > PENDING_SECONDS and not waits_for_claims
         if is_stuck or (self.overdue and (since is not None or now > self._seen_at + BIND_SECONDS)):
             reason = "SchedulingGated" if new.shape.gated else "Unschedulable" if new.unschedulable else "NotScheduled"

@@ -33,14 +33,14 @@ _OffByDefault = Literal[
 _PROTECTIONS: dict[str, tuple[str, Callable[[Cluster, Pod], bool]]] = {
     "PodsWithLocalStorage": (
         "it has an emptyDir, hostPath or local volume",
-        lambda cluster, pod: pod.shape.local_storage or claims_host_volume(cluster.snapshot, pod),
+        lambda cluster, pod: pod.shape.volumes.local_storage or claims_host_volume(cluster.snapshot, pod),
     ),
     "DaemonSetPods": ("it belongs to a DaemonSet", lambda _, pod: pod.owned_by("DaemonSet")),
     "SystemCriticalPods": ("it has system-critical priority", lambda _, pod: pod.priority >= SYSTEM_CRITICAL),
     "FailedBarePods": ("it has failed, and has no owner", lambda _, p: not p.owners and p.status.phase == "Failed"),
     "PodsWithHostPath": (
         "it has a hostPath or local volume",
-        lambda cluster, pod: pod.shape.host_paths or claims_host_volume(cluster.snapshot, pod),
+        lambda cluster, pod: pod.shape.volumes.host_paths or claims_host_volume(cluster.snapshot, pod),
     ),
     "PodsWithPVC": ("it has a PersistentVolumeClaim", lambda _, pod: bool(pod.claims)),
     "PodsWithoutPDB": ("no PodDisruptionBudget selects it", lambda cluster, pod: not Budgets(cluster, pod)),

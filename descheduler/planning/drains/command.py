@@ -162,7 +162,7 @@ class NodeDrain(Draining, frozen=True, kw_only=True):
             return None
         if pod.fixed:
             return Refusal(Code.PROTECTED, "it belongs to a DaemonSet", "--ignore-daemonsets")
-        if pod.shape.empty_dirs and not self.delete_emptydir_data:
+        if pod.shape.volumes.empty_dirs and not self.delete_emptydir_data:
             return Refusal(Code.PROTECTED, "what its emptyDir volume holds would be lost", "--delete-emptydir-data")
         return None
 

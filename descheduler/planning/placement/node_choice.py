@@ -14,7 +14,7 @@ from descheduler.planning.plan import PlannedMove, Verdict
 from descheduler.planning.refusals import Code, Refusal
 from descheduler.planning.remedies import Remedy
 from descheduler.planning.state import PlanningState
-from descheduler.simulation.cluster.nodes import Mask, some
+from descheduler.simulation.cluster.nodes import Mask, NodeList, some
 from descheduler.simulation.scheduler.forecast import Forecast
 from descheduler.simulation.scheduler.landing import Landing
 
@@ -44,7 +44,6 @@ class NodeChooser:
 
     def __init__(self, planning: PlanningState) -> None:
         self._planning, self._nodes, self._options = planning, planning.cluster.nodes, planning.settings.placement
-        self._names = np.array(self._nodes.names, object)
         self._steering_helps: dict[Origin, bool] = {}
 
     def land(self, move: Move, forecast: Forecast, acceptable: Mask, *, downtime: bool) -> Verdict:
@@ -161,7 +160,7 @@ class NodeChooser:
         return _unhelpful(detail, Remedy.DIRECT if direct_helps else last_resort)
 
     def _eviction(self, disruption: Disruption, landing: Landing) -> PlannedMove:
-        expected = tuple(self._names.take(landing.nodes(MOST_EXPECTED)).tolist())
+        expected = NodeList(self._nodes.names, landing.nodes(MOST_EXPECTED))
         return PlannedMove(
             disruption=disruption,
             node=disruption.pod.node,

@@ -30,7 +30,7 @@ def is_placeholder(cluster: Cluster, pod: Pod) -> bool:
     shape, owner = pod.shape, pod.owner
     if pod.priority >= 0 or owner is None or not owner.type.makes_pods or pod.fixed or len(shape.images) != 1:
         return False
-    has_data = pod.claims or shape.local_storage or shape.ephemeral_volumes
+    has_data = pod.claims or shape.volumes.local_storage or shape.volumes.ephemeral
     if has_data or shape.has_readiness_probe or shape.host_ports or services_of(cluster, pod):
         return False
     names = " ".join((shape.images[0].rpartition("/")[2], cluster.workload(pod).name, shape.priority_class))

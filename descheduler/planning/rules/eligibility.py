@@ -85,7 +85,7 @@ def _against_its_cost(planning: PlanningState, disruption: Disruption) -> Iterat
         yield from _immovable(planning, disruption, workload, state)
     if loses_work(pod) and not is_allowed(disruption, planning.settings.pacing.lost_work):
         yield _LOST_WORK
-    if pod.shape.data_dirs and (refusal := _lost_data(planning, disruption)) is not None:
+    if pod.shape.volumes.data_dirs and (refusal := _lost_data(planning, disruption)) is not None:
         yield refusal
     if pod.claims and (refusal := _unknown_storage(planning, disruption)) is not None:
         yield refusal

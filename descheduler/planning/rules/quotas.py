@@ -64,7 +64,7 @@ def _quotas_on(planning: PlanningState, pod: Pod) -> list[Quota]:
 
 def _charges(planning: PlanningState, pod: Pod, quota: Quota) -> Iterator[_Charge]:
     old, new = pod_usage(pod.shape), pod_usage(planning.cluster.replacement(pod))
-    if (pod.shape.ephemeral_volumes or pod.device_uses) and not quota.scopes:  # one with a pod's scope counts no claim
+    if (pod.shape.volumes.ephemeral or pod.device_uses) and not quota.scopes:  # one with a pod's scope counts no claim
         claims = claim_usage(planning.cluster.snapshot, pod)
         old, new = old | claims, new | claims
     for key in quota.hard:

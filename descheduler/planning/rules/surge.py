@@ -63,7 +63,7 @@ def _owner_obstacle(cluster: Cluster, pod: Pod) -> str | None:
 
 
 def _volume_obstacle(cluster: Cluster, pod: Pod) -> str | None:
-    if pod.shape.inline_disks:
+    if pod.shape.volumes.inline_disks:
         return "it mounts a disk that two pods cannot hold"
     for name in pod.claims:
         claim = cluster.snapshot.storage.claims.get((pod.namespace, name))

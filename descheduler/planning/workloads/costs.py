@@ -66,4 +66,6 @@ def cost_of(cluster: Cluster, pod: Pod, *, downtime: bool) -> Cost:
         return Cost.NOTHING
     if pod.shape.restart_policy != "Always" and not pod.is_machine:
         return Cost.PROGRESS
-    return Cost.LOCAL_DATA if pod.shape.local_storage or claims_host_volume(cluster.snapshot, pod) else Cost.SPARE
+    return (
+        Cost.LOCAL_DATA if pod.shape.volumes.local_storage or claims_host_volume(cluster.snapshot, pod) else Cost.SPARE
+    )

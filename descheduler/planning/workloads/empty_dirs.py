@@ -9,12 +9,12 @@ from descheduler.simulation.cluster.cluster import Cluster
 
 def lost_volumes(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     """Those of an only replica or a StatefulSet's pod. Interchangeable replicas can keep only scratch data in one."""
-    if not (pod.shape.data_dirs and pod.active) or pod.status.phase == "Pending":
+    if not (pod.shape.volumes.data_dirs and pod.active) or pod.status.phase == "Pending":
         return ()
     if runs_to_completion(pod) or pod.is_machine or pod.fixed:  # the first is judged as lost work
         return ()
     has_own_data = pod.owned_by(STATEFUL_SET.kind) or health(cluster, pod).replicas <= 1
-    return pod.shape.data_dirs if has_own_data else ()
+    return pod.shape.volumes.data_dirs if has_own_data else ()
 
 
 def volumes_to_keep(cluster: Cluster, pod: Pod) -> list[str]:

@@ -21,4 +21,4 @@ def may_claim_host_volume(snapshot: Snapshot, pod: Pod) -> bool:
 
 def has_host_data(snapshot: Snapshot, pod: Pod) -> bool:
     """An emptyDir does not count, since it does not outlast its pod."""
-    return pod.shape.writes_host_path or claims_host_volume(snapshot, pod)
+    return pod.shape.volumes.writes_host_path or claims_host_volume(snapshot, pod)

@@ -21,7 +21,7 @@ def is_member(cluster: Cluster, pod: Pod) -> bool:
         or _has_own_disk(snapshot, pod)
     ):
         return True
-    return pod.shape.host_paths and not owner.is_custom and custom_owner(snapshot, pod) is not None
+    return pod.shape.volumes.host_paths and not owner.is_custom and custom_owner(snapshot, pod) is not None
 
 
 def custom_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:

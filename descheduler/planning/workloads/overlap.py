@@ -29,19 +29,19 @@ def _as_stated(value: str) -> str | None:
 
 
 def _storage_hazard(cluster: Cluster, pod: Pod) -> str:
-    if pod.shape.writes_share:
+    if pod.shape.volumes.writes_share:
         return "it writes to a shared volume"
-    if pod.shape.writes_host_path:
+    if pod.shape.volumes.writes_host_path:
         return "it writes to a hostPath volume"
     for position, name in enumerate(pod.claims):
         claim = cluster.snapshot.storage.claims.get((pod.namespace, name))
-        if position not in pod.shape.read_only_claims and not (claim and claim.read_only):
+        if position not in pod.shape.volumes.read_only_claims and not (claim and claim.read_only):
             return f"it writes to its claim {name}"
     return ""
 
 
 def _device_hazard(pod: Pod) -> str:
-    if pod.shape.host_devices:
+    if pod.shape.volumes.host_devices:
         return "it uses a device of its node"
     named = next((use.claim for use in pod.device_uses if use.origin == "named"), "")
     return f"it uses the devices of the ResourceClaim {named}" if named else ""

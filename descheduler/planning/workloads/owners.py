@@ -81,7 +81,7 @@ def is_node_agent(cluster: Cluster, pod: Pod) -> bool:
     """An operator's pod for one node. A hostPath alone is reason to leave a pod in place, and none to do without it."""
     if (owner := pod.owner) is None or not (owner.controller and owner.is_custom) or pod.is_machine or pod.claims:
         return False
-    is_pinned_to_its_files = pod.shape.host_paths and names_a_host(cluster.snapshot, pod)
+    is_pinned_to_its_files = pod.shape.volumes.host_paths and names_a_host(cluster.snapshot, pod)
     return bool(pod.node and (_names_its_node(pod, owner) or is_pinned_to_its_files))
 
 
@@ -89,7 +89,7 @@ def _sign_of_a_node_agent(cluster: Cluster, pod: Pod, owner: Owner) -> str:
     """An operator that sets nodeName leaves no trace in the spec, since binding sets that on every pod."""
     if sign := _names_its_node(pod, owner):
         return sign
-    if pod.shape.host_paths:
+    if pod.shape.volumes.host_paths:
         nodes = [other.node for other in cluster.siblings(pod) if other.active and other.node]
         if len(set(nodes)) == len(nodes):
             return "it mounts a hostPath, and is the only one of its kind there"

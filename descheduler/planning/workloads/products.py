@@ -112,4 +112,8 @@ def why_machine_stops(snapshot: Snapshot, pod: Pod, claims: tuple[str, ...]) -> 
     for resource, _ in pod.shape.demand.requests:
         if "/" in resource and not any(sign in resource for sign in _MIGRATABLE_DEVICES):
             return f"it holds a device of its node ({resource})"
-    return "it holds a device or a disk of its node" if pod.shape.device_claims or pod.shape.writes_host_path else ""
+    return (
+        "it holds a device or a disk of its node"
+        if pod.shape.device_claims or pod.shape.volumes.writes_host_path
+        else ""
+    )

@@ -22,7 +22,7 @@ def pod_usage(shape: Shape) -> dict[str, int]:
 def claim_usage(snapshot: Snapshot, pod: Pod) -> Counter[str]:
     """Of the claims that come and go with the pod: those of its ephemeral volumes, and those for its devices."""
     usage: Counter[str] = Counter()
-    for (volume, named_class), size in zip(pod.shape.ephemeral_volumes, pod.shape.ephemeral_sizes, strict=True):
+    for (volume, named_class), size in zip(pod.shape.volumes.ephemeral, pod.shape.volumes.ephemeral_sizes, strict=True):
         each = {"persistentvolumeclaims": 1, "requests.storage": size}
         usage.update(each | {"count/persistentvolumeclaims": 1})
         if name := _storage_class(snapshot, pod, volume) if named_class is None else named_class:
@@ -40,7 +40,7 @@ def is_unknown(snapshot: Snapshot, pod: Pod, key: str) -> bool:
     if key.endswith(_OF_DEVICE_CLASS):
         claims = (snapshot.devices.claims.get((pod.namespace, use.claim)) for use in _own_device_claims(pod))
         return any(claim is None or claim.unsupported for claim in claims)
-    return key.endswith("requests.storage") and 0 in pod.shape.ephemeral_sizes
+    return key.endswith("requests.storage") and 0 in pod.shape.volumes.ephemeral_sizes
 
 
 def _own_device_claims(pod: Pod) -> list[ClaimUse]:

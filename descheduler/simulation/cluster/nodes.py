@@ -1,7 +1,8 @@
 """The nodes as one axis, so that a question about every node is a few array operations."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -55,6 +56,30 @@ class NodeSet(NamedTuple):
 
     def names(self) -> frozenset[str]:
         return frozenset(compress(self.among, np.unpackbits(np.frombuffer(self.bits, np.uint8)).tolist()))
+
+
+class NodeList(Sequence[str]):
+    """Names in an order of their own, in a quarter of a tuple's memory. A large plan has a hundred for each move."""
+
+    __slots__ = ("_among", "_positions")
+
+    def __init__(self, among: list[str], positions: Indexes) -> None:
+        self._among, self._positions = among, array("H" if len(among) <= 2**16 else "L", positions.tolist())
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._among.__getitem__, self._positions)
+
+    def __getitem__(self, key: Any) -> Any:
+        return tuple(self)[key] if isinstance(key, slice) else self._among[self._positions[key]]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 def some(mask: Mask) -> bool:

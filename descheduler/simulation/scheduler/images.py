@@ -26,7 +26,7 @@ def image_points(cluster: Cluster, shape: Shape) -> Points:
 
 
 def _mounted(cluster: Cluster, shape: Shape) -> tuple[str, ...]:
-    return shape.volume_images if cluster.behaviour.scores_image_volumes else ()
+    return shape.volumes.images if cluster.behaviour.scores_image_volumes else ()
 
 
 def _held(cluster: Cluster, images: tuple[str, ...]) -> list[tuple[int, list[str]]]:

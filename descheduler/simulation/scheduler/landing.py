@@ -67,7 +67,7 @@ class Landing:
         contenders = (ranks >= min(deciding)).nonzero()[0]
         their_ranks = ranks.take(contenders).astype(np.intp)
         # Best first, and equals by name. One key sorts many times faster than two.
-        keys = (self._scan.indexes.take(contenders) - their_ranks * count).compress(won.take(their_ranks))
+        keys: Indexes = (self._scan.indexes.take(contenders) - their_ranks * count).compress(won.take(their_ranks))
         keys.sort()
         return keys % count
 

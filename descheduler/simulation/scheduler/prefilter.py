@@ -12,7 +12,7 @@ from descheduler.simulation.cluster.services import services_of
 from descheduler.simulation.scheduler.images import can_score
 from descheduler.simulation.scheduler.profile import SYSTEM_SPREAD, SchedulerProfile
 
-_MOST_KEPT = 4096  # about a kilobyte each
+_MOST_KEPT = 2048  # about a kilobyte each
 _PER_POD_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "apps.kubernetes.io/pod-index",
@@ -46,8 +46,8 @@ class PreFilterState:
         # Most pods need nothing of a node but room, labels and the right neighbours.
         self.is_plain = not (
             shape.host_ports
-            or shape.ephemeral_volumes
-            or shape.inline_drivers
+            or shape.volumes.ephemeral
+            or shape.volumes.inline_drivers
             or shape.node_features
             or cluster.has_devices
             or (controller and controller.node_name)

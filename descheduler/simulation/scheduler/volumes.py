@@ -19,9 +19,9 @@ _ATTACHMENT_KINDS = ("Node", "CSINode", "VolumeAttachment", "PersistentVolume", 
 
 def unknown(snapshot: Snapshot, pod: Pod) -> str | None:
     """Why the pod's volumes leave its placement open, if they do."""
-    if pod.shape.inline_disks:
+    if pod.shape.volumes.inline_disks:
         return "it mounts a disk without a claim, whose zone is not known"
-    if not (pod.claims or pod.shape.ephemeral_volumes):
+    if not (pod.claims or pod.shape.volumes.ephemeral):
         return None
     if pod.claims and "PersistentVolumeClaim" not in snapshot.kinds:
         return "its PersistentVolumeClaims could not be read"
@@ -46,7 +46,7 @@ def shares_single_node_claim(cluster: Cluster, pod: Pod) -> str | None:
 
 def binding(attempt: SchedulingCycle) -> Checks:
     snapshot, nodes, pod = attempt.cluster.snapshot, attempt.nodes, attempt.pod
-    if not (pod.claims or pod.shape.ephemeral_volumes):
+    if not (pod.claims or pod.shape.volumes.ephemeral):
         return
     for claim in _claims(snapshot, pod) if "PersistentVolumeClaim" in snapshot.kinds else ():
         if claim is None or claim.deleting or (claim.volume and not claim.bound):
@@ -97,7 +97,7 @@ def attach_limits(attempt: SchedulingCycle) -> Checks:
         for driver in sorted({driver for driver, _ in _attached(cluster.snapshot, pod, replacement=True)}):
             if storage.drivers.get(driver, CsiDriver()).required_on_node:
                 yield f"CSI driver {driver} not installed", _installed(cluster, driver, without_record=False)
-    if not (cluster.snapshot.storage.attach_limits and (pod.claims or pod.shape.ephemeral_volumes)):
+    if not (cluster.snapshot.storage.attach_limits and (pod.claims or pod.shape.volumes.ephemeral)):
         return
     needed: dict[str, set[str]] = {}
     for driver, volume in _attached(cluster.snapshot, pod, replacement=True):
@@ -128,7 +128,7 @@ class _Attachments:
         fresh = [
             (pod.slot, self._id(volume))
             for pod in cluster.pods[self._seen :]
-            if pod.claims or pod.shape.ephemeral_volumes
+            if pod.claims or pod.shape.volumes.ephemeral
             for driver, volume in _attached(cluster.snapshot, pod)
             if driver == self._driver
         ]
@@ -153,14 +153,14 @@ class _Attachments:
 
 def _drivers(cluster: Cluster, pod: Pod) -> list[str]:
     """The CSI drivers that the pod's volumes need on its node."""
-    if not (pod.claims or pod.shape.ephemeral_volumes or pod.shape.inline_drivers):
+    if not (pod.claims or pod.shape.volumes.ephemeral or pod.shape.volumes.inline_drivers):
         return []
     snapshot = cluster.snapshot
     # A provisioner need not be a CSI driver; one that some node has registered is.
     registered = cluster.cached("CSI drivers", lambda: set[str]().union(*snapshot.storage.installed.values()))
     provisioners = {made.provisioner for made in _classes_to_provision(snapshot, pod) if made} & registered
     bound = {volume.driver for volume in bound_volumes(snapshot, pod) if volume.driver}
-    return sorted({*bound, *provisioners, *pod.shape.inline_drivers})
+    return sorted({*bound, *provisioners, *pod.shape.volumes.inline_drivers})
 
 
 def _installed(cluster: Cluster, driver: str, *, without_record: bool) -> Mask:
@@ -198,14 +198,14 @@ def _storage_class(snapshot: Snapshot, name: str | None) -> StorageClass | None:
 def _classes_to_provision(snapshot: Snapshot, pod: Pod) -> list[StorageClass | None]:
     """An ephemeral volume goes with its pod, so the replacement needs a new one."""
     names = [claim.storage_class for claim in _claims(snapshot, pod) if claim and not claim.volume]
-    return [_storage_class(snapshot, name) for name in names + [name for _, name in pod.shape.ephemeral_volumes]]
+    return [_storage_class(snapshot, name) for name in names + [name for _, name in pod.shape.volumes.ephemeral]]
 
 
 def _attached(snapshot: Snapshot, pod: Pod, *, replacement: bool = False) -> Iterator[tuple[str, str]]:
     """Driver and identity of each volume that takes an attachment slot."""
     storage = snapshot.storage
     named = list(zip(pod.claims, _claims(snapshot, pod), strict=True))
-    for volume, storage_class in pod.shape.ephemeral_volumes:
+    for volume, storage_class in pod.shape.volumes.ephemeral:
         name = f"{pod.name}-{volume}+" if replacement else f"{pod.name}-{volume}"  # no claim's name has a plus
         named.append((name, storage.claims.get((pod.namespace, name), Claim(storage_class))))
     for name, claim in named:

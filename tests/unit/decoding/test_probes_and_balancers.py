@@ -47,7 +47,7 @@ def facts(found):
     assert found.shape.has_readiness_probe is not None
     flags = {name: getattr(found.shape, f"has_{name}") for name in names}
     flags |= {"pre_stop": found.shape.pre_stop_seconds == 5, "aws": found.shape.is_aws_target}
-    return {name for name, is_set in flags.items() if is_set}.union(found.shape.data_dirs)
+    return {name for name, is_set in flags.items() if is_set}.union(found.shape.volumes.data_dirs)
 
 
 @pytest.mark.parametrize(

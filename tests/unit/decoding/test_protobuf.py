@@ -43,6 +43,6 @@ def test_fields_newer_than_the_test_api_server_are_read_from_protobuf():
     status = field(3, field(18, field(2, "web-gpu")), field(19, *cpu))
     (web,) = from_protobuf(SnapshotBuilder(), field(1, field(1, "web")) + spec + status)
     assert web.shape.node_features == ("RestartAllContainersOnContainerExits", "VolumeBindMountOptions")
-    assert (web.shape.volume_images, web.gang) == (("model:1",), "field spec.schedulingGroup")
+    assert (web.shape.volumes.images, web.gang) == (("model:1",), "field spec.schedulingGroup")
     assert web.shape.eviction_responders and web.shape.device_claims and web.device_uses[0].claim == "web-gpu"
     assert web.demand.of("cpu") == 2000

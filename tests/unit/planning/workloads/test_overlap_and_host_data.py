@@ -116,7 +116,7 @@ def test_mounts_and_the_platform_are_read_from_protobuf():
     volumes = field(1, field(1, "zone"), field(2, field(1, field(1, "/etc")))), field(1, field(2, field(7)))
     spec = field(2, container, *volumes, field(36, field(1, "linux")))
     shape = from_protobuf(SnapshotBuilder(), field(1, field(1, "web")) + spec)[0].shape
-    assert (shape.host_paths, shape.writes_host_path, shape.writes_share) == (True, False, True)
+    assert (shape.volumes.host_paths, shape.volumes.writes_host_path, shape.volumes.writes_share) == (True, False, True)
     assert (shape.os, shape.never_pulled) == ("linux", ("app:1",))
 
 
