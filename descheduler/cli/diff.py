@@ -1,11 +1,12 @@
 """The command `diff`."""
 
-import gc
 from argparse import Namespace
+from functools import partial
 
 from descheduler.analysis.diff.settings import changed_settings, changed_values
 from descheduler.analysis.diff.times import Times, inside_windows
 from descheduler.cli.policies import demanding
+from descheduler.cli.side_by_side import side_by_side
 from descheduler.decoding.documents import read_text
 from descheduler.options import Options
 from descheduler.planning.plan import Plan
@@ -24,6 +25,8 @@ from descheduler.report.terminal import StatusLine
 from descheduler.service.source import Source, time_of
 from descheduler.service.state import SavedState
 from descheduler.simulation.cluster.cluster import Cluster
+
+_MANY_PODS = 5000  # from here on, the two plans are made side by side
 
 
 def run_diff(flags: Namespace, options: Options, progress: StatusLine) -> AnyReport:
@@ -46,10 +49,14 @@ def run_diff(flags: Namespace, options: Options, progress: StatusLine) -> AnyRep
     progress("planning")
 
     def planned(policy: Policy, at: float) -> tuple[Plan, Report]:
-        gc.collect()  # one simulation at a time
         plan = Planner(Cluster(snapshot), policy, schedulers, at, cycle).run(advise=False)
         return plan, Reporter(plan, snapshot, policy, source.name).report()
 
-    old_report = planned(old, times.old)[1]
-    new_plan, new_report = planned(new, times.new)
+    def plan_old() -> Report:
+        return planned(old, times.old)[1]
+
+    plan_new = partial(planned, new, times.new)
+    is_large = len(snapshot.pods) >= _MANY_PODS
+    old_report, newly_planned = side_by_side(plan_old, plan_new) if is_large else (plan_old(), plan_new())
+    new_plan, new_report = newly_planned
     return diff_of(old_report, new_report, new_plan, settings=settings, times=times, notes=notes)
