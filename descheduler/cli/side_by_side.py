@@ -15,6 +15,8 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
 
     If that gives no result, `first` runs here afterwards, and raises what went wrong.
     """
+    if not hasattr(os, "fork"):
+        return first(), second()
     reading, writing = os.pipe()
     with open(reading, "rb") as results:
         with open(writing, "wb") as out:
