@@ -140,7 +140,7 @@ class _Reader:
         meta, status = own.metadata, own.status
         columns = meta.name[:], meta.uid[:], own.spec.nodeName[:], meta.creationTimestamp[:]
         changes, annotations = status.conditions.lastTransitionTime[:], meta.annotations[:]
-        if any(len(each) != len(models) for each in columns) or len(changes) != sum(m.conditions for m in models):
+        if {*map(len, columns)} != {len(models)} or len(changes) != sum([model.conditions for model in models]):
             raise UnusualEncoding
         started_at, changed_at = map(_seconds, status.startTime[:]), map(_seconds, changes)
         add, first_annotation = self._builder.snapshot.pods.append, 0

@@ -207,7 +207,7 @@ class Batch:
 
     def _enqueue(self, moves: list[PlannedMove]) -> None:
         if moves:
-            self.queue.add(moves, self._cache.cluster())
+            self.queue.add(moves, self._cache.cluster(), starts_slowly=self.config.rules.starts_slowly)
             self.counts.closed |= {each.group.node: each.group for each in moves if each.group}
 
     def _drop(self, move: ActiveMove, now: float) -> None:

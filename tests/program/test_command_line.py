@@ -125,6 +125,24 @@ def test_the_quick_commands_import_nothing_heavy(arguments, heavy):
     assert "descheduler.cli.flags" in done.stderr and not re.search(rf"\| +({heavy})", done.stderr)
 
 
+def test_a_dry_run_imports_neither_the_executor_nor_the_rest_of_the_kubernetes_package():
+    code = """
+import sys
+from descheduler.cli.main import main
+main(["--dry-run", "--policy-config-file=examples/policy.yaml", "--snapshot=examples/cluster.json"])
+import descheduler.kube.reader
+unused = ("pydantic", "requests", "oauthlib", "websocket", "rich", "asyncio", "descheduler.execution.commands")
+assert not [name for name in unused if name in sys.modules], [name for name in unused if name in sys.modules]
+
+import asyncio, kubernetes, rich.console, structlog  # as a plugin may
+assert kubernetes.client.ApiClient().sanitize_for_serialization(kubernetes.client.V1Pod(kind="Pod")) == {"kind": "Pod"}
+assert kubernetes.config.kube_config.OAuth2Session and kubernetes.watch.Watch and kubernetes.utils.parse_quantity
+asyncio.run(structlog.get_logger().awarning("from a coroutine"))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and "from a coroutine" in done.stderr, done.stderr
+
+
 def aliases(levels):
     return "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(levels))
 

@@ -56,8 +56,8 @@ class MoveQueue:
         self.groups: dict[Group, GroupProgress] = {}
         self.lost = 0  # moves that were dropped, and that a new plan may stand in for
 
-    def add(self, evictions: Sequence[PlannedMove], cluster: Cluster) -> None:
-        in_order = in_starting_order(evictions, cluster)
+    def add(self, evictions: Sequence[PlannedMove], cluster: Cluster, *, starts_slowly: bool) -> None:
+        in_order = in_starting_order(evictions, cluster, starts_slowly=starts_slowly)
         self.waiting += [QueuedMove(planned, cluster.workload(planned.pod), latest=planned) for planned in in_order]
         for group, size in Counter(planned.group for planned in evictions).items():
             if group:

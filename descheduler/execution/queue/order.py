@@ -10,12 +10,14 @@ from descheduler.simulation.cluster.cluster import PODS, SCORED_MEMORY, Cluster
 from descheduler.simulation.cluster.pods import Workload
 
 
-def in_starting_order(moves: Sequence[PlannedMove], cluster: Cluster) -> list[PlannedMove]:
+def in_starting_order(moves: Sequence[PlannedMove], cluster: Cluster, *, starts_slowly: bool) -> list[PlannedMove]:
     """Hard rules and removals go ahead of moves that only improve the balance. Otherwise the plan's order holds."""
     urgent, others = list[PlannedMove](), list[PlannedMove]()
     for move in moves:
         (others if isinstance(move.disruption, Move) and move.disruption.rank < Rank.HARD else urgent).append(move)
-    return (_most_waves_first(urgent, cluster) if _fit_in_any_order(urgent, cluster) else urgent) + others
+    if starts_slowly and _fit_in_any_order(urgent, cluster):
+        urgent = _most_waves_first(urgent, cluster)
+    return urgent + others
 
 
 def _most_waves_first(moves: list[PlannedMove], cluster: Cluster) -> list[PlannedMove]:
@@ -45,7 +47,6 @@ def _fit_in_any_order(moves: list[PlannedMove], cluster: Cluster) -> bool:
 def _may_land_anywhere(move: PlannedMove) -> bool:
     """Any node with room will do for it, whichever pods have come there."""
     shape = move.pod.shape
-    counts_pods = bool(shape.affinity or shape.host_ports or shape.device_claims or move.pod.claims) or any(
-        [*(spread.hard for spread in shape.spread), *(not term.weight for term in shape.anti_affinity)]
-    )
-    return mends_hard_rule(move.disruption) and not (counts_pods or move.group or move.steer or move.preempts)
+    has_hard_terms = any(each.hard for each in shape.spread) or any(not term.weight for term in shape.anti_affinity)
+    needs_more = has_hard_terms or shape.affinity or shape.host_ports or shape.device_claims or move.pod.claims
+    return mends_hard_rule(move.disruption) and not (needs_more or move.group or move.steer)

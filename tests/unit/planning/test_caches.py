@@ -16,8 +16,9 @@ from descheduler.policy.loader import parse_policy
 from descheduler.simulation.cluster.cluster import Cluster
 from descheduler.simulation.scheduler import filters, scores
 from descheduler.simulation.scheduler.cycle import SchedulingCycle
-from descheduler.simulation.scheduler.feasible import FeasibleNodes
+from descheduler.simulation.scheduler.feasible import FeasibleNodes, Scan
 from descheduler.simulation.scheduler.forecast import Forecast
+from descheduler.simulation.scheduler.landing import Landing
 from descheduler.simulation.scheduler.profile import SchedulerProfile, Schedulers
 from descheduler.simulation.scheduler.resource_scores import BALANCE, FIT, resource_scores_of
 from descheduler.testing import NOW, deployment, node, plan, pod, policy, replicas
@@ -166,7 +167,16 @@ def test_a_twin_with_another_goal_gets_its_own_answer():
     assert (held(report), moves(report)) == ({"web-0": "NoFit"}, {"web-1": "new"})
 
 
-def test_twins_change_no_plan(monkeypatch):
+@pytest.mark.parametrize(
+    "switch_off",
+    [
+        lambda patch: patch.setattr(NoFitCache, "refusal_for", lambda self, move: None),
+        lambda patch: patch.setattr(Cluster, "equivalence_key", lambda self, pod: pod),
+        lambda patch: patch.setattr(Landing, "is_the_same_with", lambda self, scan, totals: False),
+    ],
+    ids=["refusals of twins", "costs of twins", "the later landing"],
+)
+def test_no_short_cut_changes_a_plan(monkeypatch, switch_off):
     def decisions():
         for seed in range(200):
             rng = random.Random(seed)
@@ -174,9 +184,23 @@ def test_twins_change_no_plan(monkeypatch):
             report = plan(random_policy(rng), objects)
             yield report.evictions, report.skipped
 
-    with_twins = list(decisions())
-    monkeypatch.setattr(NoFitCache, "refusal_for", lambda self, move: None)
-    assert list(decisions()) == with_twins
+    with_it = list(decisions())
+    switch_off(monkeypatch)
+    assert list(decisions()) == with_it
+
+
+def test_a_sampled_landing_that_is_said_to_be_the_same_with_other_totals_is_so():
+    nodes, rng, same = Cluster(snapshot_of(*(node(f"n{n}") for n in range(40)))).nodes, np.random.default_rng(1), 0
+    for _ in range(300):
+        scan = Scan(nodes, rng.random(40) < 0.9)
+        totals = rng.integers(0, 12, scan.size).astype(np.int16)
+        others = np.where(rng.random(scan.size) < 0.05, rng.integers(0, 12, scan.size), totals).astype(np.int16)
+        terms = {"unacceptable": rng.random(scan.size) < 0.2, "sample": 10, "least_chance": 0.5}
+        now, later = Landing(scan, totals, **terms), Landing(scan, others, **terms)
+        if now.is_the_same_with(scan, others):
+            same += 1
+            assert (now.chance, now.nodes().tolist()) == (later.chance, later.nodes().tolist())
+    assert 50 < same < 250
 
 
 @pytest.mark.parametrize(("others", "plans"), [(0, 2), (MOST_PODS_PLANNED_TWICE, 1)])

@@ -1,12 +1,17 @@
 """RemoveDuplicates."""
 
+import json
+import tracemalloc
+
 import pytest
 
-from descheduler.testing import node, pod, replicas
-from tests.specs import (
-    ballast,
-    held,
-)
+from descheduler.planning.planner import Planner
+from descheduler.policy.loader import parse_policy
+from descheduler.simulation.cluster.cluster import Cluster
+from descheduler.simulation.scheduler.profile import Schedulers
+from descheduler.testing import NOW, node, pod, policy, replicas
+from tests.specs import HOST, ballast, held, needs
+from tests.unit.objects import snapshot_of
 from tests.unit.strategies.plans import evicted, run
 
 ABC = [node(name, 10000, zone=name) for name in "abc"]
@@ -46,3 +51,18 @@ def test_pods_with_other_images_are_no_duplicates():
         )
         == []
     )
+
+
+def test_counting_pods_that_are_each_pinned_to_a_node_takes_no_count_of_all_nodes_for_each():
+    names = [f"n{number}" for number in range(600)]
+    agents = [pod(f"agent-{name}", name, app="agent", owner="DaemonSet", affinity=needs(HOST, name)) for name in names]
+    rules = parse_policy(json.dumps(policy(RemoveDuplicates={}))).policy
+    planner = Planner(Cluster(snapshot_of(*map(node, names), *agents)), rules, Schedulers(), NOW)
+    ((step, ctx),) = planner.contexts.items()
+    tracemalloc.start()
+    try:
+        opinion = step.strategy.opinion(ctx, ctx.cluster.pods[0])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert opinion == "its node runs 1 of its replicas, and may keep 1" and peak < 8 * len(names) ** 2
