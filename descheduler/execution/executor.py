@@ -70,6 +70,10 @@ class Executor:
         return not (self._batches or self._moves or has_marks_out or self.guard.is_busy)
 
     @property
+    def move_count(self) -> int:
+        return len(self._moves)
+
+    @property
     def open_surges(self) -> list[Surge]:
         """Those that belong to no open batch."""
         return [move for move in self._standing.moves if isinstance(move, Surge)]

@@ -24,6 +24,8 @@ BLIND_SECONDS = 45.0  # how long an API server may take to come back, before the
 ANNOUNCEMENTS, _GATES = "announcements", "gates"
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.25
 _NEXT_CALL_SECONDS, _LONGEST_WAIT_FOR_CALLS = 0.01, 0.2
+# A step visits every move. Without a pause, steps would leave the watches and the writers little of the interpreter.
+_PAUSE_FOR_EACH_MOVE = 1e-4
 _MOST_FAULTS = 3  # of the executor itself
 _LAST_WRITE_SECONDS = 6.0
 _CATCH_UP_SECONDS = 3.0
@@ -159,6 +161,7 @@ class Loop:
                 ended = self._executor.ended or faults > _MOST_FAULTS
             if not is_idle:
                 self._collect_garbage()
+                time.sleep(min(self._executor.move_count * _PAUSE_FOR_EACH_MOVE, _BUSY_SECONDS))
         self._supervisor.pulse(IO_SECONDS)
         for informer in self._informers.values():
             informer.close()

@@ -79,13 +79,14 @@ class TrafficStops:
         for stop in [each for each in self._stops.values() if each not in wanted]:
             stop.call_off("its move has stopped")
             self._end(stop, now)
+        intents = self._intents(now) if wanted else frozenset()
         for stop in wanted:
             if stop.is_over or stop.pod.uid in self._resuming:
                 continue
             if self._stops.setdefault(stop.pod.uid, stop) is not stop:
                 stop.call_off("another move is stopping its traffic")
                 continue
-            commands += self._advance(stop, now)
+            commands += self._advance(stop, intents, now)
             if stop.is_over:
                 self._end(stop, now)
         # A pod on a lost node must stay out of its Services, and no kubelet would correct us.
@@ -93,7 +94,7 @@ class TrafficStops:
         self._refused = {uid for uid in self._refused if self._cache.pod(uid)}
         return commands + [ResumeTraffic(each.pod) for each in self._resuming.values() if each.tries.due(now)]
 
-    def _advance(self, stop: TrafficStop, now: float) -> list[Command]:
+    def _advance(self, stop: TrafficStop, intents: frozenset[str], now: float) -> list[Command]:
         cluster, pod = self._cache.cluster(), self._cache.latest(stop.pod)
         if now > self._current_at + _RENEWAL_SECONDS:
             stop.call_off(_UNWATCHED)
@@ -101,7 +102,7 @@ class TrafficStops:
             stop.call_off("the pod is terminating")
         if stop.is_over or not self._cache.is_current:
             return []
-        ahead = Stops(self._intents(now) & stop.earlier if stop.earlier else frozenset())
+        ahead = Stops(intents & stop.earlier if stop.earlier else frozenset())
         if obstacle := traffic_stop_obstacle(cluster, pod, ahead):
             stop.call_off(obstacle)
         budgets = Budgets(cluster, pod)

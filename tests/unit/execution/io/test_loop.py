@@ -23,6 +23,7 @@ class ScriptedExecutor:
     def __init__(self, lock):
         self._lock, self.script, self.heard = lock, queue.Queue(), queue.Queue()
         self.is_idle, self.ended, self.failure = False, False, ""
+        self.move_count = 0
         self.guard = SimpleNamespace(has_news=False, is_on=True)
 
     def take(self, event, now):
