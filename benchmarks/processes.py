@@ -14,12 +14,16 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.bulk import bulky_objects
-from benchmarks.clusters import NAMESPACES, Json, objects, six_strategies, with_bulk
+from benchmarks.clusters import NAMESPACES, Json, node_name, objects, six_strategies, with_bulk
 from benchmarks.etcd import Etcd
+from descheduler.kube.resources import RESOURCES
 from tests.cluster.plane import Plane, free_port, wait_for
 
 OURS = [str(Path(sys.executable).with_name("descheduler"))]
 _DEFAULT_POLICY = "--policy-config-file=policies/default.yaml"
+_TWO_POLICIES = ("policies/default.yaml", "policies/high-availability.yaml")
+_LISTED = ("Node", "Pod", "ReplicaSet", "Namespace", "Service", "Deployment", "ResourceQuota", "PodDisruptionBudget")
+_ENCODINGS = {"protobuf": "application/vnd.kubernetes.protobuf", "JSON": "application/json"}
 
 
 @contextmanager
@@ -67,12 +71,15 @@ def _in_turns(commands: dict[str, list[str]], runs: int) -> dict[str, list[dict[
     return {name: [each[name] for each in rounds] for name in commands}
 
 
-def download(plane: Plane) -> dict[str, float]:
+def download(plane: Plane, pods_as: str) -> dict[str, float]:
+    """The lists that a dry run reads, gzipped, and neither unpacked nor decoded."""
     began, connection = time.monotonic(), plane.connect()
-    connection.request("GET", "/api/v1/pods?resourceVersion=0", headers=plane.headers())
-    reply = connection.getresponse()
-    while reply.read(1 << 20):
-        pass
+    for kind in _LISTED:
+        wishes = {"Accept": pods_as if kind == "Pod" else "application/json", "Accept-Encoding": "gzip"}
+        connection.request("GET", f"{RESOURCES[kind].path()}?resourceVersion=0", headers=plane.headers() | wishes)
+        reply = connection.getresponse()
+        while reply.read(1 << 20):
+            pass
     return {"wall_s": time.monotonic() - began}
 
 
@@ -106,7 +113,8 @@ def dry_runs(nodes: int, runs: int, peer: str | None, other: str | None = None) 
             commands |= {"Go, nodeFit on": [peer, *_flags(plane)], "Go, nodeFit off": [peer, *_flags(plane, False)]}
         rows: dict[str, list[dict[str, float]]] = {}
         for _ in range(runs):
-            rows.setdefault("download pods as JSON", []).append(download(plane))
+            for name, media_type in _ENCODINGS.items():
+                rows.setdefault(f"download, pods as {name}", []).append(download(plane, media_type))
             for name, command in commands.items():
                 rows.setdefault(name, []).append(measure(command, plane.folder / "out"))
         rows["ours, live for 30 s"] = [measure(_live(plane), plane.folder / "out")]  # last, since it evicts
@@ -134,6 +142,8 @@ def bulk(nodes: int, runs: int, other: str | None) -> None:
             if other:
                 commands[f"{count}: the other version"] = [other, *plan]
             commands[f"{count}: explain"] = [*OURS, "explain", "team-00/app-000000-00000", _DEFAULT_POLICY, *flags]
+            commands[f"{count}: explain a node"] = [*OURS, "explain", f"node/{node_name(3)}", _DEFAULT_POLICY, *flags]
+            commands[f"{count}: diff"] = [*OURS, "diff", *_TWO_POLICIES, *flags]
             commands[f"{count}: capacity"] = [*OURS, "capacity", *flags]
             commands[f"{count}: advise"] = [*OURS, "advise", *flags]
         show(_in_turns(commands, runs))

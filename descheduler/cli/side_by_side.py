@@ -4,7 +4,8 @@ import os
 import pickle
 import signal
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import IO, TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -15,25 +16,36 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
 
     If that gives no result, `first` runs here afterwards, and raises what went wrong.
     """
-    if not hasattr(os, "fork"):
-        return first(), second()
     reading, writing = os.pipe()
     with open(reading, "rb") as results:
         with open(writing, "wb") as out:
-            child = os.fork()
-            if child == 0:
-                try:
-                    results.close()
-                    out.write(pickle.dumps(first()))
-                    out.flush()
-                    os._exit(0)
-                finally:
-                    os._exit(1)
+            child = _fork(first, out, unused=results)
         try:
             own, data = second(), results.read()
-        except BaseException:
-            os.kill(child, signal.SIGKILL)
-            raise
         finally:
-            _, status = os.waitpid(child, 0)
-    return first() if status else pickle.loads(data), own
+            if child:
+                _end(child)
+    with suppress(EOFError, pickle.UnpicklingError):
+        return pickle.loads(data), own
+    return first(), own
+
+
+def _fork(work: Callable[[], object], out: IO[bytes], *, unused: IO[bytes]) -> int | None:
+    try:
+        child = os.fork()
+    except (AttributeError, OSError):  # on Windows, or at a limit on processes
+        return None
+    if child:
+        return child
+    try:
+        unused.close()
+        out.write(pickle.dumps(work()))
+        out.flush()
+    finally:
+        os._exit(0)
+
+
+def _end(child: int) -> None:
+    with suppress(ProcessLookupError, ChildProcessError):  # whoever started us may have SIGCHLD ignored
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)

@@ -43,3 +43,13 @@ except ChildProcessError:
     print("alone")
 """
     assert printed(code) == ("raised\nalone", "")
+
+
+def test_where_no_process_can_be_forked_both_run_here():
+    code = """
+def refuse():
+    raise BlockingIOError
+os.fork = refuse
+print(side_by_side(os.getpid, os.getpid) == (parent, parent))
+"""
+    assert printed(code) == ("True", "")
