@@ -1,6 +1,7 @@
 """The order in which a plan's moves are queued."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -16,7 +17,9 @@ def in_starting_order(moves: Sequence[PlannedMove], cluster: Cluster, *, starts_
     for move in moves:
         (others if isinstance(move.disruption, Move) and move.disruption.rank < Rank.HARD else urgent).append(move)
     if starts_slowly and _fit_in_any_order(urgent, cluster):
-        urgent = _most_waves_first(urgent, cluster)
+        # The plan begins with the pods that matter least, so that a failure shows on those.
+        runs = groupby(urgent, lambda move: (move.pod.priority, move.cost))
+        urgent = [move for _, run in runs for move in _most_waves_first(list(run), cluster)]
     return urgent + others
 
 
@@ -30,22 +33,20 @@ def _most_waves_first(moves: list[PlannedMove], cluster: Cluster) -> list[Planne
 
 
 def _fit_in_any_order(moves: list[PlannedMove], cluster: Cluster) -> bool:
-    """Whether each node that gets a replacement still has room for the largest of them, once all have arrived."""
-    if not (moves and all(map(_may_land_anywhere, moves))):
+    """Whether each node that gets a replacement has room for all of them, so that none can take another's place."""
+    if not (moves and all(map(_needs_only_room, moves))):
         return False
     nodes = [cluster.nodes.index.get(move.assumed_node) for move in moves]
     if None in nodes:
         return False
-    sizes = np.array([cluster.vector(cluster.replacement(move.pod).demand) for move in moves])
-    sizes[:, PODS + 1 : SCORED_MEMORY + 1] = 0  # those rows are for scores alone
-    free, targets = (cluster.allocatable - cluster.held).T, np.array(nodes)
-    np.subtract.at(free, targets, sizes)
-    largest = sizes.max(axis=0)
-    return bool(((free[targets] >= largest) | (largest == 0)).all())
+    total = np.sum([cluster.vector(cluster.replacement(move.pod).demand) for move in moves], axis=0)
+    total[PODS + 1 : SCORED_MEMORY + 1] = 0  # those rows are for scores alone
+    free = (cluster.allocatable - cluster.held).T[np.array(nodes)]
+    return bool(((free >= total) | (total == 0)).all())
 
 
-def _may_land_anywhere(move: PlannedMove) -> bool:
-    """Any node with room will do for it, whichever pods have come there."""
+def _needs_only_room(move: PlannedMove) -> bool:
+    """Its planned node will do for it as long as that has room, whichever pods have come there."""
     shape = move.pod.shape
     has_hard_terms = any(each.hard for each in shape.spread) or any(not term.weight for term in shape.anti_affinity)
     needs_more = has_hard_terms or shape.affinity or shape.host_ports or shape.device_claims or move.pod.claims

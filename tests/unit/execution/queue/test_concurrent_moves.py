@@ -50,8 +50,18 @@ def test_the_workload_with_the_most_waves_starts_first_so_that_the_others_move_m
     assert rig.evicted[:2] == ["web-0", "app0-0"] and len(rig.evicted) == 6
 
 
-def test_where_room_is_short_the_moves_start_in_the_order_of_the_plan():
-    tight = [node("new", 1050), ballast("new", 100)]
-    rig = Rig([OLD, *tight, *deployments("app", 3, ["old", "new"]), *deployment("web", ["old"] * 3, 100)])
+def test_pods_that_fit_anywhere_do_not_go_ahead_and_take_the_only_node_of_another():
+    ssd = {"nodeSelector": {"disk": "ssd"}}
+    nodes = [node("ssd", 4100, labels={"disk": "ssd"}), ballast("ssd", 10), node("big", 32000), ballast("big", 14000)]
+    picky = [item for number in range(3) for item in deployment(f"db{number}", ["old", "big"], 1000, **ssd)]
+    others = [item for number in range(2) for item in deployment(f"web{number}", ["old", "old"], 1000)]
+    rig = Rig([OLD, *nodes, *picky, *others])
     rig.run(taints())
-    assert rig.evicted[:2] == ["app0-0", "app1-0"] and len(rig.evicted) == 6
+    assert rig.evicted[:3] == ["db0-0", "db1-0", "db2-0"] and len(rig.evicted) == 7
+
+
+def test_no_pod_goes_ahead_of_one_with_a_lower_priority():
+    low, high = deployments("app", 2, ["old", "new"]), deployment("web", ["old"] * 3, 100, priority=1000)
+    rig = Rig([OLD, *NEW, *low, *high])
+    rig.run(taints())
+    assert rig.evicted[:2] == ["app0-0", "app1-0"] and len(rig.evicted) == 5
