@@ -3,9 +3,11 @@
 import os
 import pickle
 import signal
+import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, TypeVar
+from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -16,10 +18,10 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
 
     If that gives no result, `first` runs here afterwards, and raises what went wrong.
     """
-    reading, writing = os.pipe()
-    with open(reading, "rb") as results:
-        with open(writing, "wb") as out:
-            child = _fork(first, out, unused=results)
+    ours, theirs = socket.socketpair()
+    with ours, ours.makefile("rb") as results:
+        with theirs:
+            child = _fork(first, theirs, unused=ours)
         try:
             own, data = second(), results.read()
         finally:
@@ -30,7 +32,7 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
     return first(), own
 
 
-def _fork(work: Callable[[], object], out: IO[bytes], *, unused: IO[bytes]) -> int | None:
+def _fork(work: Callable[[], object], parent: socket.socket, *, unused: socket.socket) -> int | None:
     try:
         child = os.fork()
     except (AttributeError, OSError):  # on Windows, or at a limit on processes
@@ -38,9 +40,17 @@ def _fork(work: Callable[[], object], out: IO[bytes], *, unused: IO[bytes]) -> i
     if child:
         return child
     try:
-        unused.close()
-        out.write(pickle.dumps(work()))
-        out.flush()
+        os.close(unused.detach())
+        threading.Thread(target=_exit_after, args=[parent]).start()
+        parent.sendall(pickle.dumps(work()))
+    finally:
+        os._exit(0)
+
+
+def _exit_after(parent: socket.socket) -> None:
+    """It sends nothing, so this waits until it has died."""
+    try:
+        parent.recv(1)
     finally:
         os._exit(0)
 

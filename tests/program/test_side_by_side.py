@@ -53,3 +53,9 @@ os.fork = refuse
 print(side_by_side(os.getpid, os.getpid) == (parent, parent))
 """
     assert printed(code) == ("True", "")
+
+
+def test_the_other_process_ends_when_this_one_is_killed():
+    """It would keep the output open, for which `printed` waits."""
+    code = "side_by_side(lambda: time.sleep(40), lambda: os.kill(parent, signal.SIGKILL))"
+    assert printed(code) == ("", "")
