@@ -58,7 +58,7 @@ class RemovePodsViolatingInterPodAntiAffinity(ScopedStrategy, frozen=True, kw_on
         counts = ctx.until_moved(term, lambda: domains.tally(cluster.where[cluster.index.matched_by(term)]))
         home = cluster.home(pod)
         is_counted = cluster.where.item(pod.slot) == home and cluster.index.matches(term, pod)
-        return bool(counts.item(domains.padded.item(home)) > is_counted)
+        return bool(counts.item(domains.ids.item(home)) > is_counted)
 
     def _allowed_nodes(self, ctx: Context, pod: Pod) -> Mask:
         if not self._broken_term(ctx, pod):
