@@ -23,7 +23,8 @@ class ConstrainedPlacement:
     def __init__(self, cluster: Cluster, schedulers: Schedulers, packing: Packing, draft: Layout) -> None:
         self._cluster, self._schedulers, self._packing, self._kept = cluster, schedulers, packing, draft.kept
         self.nodes = draft.nodes.copy()
-        self.free = np.maximum(packing.room, 0)  # beside the pods placed so far
+        # Beside the pods placed so far. Each resource's row is in one piece, which makes comparisons much quicker.
+        self.free = np.maximum(packing.room, 0, order="C")
         self.used: Mask = np.zeros(len(draft.kept), bool)
         self._unpromised = self.free - by_node(packing.sizes, draft.nodes, len(draft.kept))
         self._scale = 1 / np.maximum(self.free[:2].mean(1), 1)  # of CPU and memory
