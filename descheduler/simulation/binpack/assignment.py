@@ -60,7 +60,7 @@ class Assignment:
         for pods in self.batches(self.left_over):
             nodes = np.flatnonzero(self.kept & self._allowed[self._kinds[pods[0]]])
             size = self._sizes[:, pods[0], None]
-            while len(pods) and len(nodes := nodes[(size <= self._free[:, nodes]).all(0)]):
+            while len(pods) and len(nodes := nodes[(size <= self._free.take(nodes, 1)).all(0)]):
                 # Equal pods go to several nodes at once, which keeps the work in proportion to the cluster.
                 count = min(len(pods), 1 + len(nodes) // 4)
                 chosen = nodes[np.argsort(self._misfit(size, nodes), kind="stable")[:count]]
