@@ -17,10 +17,9 @@ from urllib.parse import quote_plus, urlencode
 
 import msgspec
 import urllib3
-import yaml
 
-from descheduler.decoding.documents import dump
 from descheduler.errors import ClusterError
+from descheduler.kube.kubeconfig_text import with_tokens
 from descheduler.kube.library import Configuration
 from descheduler.kube.transport import pool_for
 from descheduler.memfile import memory_file
@@ -165,11 +164,8 @@ def _store(kubeconfig: Path, user: str, tokens: dict[str, str]) -> None:
     """In place, as kubectl does, which keeps the file's owner, mode, links and mount. One write covers all of it."""
     with kubeconfig.open("r+b") as file:
         old = file.read()  # afresh, since another program may have changed it meanwhile
-        document = yaml.safe_load(old)
-        entry = next(entry for entry in document["users"] if entry["name"] == user)
-        entry["user"]["auth-provider"]["config"].update(tokens)
         file.seek(0)
-        file.write(dump(document).encode().ljust(len(old), b"\n"))
+        file.write(with_tokens(old.decode().rstrip("\n") + "\n", user, tokens).encode().ljust(len(old), b"\n"))
         file.flush()
         os.fsync(file.fileno())
 

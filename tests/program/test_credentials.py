@@ -299,6 +299,28 @@ def test_an_oidc_refresh_is_stored_for_the_next_run_and_changes_nothing_else(api
     assert path.stat().st_mode & 0o777 == 0o600 and not path.read_text().endswith("\n\n")
 
 
+@pytest.mark.parametrize("has_id_token", [True, False])
+@pytest.mark.parametrize(("flow", "line_end"), [(False, "\n"), (False, "\r\n"), (True, "\n")])
+def test_an_oidc_refresh_keeps_the_kubeconfigs_comments(kubeconfig, provider, has_id_token, flow, line_end):
+    path = Path(kubeconfig(provider.user({} if has_id_token else {"id-token": None})))
+    document = yaml.safe_load(path.read_text())
+    text = f"# Büro\n{yaml.safe_dump(document, default_flow_style=flow)}# - name: spare\n#   token: kept\n"
+    path.write_bytes(text.replace("\n", line_end).encode())
+    Client(str(path))
+    document["users"][0]["user"]["auth-provider"]["config"] |= {"id-token": provider.id_token, "refresh-token": "r1"}
+    stored = path.read_bytes().decode()
+    assert yaml.safe_load(stored) == document and stored.count("\n") == stored.count(line_end)
+    assert stored.startswith(f"# Büro{line_end}") and stored.endswith(f"#   token: kept{line_end}")
+
+
+def test_an_oidc_refresh_is_stored_also_where_a_merge_key_holds_the_tokens(kubeconfig, provider):
+    path = Path(kubeconfig({"auth-provider": {"name": "oidc", "config": {"<<": "SHARED"}}}))
+    shared = json.dumps(provider.user()["auth-provider"]["config"])
+    path.write_text(path.read_text().replace("'<<': SHARED", f"<<: {shared}"))
+    Client(str(path))
+    assert yaml.safe_load(path.read_text())["users"][0]["user"]["auth-provider"]["config"]["refresh-token"] == "r1"
+
+
 def test_an_oidc_token_with_minutes_left_is_used(api, kubeconfig, provider):
     token = jwt(120)
     Client(kubeconfig(provider.user({"id-token": token}))).get("/version")
@@ -328,7 +350,7 @@ def test_a_refresh_token_is_kept_even_from_an_answer_without_an_id_token(kubecon
     path, provider.id_token = kubeconfig(provider.user()), None
     with pytest.raises(ClusterError, match="no id_token"):
         Client(path)
-    assert "refresh-token: r1" in Path(path).read_text()
+    assert 'refresh-token: "r1"' in Path(path).read_text()
 
 
 def test_an_identity_provider_is_verified_also_without_a_ca_of_its_own(kubeconfig, provider):
