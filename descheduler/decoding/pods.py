@@ -195,7 +195,8 @@ class PodBuilder:
         sidecar_ports = tuple(port for port in _host_ports(spec, sidecars) if port not in app_ports)
         # The probes of a mesh's proxy pass whether or not the program beside it listens.
         size, own = self.size(spec), own_containers(spec.containers or [], sidecars)
-        sleeps, grace = _pre_stop_sleeps(spec), spec.termination_grace_period_seconds or 0
+        sleeps, stated = _pre_stop_sleeps(spec), spec.termination_grace_period_seconds
+        grace = DEFAULT_GRACE_PERIOD if stated is None else stated
         return Shape(
             demand=size.demand,
             rules=self.rules(spec),
@@ -226,6 +227,7 @@ class PodBuilder:
             unstated=size.unstated,
             pre_stop_seconds=min(sleeps, default=0),
             longest_sleep=max(sleeps, default=0),
+            grace_period=grace,
             stop_seconds=grace if grace > DEFAULT_GRACE_PERIOD else max(sleeps, default=0),
             has_readiness_probe=any(container.readiness_probe for container in own),
             has_startup_probe=any(container.startup_probe for container in own),

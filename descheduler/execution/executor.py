@@ -271,7 +271,7 @@ class Executor:
         elif not self.ended:
             self._advance(now)
         commands, self._outbox = self._outbox, []
-        return commands
+        return [self.guard.with_drainers_grace(command) for command in commands]
 
     def end(self, now: float) -> list[Command]:
         """Ends at once. The commands take back what we have put on the cluster, the most urgent first."""

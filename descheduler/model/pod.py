@@ -147,6 +147,7 @@ class Shape(Struct, frozen=True, gc=False, cache_hash=True):
     unstated: tuple[str, ...] = ()  # the quota keys for CPU and memory that some container gives no value for
     pre_stop_seconds: int = 0  # for which all of spec.containers are known to run on once the pod is deleted
     longest_sleep: int = 0  # of its preStop hooks, in seconds
+    grace_period: int = DEFAULT_GRACE_PERIOD  # its terminationGracePeriodSeconds
     stop_seconds: int = 0  # that it says it needs: a grace period above the default, or else a hook's sleep
     # A mesh proxy's probe counts for neither. None: the snapshot kept no probes, hooks or readiness gates.
     has_readiness_probe: bool | None = None

@@ -33,7 +33,7 @@ class GuardCalls:
         repeats, self._known = live.exchange_holds(asked)
         return repeats
 
-    def answer(self, namespace: str, name: str, uid: str) -> tuple[int, str] | None:
+    def answer(self, namespace: str, name: str, uid: str, grace_seconds: int | None) -> tuple[int, str] | None:
         """None while the guard has yet to read the cluster."""
         if not self._drains().guard:
             return 0, ""
@@ -43,9 +43,9 @@ class GuardCalls:
         is_open = pod and node and pod.key not in self._known and not self._drains().is_draining(node)
         if pod and is_open and not (is_worth_holding(pod) and self._is_draining(pod.node)):
             return 0, ""  # most evictions are of this kind, and must not wait for the executor's lock
-        answer = live.answer_eviction(namespace, name, uid)
+        answer = live.answer_eviction(namespace, name, uid, grace_seconds)
         if answer.unseen_node and self._is_draining(answer.unseen_node):
-            answer = live.answer_eviction(namespace, name, uid, node_was_read=True)
+            answer = live.answer_eviction(namespace, name, uid, grace_seconds, node_was_read=True)
         return answer.code, answer.message
 
     def _is_draining(self, name: str) -> bool:

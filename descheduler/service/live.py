@@ -132,11 +132,15 @@ class LiveCluster:
             time.sleep(_POLL_SECONDS)
         self._loop.writers.wait(key=ANNOUNCEMENTS, patience=_ANNOUNCEMENT_SECONDS)
 
-    def answer_eviction(self, namespace: str, name: str, uid: str, *, node_was_read: bool = False) -> GuardAnswer:
+    def answer_eviction(
+        self, namespace: str, name: str, uid: str, grace_seconds: int | None, *, node_was_read: bool = False
+    ) -> GuardAnswer:
         self._loop.expect_another_call()
         with self._lock:
             was_idle = self._executor.is_idle
-            verdict = self._executor.guard.answer(namespace, name, self._now(), uid=uid, node_was_read=node_was_read)
+            verdict = self._executor.guard.answer(
+                namespace, name, self._now(), uid=uid, grace_seconds=grace_seconds, node_was_read=node_was_read
+            )
             self._loop.expect_another_call()
         if verdict.code and was_idle:
             self._loop.wake()

@@ -50,6 +50,7 @@ class Kubelets:
         self.never_start = set()  # apps, nodes, or pairs of both; their pods start once they are taken out of it
         self.fates = {}  # an app, a node or an image, and CRASH or NO_IMAGE; its pods recover once the entry has gone
         self.start_seconds = {}  # by the label `app`, for those that take longer than START_SECONDS
+        self.grace_periods = {}  # by namespace and name: the seconds that each deleted pod was first given to stop
         self.lowest = {}  # by app: the fewest Ready pods that any eviction has left
         self.went_down = set()  # the apps that have lost their last Ready pod, for whatever cause
         self.most_down = Counter()  # by namespace: apps that were down at one moment
@@ -90,6 +91,8 @@ class Kubelets:
         meta = object["metadata"]
         self._count(object, ready=is_ready(object) and type != "DELETED")
         stopping = "deletionTimestamp" in meta
+        if stopping:
+            self.grace_periods.setdefault((meta["namespace"], meta["name"]), meta.get("deletionGracePeriodSeconds"))
         serves, ready = (condition(object, kind).get("status") for kind in ("ContainersReady", "Ready"))
         is_overruled = serves == "True" and (ready == "False" or condition(object, "Ready").get("reason"))
         if is_overruled and not stopping and type != "DELETED":

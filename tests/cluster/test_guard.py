@@ -116,6 +116,16 @@ def test_kubectl_drain_moves_each_pod_once_and_takes_down_only_what_cannot_surge
     stage.assert_tidy()
 
 
+def test_a_moved_pod_gets_the_grace_period_that_kubectl_asked_for(stage, guard):
+    stage.deployment("one")
+    open_new_node(stage)
+    (name,) = stage.names("one")
+    guard.start()
+    drain = guard.drain("--grace-period=600")
+    assert drain.code == 0 and "the descheduler is moving this pod without downtime" in drain.log
+    assert stage.kubelets.grace_periods[stage.namespace, name] == 600
+
+
 @pytest.mark.parametrize("way", ["guard", pytest.param("drain", marks=trial)])
 def test_a_surge_leaves_the_only_place_of_a_pod_whose_traffic_is_stopping(stage, endpoints, guard, way):
     pool = {"pool": "a"}

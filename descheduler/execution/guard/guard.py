@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from descheduler.execution.batch import Batch
-from descheduler.execution.commands import AnnounceHold, Command, SaveState
+from descheduler.execution.commands import AnnounceHold, Command, Evict, SaveState
 from descheduler.execution.config import Request, RunConfig
 from descheduler.execution.guard.attempts import Attempts
 from descheduler.execution.guard.deadlines import QUIET_SECONDS, NodeDeadlines
@@ -81,9 +81,16 @@ class Guard:
             self._nodes.changed.add(name)
 
     def answer(
-        self, namespace: str, name: str, now: float, *, uid: str = "", node_was_read: bool = False
+        self,
+        namespace: str,
+        name: str,
+        now: float,
+        *,
+        uid: str = "",
+        grace_seconds: int | None = None,
+        node_was_read: bool = False,
     ) -> GuardAnswer:
-        """`uid` is the eviction's precondition. `node_was_read`: a read has just shown the node as being drained."""
+        """`uid` and `grace_seconds` are the eviction's. `node_was_read`: a read has just shown the node's drain."""
         if not self.is_on or not (self._cache.is_current or now < self._current_at + _WATCH_SECONDS):
             return GuardAnswer()
         self._resume(now)
@@ -102,7 +109,16 @@ class Guard:
             return GuardAnswer(unseen_node=pod.node)
         hold = hold or self._open(pod, now)
         hold.trusted_until = now + _WATCH_SECONDS if node_was_read else hold.trusted_until
+        # Anyone who reaches the port can ask, so no call may cut a pod's own grace period short.
+        if grace_seconds and grace_seconds > max(hold.grace_seconds, pod.shape.grace_period):
+            hold.grace_seconds = grace_seconds
         return self._answer_for(hold, now)
+
+    def with_drainers_grace(self, command: Command) -> Command:
+        """Our eviction takes the place of the drainer's, so the pod gets as long to stop, whoever began its move."""
+        if isinstance(command, Evict) and (hold := self._holds.get(command.pod.uid)) and hold.grace_seconds:
+            return replace(command, grace_seconds=max(hold.grace_seconds, command.grace_seconds or 0))
+        return command
 
     def repeats(self, now: float) -> dict[str, tuple[str, str, float]]:
         """The refusals that may be repeated unasked. By the pod's key: its uid, the message, and for how long."""
@@ -326,7 +342,7 @@ class Guard:
         return self._nodes.of(hold.pod.node, since=hold.since)
 
     def _deadline(self, hold: Hold) -> Deadline:
-        return self._node_deadline(hold).for_pod(hold.pod.shape)
+        return self._node_deadline(hold).for_pod(hold.pod.shape).leaving(hold.grace_seconds)
 
     def _check_deadline(self, hold: Hold, now: float) -> None:
         if hold.passes or hold.asked_at is None or now < self._deadline(hold).evict_by:
@@ -335,7 +351,7 @@ class Guard:
         if hold.tries.problem:
             why.append(f"earlier, {hold.tries.problem}")
         if now < self._node_deadline(hold).evict_by:
-            why.append(f"it may need {format_duration(hold.pod.shape.stop_seconds)} to stop")
+            why.append(f"it may need {format_duration(hold.grace_seconds or hold.pod.shape.stop_seconds)} to stop")
         hold.let_through(HoldEnd.EXPIRED, "; ".join(why))
 
     def _close(self, hold: Hold, end: HoldEnd, why: str, now: float) -> None:

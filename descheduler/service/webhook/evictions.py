@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +14,8 @@ from descheduler.service.webhook.reviews import Name, Request, Review, answer
 GUARD_PATH = "/guard"
 _LONGEST_REVIEW = 64 << 10
 _REASONS = {404: "NotFound", 429: "TooManyRequests"}
-AskGuard = Callable[[str, str, str], tuple[int, str]]  # namespace, name and uid; a status code or 0, and a message
+# From the namespace, name, uid and grace period, to a status code or 0, and a message.
+AskGuard = Callable[[str, str, str, int | None], tuple[int, str]]
 
 
 class _Metadata(Struct):
@@ -26,6 +28,7 @@ class _Preconditions(Struct):
 
 class _DeleteOptions(Struct, rename="camel"):
     dry_run: list[str] | None = None
+    grace_period_seconds: Annotated[int, msgspec.Meta(lt=1 << 31)] | None = None
     preconditions: _Preconditions | None = None
 
 
@@ -69,7 +72,8 @@ def review_eviction(body: bytes, ask: AskGuard) -> bytes | None:
         # `kubectl drain --dry-run=server` says so only in the Eviction's own options.
         if eviction.kind != "Eviction" or is_ours or request.dry_run or options.dry_run:
             return {}
-        code, message = ask(request.namespace, request.name, (options.preconditions or _Preconditions()).uid or "")
+        uid = (options.preconditions or _Preconditions()).uid or ""
+        code, message = ask(request.namespace, request.name, uid, options.grace_period_seconds)
         # With retryAfterSeconds, client-go would repeat the call by itself, past kubectl's --timeout.
         return (
             {"allowed": False, "status": {"code": code, "reason": _REASONS[code], "message": message}} if code else {}

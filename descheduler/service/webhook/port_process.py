@@ -86,9 +86,10 @@ class _Port:
             time.sleep(_TAKEOVER_PAUSE)
         return relayed
 
-    def _ask_guard(self, deadline: float, *pod: str) -> tuple[int, str]:
+    def _ask_guard(self, deadline: float, namespace: str, name: str, uid: str, grace: int | None) -> tuple[int, str]:
+        repeated = None if grace else self._holds.repeat(namespace, name, uid)  # the guard must hear of a grace period
         try:
-            answer = self._holds.repeat(*pod) or self._parent.call("guard", *pod, seconds=_GUARD_SECONDS)
+            answer = repeated or self._parent.call("guard", namespace, name, uid, grace, seconds=_GUARD_SECONDS)
         except OSError:  # a fault of ours must not stand in a drain's way
             return 0, ""
         if answer is None and time.monotonic() < deadline:

@@ -37,4 +37,4 @@ def test_a_pod_on_an_open_node_passes_unless_the_guard_knows_it(monkeypatch, as_
         SimpleNamespace(live=live, source=SimpleNamespace(client=None)), lambda: Drains(guard=True)
     )
     calls.repeats([])
-    assert calls.answer("default", "web-0", "") == ((429, "held") if is_judged else (0, ""))
+    assert calls.answer("default", "web-0", "", None) == ((429, "held") if is_judged else (0, ""))

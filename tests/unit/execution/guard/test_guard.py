@@ -59,6 +59,17 @@ def test_a_cordon_alone_starts_nothing_and_nor_does_an_eviction_on_an_open_node(
     assert rig.commands == []
 
 
+@pytest.mark.parametrize("objects", [WEB, replicas("web", ["old", "new"])], ids=["surge", "spare replica"])
+@pytest.mark.parametrize(("asked", "sent"), [(600, 600), (31, 31), (30, None), (0, None), (None, None)])
+def test_our_eviction_gives_the_pod_as_long_to_stop_as_its_drainer_would_have(objects, asked, sent):
+    rig = guarded(*objects)
+    rig.change_node("old", unschedulable=True)
+    rig.step_for(1)
+    assert rig.executor.guard.answer("default", "web-0", rig.now, grace_seconds=asked).code == 429
+    rig.step_until(lambda: rig.evicted)
+    assert [each.grace_seconds for each in rig.commands if isinstance(each, commands.Evict)] == [sent]
+
+
 def test_the_policys_protections_windows_and_limits_do_not_apply():
     rig = Rig(
         [*NODES, *deployment("web", ["old"], annotations={"karpenter.sh/do-not-disrupt": "true"}, priority=2 * 10**9)]
