@@ -133,7 +133,10 @@ class Catalog:
         return passed
 
     def _narrow(self, among: Mask, expression: str) -> Mask | str:
-        from descheduler.simulation.cluster.cel import SelectorError, cost_of, evaluate
+        try:
+            from descheduler.simulation.cluster.cel import SelectorError, cost_of, evaluate
+        except ModuleNotFoundError:
+            return "its device selector needs the library cel-expr-python, which has no build for Python 3.15 or later"
 
         candidates = [self._entries[position] for position in np.flatnonzero(among).tolist()]
         distinct = tuple(dict.fromkeys((piece.driver, device.traits) for piece, device, _ in candidates))

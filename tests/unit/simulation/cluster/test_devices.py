@@ -210,6 +210,13 @@ def test_all_selectors_together_have_a_limit(monkeypatch):
     assert "cost too much" in why(leaving(devices("b", "large"), *user("infer", "old")), "infer")
 
 
+def test_without_the_cel_library_a_pod_with_a_device_selector_stays_and_says_why(monkeypatch):
+    monkeypatch.delitem(sys.modules, "descheduler.simulation.cluster.cel", raising=False)
+    monkeypatch.setitem(sys.modules, "cel_expr_python", None)
+    report = plan(taints(), [*BASE, devices("old", "large"), devices("b", "large"), *user("train", "old")])
+    assert held(report) == {"train": "PlacementUnknown"} and "cel-expr-python" in report.skipped[0].detail
+
+
 def test_a_named_claim_stays():
     named = pod("infer", "old", resourceClaims=[{"name": "gpu", "resourceClaimName": "shared"}])
     assert "names the ResourceClaim shared" in why(leaving(devices("b", "large"), named), "infer")
