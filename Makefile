@@ -2,27 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 KUBERNETES ?= 1.34
 TOOLS := .tools/kubernetes-$(KUBERNETES)
+ACTIONLINT := .tools/actionlint/bin/actionlint
+CHROMIUM ?= chromium
+DEMO := --policy-config-file examples/policy.yaml --snapshot examples/cluster.json
 # Tests find the control plane through KUBEBUILDER_ASSETS; one that is set already is used as it is.
 ifeq ($(KUBEBUILDER_ASSETS),)
 export KUBEBUILDER_ASSETS := $(abspath $(TOOLS))/bin
 NEEDS_TOOLS := $(TOOLS)/bin/prometheus
 endif
 
-.PHONY: demo test lint e2e trials soak differential drains benchmark manifests proto lock tools
+.PHONY: demo test lint e2e trials soak differential drains benchmark release picture manifests proto lock tools
 
 demo: .venv/.runtime
-	@$(BIN)/descheduler --policy-config-file examples/policy.yaml --snapshot examples/cluster.json
+	@$(BIN)/descheduler $(DEMO)
 
 # The tests on a control plane mostly wait, so three workers fit on two cores. They go first, in the order of the
 # folders, and the short files of tests/unit then even the workers out.
 test: .venv/.development tools
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: .venv/.development
+lint: .venv/.development $(ACTIONLINT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@if [ -x $(ACTIONLINT) ]; then PATH="$(abspath $(dir $(ACTIONLINT))):$$PATH" actionlint .github/workflows/*.yaml; fi
 
 e2e: .venv/.development tools
 	$(BIN)/python -m tests.e2e $(ARGS)
@@ -42,6 +46,17 @@ drains: .venv/.development tools
 benchmark: .venv/.development tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# IMAGE is the repository that the chart and the manifests name. TAG, if it is set, must be the version's.
+release: .venv/.development
+	@PATH="$$PATH:$(KUBEBUILDER_ASSETS)" $(BIN)/python -m deploy.release --image="$$IMAGE" --tag="$$TAG"
+
+# The README's picture. Chromium does not start as root with its sandbox.
+picture: .venv/.runtime
+	@work=$$(mktemp -d) && trap 'rm -r "$$work"' EXIT && $(BIN)/descheduler $(DEMO) --output html > "$$work/plan.html" && \
+		$(CHROMIUM) --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+		--disable-component-update --disable-sync --hide-scrollbars --log-level=3 $$([ $$(id -u) != 0 ] || echo --no-sandbox) \
+		--user-data-dir="$$work/profile" --window-size=1200,1205 --screenshot=docs/report.png "file://$$work/plan.html"
+
 manifests: .venv/.runtime tools
 	$(BIN)/python deploy/render.py $(KUBEBUILDER_ASSETS)/helm
 
@@ -60,6 +75,11 @@ $(TOOLS)/bin/prometheus:
 		micromamba create -q -y -p $(abspath $(TOOLS)) -c conda-forge "kubernetes-server=$(KUBERNETES)" \
 			"kubernetes-client=$(KUBERNETES)" kubernetes-helm etcd prometheus; \
 	else echo "micromamba is not installed, so the tests that need a control plane will be skipped"; fi
+
+$(ACTIONLINT):
+	@if command -v micromamba >/dev/null; then \
+		micromamba create -q -y -p $(abspath .tools/actionlint) -c conda-forge actionlint shellcheck; \
+	else echo "micromamba is not installed, so the workflow will not be checked"; fi
 
 .venv/.runtime: requirements.lock pyproject.toml
 	@echo "Installing into .venv"

@@ -1,5 +1,6 @@
-"""The ways to install: a wheel, a git URL, the Dockerfile's steps, and a strategy plugin on top."""
+"""The files of a release, and the ways to install: pipx, uvx, the Dockerfile's steps, and a strategy plugin on top."""
 
+import hashlib
 import json
 import os
 import re
@@ -8,15 +9,20 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import yaml
+
+from deploy.release import WHEEL_SOURCES, release
+from descheduler.version import VERSION
 
 ROOT = Path(__file__).parents[2]
 DEMO = (f"--policy-config-file={ROOT}/examples/policy.yaml", f"--snapshot={ROOT}/examples/cluster.json")
 PIP = ("-m", "pip", "-q", "--disable-pip-version-check")
-SOURCES = ("descheduler", "strategies", "charts", "pyproject.toml", "README.md", "LICENSE")
+IMAGE = "example.test:5000/team/descheduler"
 TEST_RUNNER = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
 
 
@@ -44,7 +50,7 @@ def acts(program, folder):
 @pytest.fixture
 def source(tmp_path):
     (tmp_path / "source").mkdir()
-    for name in SOURCES:
+    for name in WHEEL_SOURCES:
         copy(name, tmp_path / "source" / name)
     return tmp_path / "source"
 
@@ -67,17 +73,75 @@ def install(tmp_path):
     return pip
 
 
-def test_from_a_git_url(source, install, tmp_path):
+@pytest.fixture(scope="module")
+def released(tool, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    release(folder, image=IMAGE, helm=tool("helm"))
+    return folder
+
+
+def test_a_release_has_one_version_and_a_checksum_for_each_file(released):
+    sums = dict(line.split("  ")[::-1] for line in (released / "SHA256SUMS").read_text().splitlines())
+    files = [file for file in released.iterdir() if file.name != "SHA256SUMS"]
+    assert sums == {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+    endings = {name.removeprefix(f"descheduler-{VERSION}") for name in sums}
+    assert endings == {"-py3-none-any.whl", ".tgz", "-cronjob.yaml", "-job.yaml", ".cdx.json"}
+
+
+def test_the_released_chart_and_manifests_name_the_released_image(released, tool):
+    chart = run(tool("helm"), "template", released / f"descheduler-{VERSION}.tgz", cwd=released)
+    texts = {kind: (released / f"descheduler-{VERSION}-{kind.lower()}.yaml").read_text() for kind in ("CronJob", "Job")}
+    for kind, text in (("CronJob", chart), *texts.items()):
+        kinds = {each["kind"] for each in yaml.safe_load_all(text) if each}
+        assert kinds & {"CronJob", "Job"} == {kind} and {"ClusterRole", "ValidatingAdmissionPolicy"} <= kinds
+        assert re.findall(r'^ +image: "?([^"\n]+)', text, re.M) == [f"{IMAGE}:v{VERSION}"]
+
+
+def test_the_sbom_lists_the_libraries_of_the_image(released, image):
+    sbom = json.loads((released / f"descheduler-{VERSION}.cdx.json").read_text())
+    listed = {(each["name"], each["version"]) for each in (sbom["metadata"]["component"], *sbom["components"])}
+    installed = distributions(path=list(map(str, image.glob("opt/descheduler/lib/*/site-packages"))))
+    found = {(each.name, each.version) for each in installed if each.name != "setuptools"}
+    if sys.version_info[:2] != (3, 11):  # the lock file has other versions for another Python
+        listed, found = ({name for name, _ in each} - {"cel-expr-python"} for each in (listed, found))
+    assert listed == found
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--tag=v9.9.9", "descheduler/version.py says"),
+        ("--image=example.test/descheduler:v1", "without a tag"),
+        ("--image=example.test/Team/descheduler", "lower case"),
+    ],
+)
+def test_a_wrong_tag_or_image_releases_nothing(flag, words, tmp_path):
+    assert words in run(sys.executable, "-m", "deploy.release", flag, f"--folder={tmp_path}", cwd=ROOT, code=1)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("installer", "origin"), [("pipx", "git"), ("uvx", "wheel")])
+def test_one_line_installs_it(installer, origin, released, source, tmp_path, monkeypatch):
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "All")):
         run("git", *arguments, cwd=source)
-    assert acts(install(f"git+{source.as_uri()}") / "descheduler", tmp_path)
+    package = f"git+{source.as_uri()}" if origin == "git" else next(released.glob("*.whl"))
+    programs = Path(sys.executable).parent
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
+    for name in ("PIPX_HOME", "PIPX_BIN_DIR", "PIPX_MAN_DIR", "UV_TOOL_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    if installer == "pipx":
+        run(programs / "pipx", "install", package, cwd=tmp_path)
+        assert acts(tmp_path / "PIPX_BIN_DIR/descheduler", tmp_path)
+    else:
+        advise = (programs / "uvx", "--python", sys.executable, "--from", package, "descheduler", "advise", DEMO[1])
+        assert "CrowdedReplicas" in run(*advise, "--output=json", cwd=tmp_path)
 
 
-def test_from_a_wheel_with_the_manuals_plugin(source, install, saved, tmp_path):
-    run(sys.executable, *PIP, "wheel", "--no-deps", source, cwd=tmp_path)
+def test_from_a_wheel_with_the_manuals_plugin(released, install, saved, tmp_path):
     copy("examples/plugin", tmp_path / "plugin")
-    programs = install(next(tmp_path.glob("descheduler-*.whl")), tmp_path / "plugin")
+    programs = install(next(released.glob("*.whl")), tmp_path / "plugin")
     assert acts(programs / "descheduler", tmp_path)
     assert acts(programs / "kubectl-deschedule", tmp_path)
 
