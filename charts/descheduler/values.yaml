@@ -4,7 +4,7 @@
 kind: CronJob
 
 image:
-  # No image is published. Build and push your own, and name it here.
+  # A released chart names its own image. In a clone, build and push one, and name it here.
   repository: localhost/descheduler
   tag: "" # v<appVersion> when empty
   pullPolicy: IfNotPresent
@@ -21,7 +21,7 @@ deschedulerPolicyAPIVersion: descheduler/v1alpha2
 # The cluster's KubeSchedulerConfiguration, if it is not the default one.
 schedulerConfig: {}
 
-# Keeps back-offs and a summary of the last run in the ConfigMap <fullname>-state.
+# Keeps back-offs and the history in the ConfigMap <fullname>-state.
 state:
   enabled: true
 

@@ -1,4 +1,4 @@
-"""What no admission policy can confine. docs/install.md lists these, and must change if one of them stops holding."""
+"""What no admission policy can confine. SECURITY.md lists these, and must change if one of them stops holding."""
 
 from tests.cluster.charts import answer_to
 from tests.cluster.kubelets import pod_path

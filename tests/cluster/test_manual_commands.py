@@ -10,18 +10,19 @@ from pathlib import Path
 
 import pytest
 
-PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
-NEEDS_A_RELEASE = r"helm (install|upgrade|uninstall) |kubectl .* cronjob "
+PAGES = sorted((*Path().glob("*.md"), *Path("docs").glob("*.md")))
+NEEDS_A_RELEASE = r"helm (install|upgrade|get) |kubectl .*cronjob[ /]descheduler"
 # What cannot run inside a test, and what is run in its place.
 STAND_INS = {
     r"make demo.*": "make --assume-old=.venv/.runtime demo",  # the tests' own environment is installed already
     r"(.* )?make (.*)": r"\1make --dry-run \2",  # they are the tests and the benchmarks themselves
-    r"pip install \. .*": "",  # test_packaging installs the package
+    r"(pipx|uvx) .*": "",  # test_packaging installs with both
+    r"(kubectl kustomize .*)": r"\1 --dry-run=server",  # the release that the page also needs has the same names
+    r"(helm upgrade .*) --wait": r"\1",  # no pod starts
     r"(descheduler drain) -l pool=old (.*)": r"\1 node-c2 \2",  # the demo has no pools
-    r"(.*) support-bundle.tar.gz": r"\1 cluster.json",  # test_archives has bundles
     r"(kubectl .*) (delete job NAME|scale deployment) .*": "",  # the release is a CronJob, and no controller runs
-    r"docker .*": "",  # needs a daemon and a registry
-    r"kubectl .* logs .*": "",  # needs a kubelet
+    r"(docker|cosign) .*": "",  # they need a registry
+    r"kubectl .* (logs|wait) .*": "",  # needs a kubelet
 }
 
 
@@ -110,4 +111,3 @@ def test_each_command_succeeds(page, shell):
     finally:
         if releases:
             shell("helm uninstall descheduler -n kube-system --ignore-not-found")
-            shell("kubectl delete -k deploy/cronjob --ignore-not-found")

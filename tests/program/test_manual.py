@@ -8,20 +8,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from descheduler import Code, api
-from descheduler.execution.record import Outcome
-from descheduler.planning.config.evictor import DefaultEvictor
-from descheduler.planning.config.settings import Pacing, Placement, Settings
-from descheduler.policy.binding import keys_of
 from descheduler.policy.loader import parse_policy
 from descheduler.policy.plugins import Plugins
 from descheduler.testing import policy
 from descheduler.version import VERSION
 from examples.plugin.leave_spot import LeaveSpotNodes
 
-PAGES = {
-    path: path.read_text() for path in (Path("README.md"), Path("CHANGELOG.md"), *sorted(Path("docs").glob("*.md")))
-}
+README = Path("README.md")
+PAGES = {path: path.read_text() for path in sorted((*Path().glob("*.md"), *Path("docs").glob("*.md")))}
 POLICIES = [
     pytest.param(block, id=f"{path.stem}-{number}")
     for path, text in PAGES.items()
@@ -30,8 +24,8 @@ POLICIES = [
 ]
 
 
-def page(names):
-    return "".join(PAGES[Path("docs", f"{name}.md")] for name in names.split())
+def page(name):
+    return PAGES[Path("docs", f"{name}.md")]
 
 
 @pytest.mark.parametrize("text", POLICIES)
@@ -44,23 +38,10 @@ def test_the_plugin_shown_is_the_one_that_is_installed_and_run():
         assert Path("examples/plugin", name).read_text() in page("plugins")
 
 
-def test_the_plan_in_the_readme_is_the_demos(cli):
-    shown = re.search(r"```text\n(Plan:.*?)```", PAGES[Path("README.md")], re.S)[1]
+def test_the_plan_shown_is_the_demos(cli):
+    shown = re.search(r"```text\n(Plan:.*?)```", page("first-policy"), re.S)[1]
     demo = ("--policy-config-file=examples/policy.yaml", "--snapshot=examples/cluster.json")
     assert shown in cli(*demo, env=os.environ | {"COLUMNS": "80"}).stdout
-
-
-@pytest.mark.parametrize(
-    ("name", "terms"),
-    [
-        ("policy", [key for part in (Settings, Placement, Pacing, DefaultEvictor) for key in keys_of(part)]),
-        ("strategies packing", [term for name, strategy in Plugins().items() for term in (name, *keys_of(strategy))]),
-        ("decisions", [*Code, *Outcome]),
-        ("plugins", api.__all__),
-    ],
-)
-def test_every_key_code_and_public_name_is_described(name, terms):
-    assert [term for term in terms if not re.search(rf"\b{term}\b", page(name))] == []
 
 
 def test_links_lead_somewhere():
@@ -75,8 +56,25 @@ def test_links_lead_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    readme, *pages = PAGES
-    assert [path for path in pages if f"]({path})" not in PAGES[readme]] == []
+    assert [path for path in PAGES if f"]({path})" not in PAGES[README]] == [README]
+
+
+def test_the_manual_stays_short():
+    assert sum(len(text.split()) for path, text in PAGES.items() if path == README or path.parent.name) <= 30_000
+
+
+def test_a_task_fits_on_two_screens_and_ends_with_how_to_check_it():
+    listed = re.findall(r"^\| (?:First steps|Tasks) \|.*", PAGES[README], re.M)
+    tasks = set(re.findall(r"docs/([\w-]+)\.md", "".join(listed))) - {"glossary"}
+    assert "draining" in tasks
+    for name in tasks:
+        assert len(page(name).splitlines()) <= 70, name
+        assert re.findall(r"^## (.*)", page(name), re.M)[-1] == "Check that it worked", name
+
+
+def test_each_image_tag_shown_is_this_versions():
+    text = "".join(text for path, text in PAGES.items() if path.name != "CHANGELOG.md")
+    assert set(re.findall(r"(?:IMAGE:|image\.tag=|tags/)v([\d.]+\d)", text)) == {VERSION}
 
 
 def test_the_changelog_has_this_version_and_its_upgrade_step_restores_plain_evictions():

@@ -1,4 +1,8 @@
-"""What differs between the Kubernetes versions that the simulation knows, and which of them a cluster has."""
+"""What differs between the Kubernetes versions that the simulation knows, and which of them a cluster has.
+
+The differences come from the scheduler's source, and for 1.37 from its API types, shared helpers and pull requests.
+Ties need no entry: from 1.35 the node that passed the filters first wins, which is as unpredictable as a random one.
+"""
 
 from typing import NamedTuple
 
