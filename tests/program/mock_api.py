@@ -19,6 +19,7 @@ class _Handler(BaseHTTPRequestHandler):
         api, line = self.server, f"{self.command} {self.path}"
         sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         path, _, query = self.path.partition("?")
+        end_of_session = api.end_of_sessions  # before the request is counted, or a renewal just then would miss it
         api.requests.append(line)
         status, body, *headers = api.overrule(line) or api.usual_answer(self.command, path, sent)
         with suppress(OSError):
@@ -27,7 +28,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(*header)
             self.end_headers()
             if status == 200 and "watch=" in query:
-                api.end_of_sessions.wait(int(dict(parse_qsl(query))["timeoutSeconds"]))
+                end_of_session.wait(int(dict(parse_qsl(query))["timeoutSeconds"]))
             else:
                 self.wfile.write(json.dumps(body).encode())
 

@@ -93,7 +93,7 @@ def test_a_held_pod_is_refused_from_the_table_and_the_guard_hears_of_it(serving)
 def test_no_answer_waits_behind_a_slow_one_and_a_fault_lets_the_eviction_through(serving):
     begun, may_end, supervisor = threading.Event(), threading.Event(), Supervisor()
 
-    def answer(namespace, name, uid):
+    def answer(namespace, name, uid, grace_seconds):
         if name == "slow":
             begun.set()
             may_end.wait(30)
