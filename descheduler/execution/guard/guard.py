@@ -110,14 +110,15 @@ class Guard:
         hold = hold or self._open(pod, now)
         hold.trusted_until = now + _WATCH_SECONDS if node_was_read else hold.trusted_until
         # Anyone who reaches the port can ask, so no call may cut a pod's own grace period short.
-        if grace_seconds and grace_seconds > max(hold.grace_seconds, pod.shape.grace_period):
-            hold.grace_seconds = grace_seconds
+        if grace_seconds and grace_seconds > max(self._store.grace_period(pod.uid), pod.shape.grace_period):
+            self._store.note_grace_period(pod.uid, grace_seconds)
+            self._is_unsaved = True
         return self._answer_for(hold, now)
 
     def with_drainers_grace(self, command: Command) -> Command:
         """Our eviction takes the place of the drainer's, so the pod gets as long to stop, whoever began its move."""
-        if isinstance(command, Evict) and (hold := self._holds.get(command.pod.uid)) and hold.grace_seconds:
-            return replace(command, grace_seconds=max(hold.grace_seconds, command.grace_seconds or 0))
+        if isinstance(command, Evict) and (seconds := self._store.grace_period(command.pod.uid)):
+            return replace(command, grace_seconds=max(seconds, command.grace_seconds or 0))
         return command
 
     def repeats(self, now: float) -> dict[str, tuple[str, str, float]]:
@@ -342,7 +343,7 @@ class Guard:
         return self._nodes.of(hold.pod.node, since=hold.since)
 
     def _deadline(self, hold: Hold) -> Deadline:
-        return self._node_deadline(hold).for_pod(hold.pod.shape).leaving(hold.grace_seconds)
+        return self._node_deadline(hold).for_pod(hold.pod.shape)
 
     def _check_deadline(self, hold: Hold, now: float) -> None:
         if hold.passes or hold.asked_at is None or now < self._deadline(hold).evict_by:
@@ -351,7 +352,7 @@ class Guard:
         if hold.tries.problem:
             why.append(f"earlier, {hold.tries.problem}")
         if now < self._node_deadline(hold).evict_by:
-            why.append(f"it may need {format_duration(hold.grace_seconds or hold.pod.shape.stop_seconds)} to stop")
+            why.append(f"it may need {format_duration(hold.pod.shape.stop_seconds)} to stop")
         hold.let_through(HoldEnd.EXPIRED, "; ".join(why))
 
     def _close(self, hold: Hold, end: HoldEnd, why: str, now: float) -> None:

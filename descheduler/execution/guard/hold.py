@@ -30,7 +30,6 @@ class Hold:
     opened_at: float
     asked_at: float | None = None  # of the latest eviction; None if only an urgent taint calls for the move
     held_since: float | None = None  # when an eviction was first held
-    grace_seconds: int = 0  # the longest that a drainer has given it to stop, if that is more than its own
     trusted_until: float = 0  # a read has shown its node as draining, and the watch has until then to agree
     waiting_for: str = "its move to start"
     tries: Tries = field(default_factory=Tries)

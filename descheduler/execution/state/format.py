@@ -117,6 +117,7 @@ class State(Struct, rename="camel"):
     high: dict[str, Sighting] = field(default_factory=dict)  # by node/profile/resource
     moving: dict[str, MovingPod] = field(default_factory=dict)  # by namespace/name, from when it is planned
     measured: dict[str, MeasuredMove] = field(default_factory=dict)  # by the move's workload/pod/time
+    grace_periods: dict[str, int] = field(default_factory=dict)  # by a held pod's uid: its drainer's, if that is longer
 
 
 def parse_state(text: str) -> State:

@@ -126,6 +126,13 @@ class StateStore:
 
     def forget_hold(self, uid: str) -> None:
         self.state.holds.pop(uid, None)
+        self.state.grace_periods.pop(uid, None)
+
+    def grace_period(self, uid: str) -> int:
+        return self.state.grace_periods.get(uid, 0)
+
+    def note_grace_period(self, uid: str, seconds: int) -> None:
+        self.state.grace_periods[uid] = seconds
 
     def note_held_name(self, key: str, asked_at: float) -> None:
         self.state.held_names[key] = round(asked_at)
@@ -163,6 +170,7 @@ class StateStore:
         ours.starting = _merged(base.starting, ours.starting, theirs.starting)
         ours.succeeded = _merged(base.succeeded, ours.succeeded, theirs.succeeded)
         ours.holds = _merged(base.holds, ours.holds, theirs.holds)
+        ours.grace_periods = _merged(base.grace_periods, ours.grace_periods, theirs.grace_periods)
         ours.held_names = _merged(base.held_names, ours.held_names, theirs.held_names)
         ours.unreplaced = _merged(base.unreplaced, ours.unreplaced, theirs.unreplaced)
         ours.high = _merged(base.high, ours.high, theirs.high)
@@ -206,6 +214,7 @@ class StateStore:
         state.starting = _latest(state.starting, lambda starter: starter.until, after=now)
         state.succeeded = _latest(state.succeeded, lambda each: each.until, after=now, most=MOST_WORKLOADS)
         state.holds = _latest(state.holds, float, after=yesterday, most=MOST_HOLDS)
+        state.grace_periods = {uid: seconds for uid, seconds in state.grace_periods.items() if uid in state.holds}
         state.held_names = _latest(state.held_names, float, after=now - RETRY_SECONDS, most=MOST_WORKLOADS)
         state.unreplaced = _latest(state.unreplaced, float, after=0)
         state.runs = bounded(state.runs)

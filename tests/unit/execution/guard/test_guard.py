@@ -70,6 +70,29 @@ def test_our_eviction_gives_the_pod_as_long_to_stop_as_its_drainer_would_have(ob
     assert [each.grace_seconds for each in rig.commands if isinstance(each, commands.Evict)] == [sent]
 
 
+def test_a_drainers_grace_period_outlasts_a_restart():
+    rig = guarded(*WEB)
+    rig.fate = lambda _: [(15, "Ready")]
+    rig.change_node("old", unschedulable=True)
+    rig.step_for(1)
+    rig.executor.guard.answer("default", "web-0", rig.now)
+    rig.step_for(2)
+    rig.executor.guard.answer("default", "web-0", rig.now, grace_seconds=120)
+    rig.step_for(2)
+    rig.store = StateStore()
+    rig.store.absorb(rig.stored, rig.now)
+    rig.start(rules())
+    rig.step_until(lambda: rig.evicted)
+    assert [each.grace_seconds for each in rig.commands if isinstance(each, commands.Evict)] == [120]
+
+
+def test_a_drainers_grace_period_does_not_end_the_hold_on_a_spot_node():
+    rig = guarded(*WEB, nodes=[node("old", labels={"eks.amazonaws.com/capacityType": "SPOT"}), node("new")])
+    rig.change_node("old", unschedulable=True)
+    rig.step_for(1)
+    assert rig.executor.guard.answer("default", "web-0", rig.now, grace_seconds=120).code == 429
+
+
 def test_the_policys_protections_windows_and_limits_do_not_apply():
     rig = Rig(
         [*NODES, *deployment("web", ["old"], annotations={"karpenter.sh/do-not-disrupt": "true"}, priority=2 * 10**9)]
