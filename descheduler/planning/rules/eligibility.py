@@ -192,9 +192,15 @@ def _immovable(planning: PlanningState, move: Move, workload: Workload, state: H
 
 
 def _lost_data(planning: PlanningState, disruption: Disruption) -> Refusal | None:
-    """Unlike work, data cannot be made again. So under HardRules not even a removal takes it."""
+    """Unlike work, data cannot be made again. So under HardRules not even a removal takes it.
+
+    Nor does a move off a cordoned node: that cordon may be from a kubectl drain which has refused to take the data.
+    """
     pod, allowance = disruption.pod, planning.settings.pacing.lost_work
-    if allowance is True or (allowance == "HardRules" and mends_hard_rule(disruption)):
+    if allowance is True:
+        return None
+    node = planning.cluster.snapshot.nodes.get(pod.node)
+    if allowance == "HardRules" and mends_hard_rule(disruption) and not (node and node.cordoned):
         return None
     if not (names := volumes_to_keep(planning.cluster, pod)):
         return None

@@ -141,6 +141,14 @@ def test_a_hard_rule_goes_ahead_and_says_what_is_lost():
     assert (row.pod, row.lost_volumes, row.leaves_data) == ("db-0", ("data",), True)
 
 
+@pytest.mark.parametrize("other_taints", [[], ["old"]])
+def test_a_cordon_takes_no_data_that_kubectl_drain_would_have_refused_to_take(other_taints):
+    cordoned = node("a", cordoned=True, taints=[*other_taints, "node.kubernetes.io/unschedulable"])
+    objects = [cordoned, node("b"), *database(volumes=empty_dirs("data"))]
+    assert held(plan(TAINTS, objects)) == {"db-0": "LostData"}
+    assert list(moves(plan(TAINTS | {"pacing": {"allowLostWork": True}}, objects))) == ["db-0"]
+
+
 def test_a_pod_that_never_started_has_no_data_to_keep():
     stuck = database(volumes=empty_dirs("data"), ready=False, status={"phase": "Pending"})
     (row,) = plan(too_old(GENTLE, **LOCAL), [node("a"), node("b"), *stuck]).evictions
