@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from descheduler.decoding.builder import SnapshotBuilder
 from descheduler.kube.clock import Clock
+from descheduler.model.owners import JOB
 from descheduler.model.snapshot import Snapshot
 from descheduler.options import Options
 from descheduler.planning.policy import Policy
@@ -46,6 +47,8 @@ class Source:
         )
         reading = read_cluster(self.client, policy, new_builder, self._progress, extra_kinds=extra_kinds)
         self._with_version(reading.builder.snapshot)
+        if not self._options.periodic:
+            _count_as_terminating(reading.builder.snapshot, self._options.own_pod)
         return reading
 
     def read(self, policy: Policy | None, *, extra_kinds: Callable[[Snapshot], set[str]] = lambda _: set()) -> Snapshot:
@@ -64,6 +67,14 @@ class Source:
     def _with_version(self, snapshot: Snapshot) -> Snapshot:
         snapshot.version = self._options.kubernetes_version or snapshot.version
         return snapshot
+
+
+def _count_as_terminating(snapshot: Snapshot, own_pod: str) -> None:
+    """A Job's pod ends with this run. It takes up room meanwhile, but is no load, and keeps no node in use."""
+    namespace, _, name = own_pod.partition("/")
+    for pod in snapshot.pods if name else ():
+        if pod.name == name and pod.namespace == namespace and pod.owned_by(JOB.kind):
+            pod.terminating = True
 
 
 def time_of(snapshot: Snapshot) -> float:
