@@ -47,7 +47,7 @@ benchmark: .venv/.development tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # IMAGE is the repository that the chart and the manifests name. TAG, if it is set, must be the version's.
-release: .venv/.development
+release: .venv/.development $(if $(shell command -v helm),,tools)
 	@PATH="$$PATH:$(KUBEBUILDER_ASSETS)" $(BIN)/python -m deploy.release --image="$$IMAGE" --tag="$$TAG"
 
 # The README's picture. Chromium does not start as root with its sandbox.

@@ -100,7 +100,7 @@ def main() -> None:
     if not _REPOSITORY.fullmatch(image):
         sys.exit(f"error: IMAGE must be a repository in lower case and without a tag, which {image!r} is not")
     if helm is None:
-        sys.exit("error: helm is not on the PATH; install it, or run `make tools`")
+        sys.exit("error: helm is not on the PATH; install it, or micromamba")
     try:
         print(*release(flags.folder, image=image, helm=helm), sep="\n")
     except subprocess.CalledProcessError as error:
