@@ -1,4 +1,8 @@
-"""Failed requests while pods move between real nodes: by us, by a rollout, by plain evictions and by drains."""
+"""Failed requests while pods move between real nodes: by us, by a rollout, by plain evictions and by drains.
+
+Each Service has a client on new connections, one through Traefik with its default settings, and one on a keep-alive
+connection, which it opens again if the server has closed it while idle. Node.js and Traefik come from conda-forge.
+"""
 
 import os
 import statistics
